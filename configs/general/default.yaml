@@ -1,0 +1,1 @@
+# The library's own defaults suit small environments with discrete actions.

@@ -1,0 +1,18 @@
+# The settings of UGTC's reference script for Procgen.
+distribution_mode: hard
+num_levels: 500
+total_steps: 25_000_000
+num_envs: 64
+num_steps: 256
+epochs: 3
+num_minibatches: 8
+learning_rate: 5.0e-4
+anneal_lr: true
+gamma: 0.999
+advantage_norm: rollout
+bootstrap_time_limits: false  # The benchmark's convention.
+head_sizes: [64]
+init: torch
+log_interval: 0
+eval_interval: 1_000_000
+eval_episodes: 20

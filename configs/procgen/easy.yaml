@@ -1,0 +1,12 @@
+# PPO as Cobbe et al. (2020) ran it, in easy mode on all levels.
+distribution_mode: easy
+num_levels: 0
+test_num_levels: 0
+anneal_lr: false
+gae_lambda: 0.95
+advantage_norm: minibatch
+value_clip: 0.2
+reward_norm: true
+head_sizes: []
+init: glorot
+eval_actions: sampled

@@ -1,0 +1,1 @@
+# The reference's settings are the default on Procgen, so there is nothing to change.

@@ -1,0 +1,177 @@
+"""Proximal policy optimisation with any advantage estimator: act, estimate, update."""
+
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
+from jaxrl.agents.policy import Decision, PolicyState, forward, init_policy
+from jaxrl.agents.ppo_loss import PPOSettings, Samples, ppo_loss
+from jaxrl.environment import Observation
+from jaxrl.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.normalisers import RewardScale, add_observations, standardise, weighted_mean
+from jaxrl.rollout.experience import Rollout
+
+type Metrics = dict[str, jax.Array]
+
+
+class PPOState(NamedTuple):
+    policy: PolicyState
+    optimiser: optax.OptState
+    estimator: Any
+    reward_scale: RewardScale | None
+    updates: jax.Array
+
+
+@struct.dataclass
+class PPO:
+    """A pytree of the traced settings, with pure methods."""
+
+    network: ActorCritic = struct.field(pytree_node=False)
+    options: PPOSettings
+    estimator: Estimator
+    total_updates: float
+    """The length of the learning rate's schedule."""
+
+    def init(self, key: jax.Array, num_envs: int) -> PPOState:
+        policy = init_policy(self.network, key, self.options.obs_norm)
+        return PPOState(
+            policy=policy,
+            optimiser=self._optimiser().init(policy.params),
+            estimator=self.estimator.init(),
+            reward_scale=RewardScale.start(num_envs) if self.options.reward_norm else None,
+            updates=jnp.zeros((), jnp.int32),
+        )
+
+    def act(self, state: PPOState, obs: Observation, mask: Any, key: jax.Array) -> Decision:
+        policy, value = forward(self.network, state.policy, obs, mask)
+        action = policy.sample(policy.noise(key))
+        return Decision(action, policy.log_prob(action), value)
+
+    def value(self, state: PPOState, obs: Observation) -> jax.Array:
+        return forward(self.network, state.policy, obs)[1]
+
+    def estimate(self, state: PPOState, rollout: Rollout) -> tuple[PPOState, Estimate]:
+        options, reward, reward_scale = self.options, rollout.reward, state.reward_scale
+        ended = rollout.terminated | rollout.truncated
+        gamma = rollout.discount
+        if gamma is None:
+            gamma = jnp.full_like(reward, options.gamma)
+        if reward_scale is not None:
+            reward_scale, reward = reward_scale.apply(reward, gamma, ended, rollout.valid)
+        nothing_follows = rollout.terminated if options.bootstrap_time_limits else ended
+        steps = Transitions(
+            reward=reward,
+            discount=jnp.where(nothing_follows, 0, gamma),
+            ended=ended,
+            value=rollout.decision.value,
+            next_value=rollout.next_value,
+            valid=rollout.valid,
+        )
+        estimator_state, estimate = self.estimator(state.estimator, steps)
+        chex.assert_equal_shape([estimate.advantage, reward])
+        chex.assert_equal_shape([estimate.target, steps.value])
+        return state._replace(estimator=estimator_state, reward_scale=reward_scale), estimate
+
+    def update(self, state: PPOState, rollout: Rollout, key: jax.Array) -> tuple[PPOState, Metrics]:
+        options = self.options
+        state, estimate = self.estimate(state, rollout)
+        advantage, value = estimate.advantage, rollout.decision.value
+        if options.advantage_norm == "rollout":
+            advantage = standardise(advantage, rollout.valid)
+        samples = Samples(*rollout.decision, advantage, estimate.target, rollout.valid)
+        data = jax.tree.map(
+            lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, rollout.action_mask, samples)
+        )
+        order = shuffled_indices(key, advantage.size, options.epochs, options.num_minibatches)
+        rate = options.learning_rate
+        if options.anneal_lr:
+            rate *= 1 - state.updates / self.total_updates
+
+        state, metrics = self._run_epochs(state, data, order, rate)
+
+        # Statistics move only now, so that the update saw observations as acting did.
+        moments = add_observations(rollout.obs, rollout.valid, state.policy.observation_moments)
+        policy = state.policy._replace(observation_moments=moments)
+        explained = _explained_variance(value[..., 0], estimate.target[..., 0], rollout.valid)
+        metrics |= {"explained_variance": explained, "learning_rate": rate, **estimate.metrics}
+        return state._replace(policy=policy, updates=state.updates + 1), metrics
+
+    def gradient(self, policy: PolicyState, data: Any, indices: jax.Array) -> tuple[Any, Metrics]:
+        """The gradient on rows `indices` of `data`: flat observations, masks and samples."""
+        obs, mask, samples = data
+        samples = _rows(samples, indices)
+        if self.options.advantage_norm == "minibatch":
+            samples = samples._replace(advantage=standardise(samples.advantage, samples.weight))
+        samples = samples._replace(weight=samples.weight / jnp.maximum(samples.weight.sum(), 1))
+
+        def loss(params: Any, piece: tuple[jax.Array, Samples]) -> tuple[jax.Array, Metrics]:
+            # Frames are gathered piece by piece: a shuffled copy of them never exists.
+            inputs = _rows((obs, mask), piece[0])
+            outputs = forward(self.network, policy._replace(params=params), *inputs)
+            return ppo_loss(*outputs, piece[1], self.options, self.estimator.head_weights)
+
+        return sum_in_pieces(
+            lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
+            (indices, samples),
+            self.network.kernels.micro_batch,
+        )
+
+    def _run_epochs(
+        self, state: PPOState, data: Any, order: jax.Array, rate: Any
+    ) -> tuple[PPOState, Metrics]:
+        def step(state: PPOState, indices: jax.Array) -> tuple[PPOState, Metrics]:
+            gradient, metrics = self.gradient(state.policy, data, indices)
+            direction, optimiser = self._optimiser().update(gradient, state.optimiser)
+            params = jax.tree.map(lambda p, d: p - rate * d, state.policy.params, direction)
+            state = state._replace(policy=state.policy._replace(params=params), optimiser=optimiser)
+            return state, {**metrics, "grad_norm": optax.tree.norm(gradient)}
+
+        @jax.jit
+        def epoch(state: PPOState, minibatches: jax.Array) -> tuple[PPOState, Metrics]:
+            state, metrics = jax.lax.scan(step, state, minibatches)
+            return state, {**jax.tree.map(jnp.mean, metrics), "epochs_run": jnp.ones(())}
+
+        def next_epoch(carry: Any, minibatches: jax.Array) -> tuple[Any, None]:
+            def run() -> tuple[PPOState, Metrics]:
+                after, metrics = epoch(state, minibatches)
+                return after, jax.tree.map(jnp.add, sums, metrics)
+
+            state, sums = carry
+            if self.options.target_kl is None:
+                return run(), None
+            too_far = sums["approx_kl"] > self.options.target_kl * sums["epochs_run"]
+            return jax.lax.cond(too_far, lambda: carry, run), None
+
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(epoch, state, order[0])[1])
+        (state, sums), _ = jax.lax.scan(next_epoch, (state, zeros), order)
+        epochs = sums.pop("epochs_run")
+        return state, {
+            **{name: total / epochs for name, total in sums.items()},
+            "epochs_run": epochs,
+        }
+
+    def _optimiser(self) -> optax.GradientTransformation:
+        # On one flat vector, a step is a few large kernels instead of a few for each tensor.
+        return optax.flatten(
+            optax.chain(
+                optax.clip_by_global_norm(self.options.max_grad_norm),
+                optax.scale_by_adam(eps=self.options.adam_eps),
+            )
+        )
+
+
+def _rows(tree: Any, indices: jax.Array) -> Any:
+    return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), tree)
+
+
+def _explained_variance(value: jax.Array, target: jax.Array, weight: jax.Array) -> jax.Array:
+    def variance(x: jax.Array) -> jax.Array:
+        return weighted_mean((x - weighted_mean(x, weight)) ** 2, weight)
+
+    return 1 - variance(target - value) / (variance(target) + 1e-8)

@@ -1,0 +1,36 @@
+"""Where compiled kernels and XLA programs are kept between runs."""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import jax
+
+
+def cache_dir(name: str) -> Path:
+    """A writable folder under `$JAXRL_CACHE`, which defaults to `~/.cache/jaxrl`."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(os.environ.get("JAXRL_CACHE") or Path(user_cache, "jaxrl"), name).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return _throwaway_dir(name)
+    return folder if os.access(folder, os.W_OK) else _throwaway_dir(name)
+
+
+@functools.cache
+def _throwaway_dir(name: str) -> Path:
+    """A read-only home, as on some clusters, costs compile time and nothing else."""
+    folder = tempfile.mkdtemp(prefix=f"jaxrl-{name}-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def enable_compilation_cache() -> None:
+    """Turns on JAX's persistent cache, unless the user has already pointed it somewhere."""
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

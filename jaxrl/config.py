@@ -1,0 +1,100 @@
+"""All the settings of a training run, and the checks that span several of them."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from jaxrl.agents.ppo_loss import PPOSettings
+from jaxrl.errors import UserError
+from jaxrl.estimators import Estimator
+from jaxrl.networks.actor_critic import NetworkSettings
+from jaxrl.settings import INT32_MAX, Count, Index, Steps, override, settings, values_of
+
+
+@settings
+class RunSettings:
+    """The run."""
+
+    total_steps: Steps = 500_000
+    """Budget in environment steps, rounded down to whole updates."""
+    num_envs: Count = 16
+    """Environments stepped side by side."""
+    num_steps: Count = 128
+    """Steps that each environment takes in a rollout."""
+    seed: Index = 1
+    """Seeds the weights, the actions and the levels."""
+    device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
+    """Where to compute. Asking for a platform that is missing is an error."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the convolutions; all else is float32. auto is bfloat16 wherever that is faster."""
+    kernels: Literal["auto", "native", "portable", "xla"] = "auto"
+    """How convolutions are computed. auto picks the fastest that works here."""
+    log_interval: Steps = 10_000
+    """Steps between rows of train.csv; 0 logs every update."""
+    eval_interval: Steps = 100_000
+    """Steps between evaluations; 0 evaluates only at the end."""
+    eval_episodes: Index = 20
+    """Episodes in each evaluation; 0 turns evaluation off."""
+    eval_actions: Literal["greedy", "sampled"] = "greedy"
+    """How evaluation picks actions."""
+    eval_levels: Literal["test", "train"] = "test"
+    """Which levels evaluation plays, where there are levels."""
+    checkpoint_interval: Steps = 1_000_000
+    """Steps between checkpoints; 0 leaves only the one at the end."""
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.num_steps
+
+    @property
+    def total_updates(self) -> int:
+        return self.total_steps // self.steps_per_update
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """Groups of settings. Their names do not clash, so files and flags list them flat."""
+
+    run: RunSettings = dataclasses.field(default_factory=RunSettings)
+    ppo: PPOSettings = dataclasses.field(default_factory=PPOSettings)
+    network: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
+    estimator: Estimator
+
+    @property
+    def groups(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def values(self) -> dict[str, Any]:
+        return {k: v for group in self.groups.values() for k, v in values_of(group).items()}
+
+    def override(self, values: Mapping[str, Any]) -> "Config":
+        return Config(**{name: override(group, values) for name, group in self.groups.items()})
+
+    def check(self) -> None:
+        run, minibatches = self.run, self.ppo.num_minibatches
+        size = run.steps_per_update
+        rollout = (
+            f"a rollout of {size:,} steps (num_envs {run.num_envs} x num_steps {run.num_steps})"
+        )
+        if size > INT32_MAX:
+            raise UserError(f"There is no room for {rollout}. Lower either.")
+        if run.total_updates < 1:
+            raise UserError(
+                f"total_steps is {run.total_steps:,}, less than {rollout}. "
+                "Raise it, or shrink the rollout."
+            )
+        if run.total_updates > INT32_MAX:
+            raise UserError(f"total_steps asks for more than {INT32_MAX:,} updates of {rollout}.")
+        if size % minibatches:
+            nearest = next(n for n in range(min(minibatches, size, 10**6), 0, -1) if size % n == 0)
+            raise UserError(
+                f"num_minibatches is {minibatches}, which does not divide {rollout}. Try {nearest}."
+            )
+        over = self.ppo.advantage_norm
+        if {"minibatch": size // minibatches, "rollout": size}.get(over) == 1:
+            raise UserError(
+                f"A {over} of one step cannot be standardised. "
+                "Make it larger, or set advantage_norm to off."
+            )
+        if not self.network.channels:
+            raise UserError("channels needs at least one block.")

@@ -1,0 +1,122 @@
+"""The environment contract. Both kinds of environment give the same batched `Step`."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.settings import settings
+from jaxrl.spaces import Spec
+
+type Array = jax.Array | np.ndarray
+type Observation = Any  # An array, or a dict of arrays.
+type Split = Literal["train", "test"]
+
+
+class Step(NamedTuple):
+    """One step of a batch of environments. Every array's first axis is the environment.
+
+    Resets happen on the same step: where an episode ended, `obs` and `action_mask` already belong
+    to the next one, and every other field to the one that ended.
+    """
+
+    obs: Observation
+    reward: Array
+    terminated: Array
+    """The episode truly ended: nothing follows."""
+    truncated: Array
+    """A time limit cut the episode short. Never true together with `terminated`."""
+    final_obs: Observation
+    """Where an episode ended, its last observation; elsewhere the same as `obs`."""
+    episode_return: Array
+    """The sum of the episode's raw rewards so far, this step's included."""
+    episode_length: Array
+    action_mask: Array | None = None
+    discount: Array | None = None
+    """Replaces the agent's γ for this step."""
+    executed_action: Array | None = None
+    """The action really taken, if the environment may override the agent's."""
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Outcome(NamedTuple):
+    """What one action did in one `JaxEnv`, before any reset. The fields are as in `Step`."""
+
+    obs: Observation
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+    discount: Any = None
+    executed_action: Any = None
+
+
+@settings
+class NoOptions:
+    """This environment has no options."""
+
+
+class Environment:
+    """What both kinds have in common. It holds no episode, so making one is cheap."""
+
+    spec: Spec
+    name: str = "custom"
+    options: Any = NoOptions()
+    preset: Mapping[str, Any] = {}
+    """Training settings that suit this environment, which the caller's own override."""
+
+    def with_split(self, split: Split) -> "Environment":
+        """The same environment on its training or its test levels, if it has such."""
+        return self
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class JaxEnv(Environment, abc.ABC):
+    """One episode of one environment, as pure functions. `Batch` adds vmap, resets and totals."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        """The state and observation that start an episode."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        """The next state and what happened. A Box action is already clipped to its bounds."""
+
+    def action_mask(self, state: Any) -> jax.Array | None:
+        """The legal actions in `state`, where `spec.masked` is set."""
+        return None
+
+
+class Pool(abc.ABC):
+    """A running batch of host environments. Arrays that it returns are never written again."""
+
+    num_envs: int
+
+    @abc.abstractmethod
+    def reset(self) -> tuple[Observation, np.ndarray | None]:
+        """Starts an episode everywhere, and returns the observations and action masks."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    def close(self) -> None:  # noqa: B027 - most pools hold nothing that outlives them
+        """Frees threads or processes."""
+
+
+class HostEnv(Environment, abc.ABC):
+    """An environment that is stepped from Python."""
+
+    bytes_per_env: int = 0
+    """Roughly what each running copy takes, so that a pool too large for memory is refused."""
+    sets_discount: bool = False
+    """Whether its steps carry a discount."""
+
+    @abc.abstractmethod
+    def open(self, num_envs: int, seed: int) -> Pool:
+        """A new pool. The same seed and actions must give the same steps."""

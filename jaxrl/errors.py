@@ -1,0 +1,17 @@
+"""Errors that the user can mend, as opposed to bugs."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in what was asked for. Commands print the message and exit with status 2."""
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the nearest known name; empty if none is near."""
+    by_lower = {name.lower(): name for name in known}
+    typed = typed.lower()
+    near = difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.7)
+    near = near or [name for name in by_lower if len(typed) > 2 and typed in name]
+    return f" Did you mean {by_lower[near[0]]}?" if near else ""

@@ -1,0 +1,69 @@
+"""What an advantage estimator takes and gives."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+class Transitions(NamedTuple):
+    """A rollout as [time, environment] arrays; values have a last axis of heads."""
+
+    reward: jax.Array
+    discount: jax.Array
+    """γ, or 0 where nothing is to be bootstrapped."""
+    ended: jax.Array
+    """The step was its episode's last, so no trace runs past it."""
+    value: jax.Array
+    next_value: jax.Array
+    """The value of what the step led to: at a time limit, the episode's final observation."""
+    valid: jax.Array
+    """1 for a real step and 0 for padding."""
+
+
+class Estimate(NamedTuple):
+    advantage: jax.Array
+    """[time, environment], not yet standardised."""
+    target: jax.Array
+    """[time, environment, head]: what each value head is trained toward."""
+    metrics: Mapping[str, jax.Array] = {}
+
+
+class Estimator(abc.ABC):
+    """Subclasses are `@settings` dataclasses, whose fields become options of the run."""
+
+    algo: ClassVar[str]
+    """The method's name in summaries and reports."""
+
+    @property
+    def head_weights(self) -> tuple[float, ...]:
+        """One entry for each value head: its share of the value loss."""
+        return (1.0,)
+
+    def init(self) -> Any:
+        """State carried from one rollout to the next."""
+        return None
+
+    @abc.abstractmethod
+    def __call__(self, state: Any, steps: Transitions) -> tuple[Any, Estimate]: ...
+
+    def remark(self, metrics: Mapping[str, float]) -> str | None:
+        """Something the user should know about a logged row. Repeats are shown once."""
+        return None
+
+
+def gae(steps: Transitions, value: jax.Array, next_value: jax.Array, lam: float) -> jax.Array:
+    """Generalised advantage estimates (Schulman et al., 2016) for one value function."""
+    chex.assert_equal_shape([steps.reward, steps.discount, steps.ended, value, next_value])
+    error = steps.reward + steps.discount * next_value - value
+    decay = jnp.where(steps.ended, 0, steps.discount * lam)
+
+    def back_one(later: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+        error_t, decay_t = step
+        advantage = error_t + decay_t * later
+        return advantage, advantage
+
+    return jax.lax.scan(back_one, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]

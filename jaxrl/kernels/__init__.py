@@ -1,0 +1,1 @@
+"""Convolutions and pooling, in the fastest form for each kind of device."""

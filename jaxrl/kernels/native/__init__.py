@@ -1,0 +1,1 @@
+"""The IMPALA trunk in C++, for CPUs."""

@@ -1,0 +1,92 @@
+"""Compiles the C++ trunk on first use, into the user's cache."""
+
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from jaxrl.cache import cache_dir
+
+SOURCES = Path(__file__).parent
+FLAGS = (
+    "-std=c++17",
+    "-O3",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+    "-fPIC",
+    "-pthread",
+    "-w",
+)
+
+
+class BuildError(RuntimeError):
+    """The native kernel cannot be had on this machine. The message is one line."""
+
+
+def compiler() -> tuple[str, ...]:
+    """The compiler command, aimed at this processor. Flags in `CXX` come last, so they win."""
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for name in chosen[:1] or ["c++", "g++", "clang++"]:
+        if shutil.which(name):
+            arm = platform.machine().lower() in ("arm64", "aarch64")
+            target = ["-mcpu=native"] if arm else ["-march=native", "-mprefer-vector-width=512"]
+            is_launcher = len(chosen) > 1 and not chosen[1].startswith("-")  # As in "ccache g++".
+            return (*chosen, *target) if is_launcher else (name, *target, *chosen[1:])
+    raise BuildError(f"CXX names {chosen[0]}, which was not found" if chosen else "no C++ compiler")
+
+
+@functools.cache
+def _macros(command: tuple[str, ...]) -> str:
+    """The compiler's predefined macros, which name its version and every processor feature."""
+    return _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
+
+
+def has_bfloat16() -> bool:
+    """Whether the processor has bfloat16 dot products and the compiler can use them."""
+    macros = _macros(compiler())
+    return "__AVX512BF16__" in macros or "__ARM_FEATURE_BF16_VECTOR_ARITHMETIC" in macros
+
+
+def defines(shape: tuple[int, ...], bfloat16: bool) -> list[str]:
+    """`shape` is the image's height, width and channels, then each block's channels."""
+    return [f"-DSHAPE={','.join(map(str, shape))}", f"-DBFLOAT16={int(bfloat16)}"]
+
+
+def library(shape: tuple[int, ...], bfloat16: bool) -> Path:
+    """The shared library for one trunk, compiled unless the cache has it."""
+    command = [*compiler(), *FLAGS, *defines(shape, bfloat16)]
+    sources = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
+    # The macros keep apart machines that share a home folder but not a processor.
+    recipe = [*command, *sorted(_macros(compiler()).splitlines()), jaxlib.__version__]
+    recipe += [source.read_text(encoding="utf-8") for source in sources]
+    digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:20]
+    path = cache_dir("kernels") / f"trunk-{digest}.so"
+    if not path.exists():
+        # Racing processes each build their own copy; the rename shows only whole files.
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            built = Path(folder) / path.name
+            include = ["-isystem", jax.ffi.include_dir()]
+            _run([*command, *include, "-shared", str(SOURCES / "handlers.cc"), "-o", str(built)])
+            built.replace(path)
+    return path
+
+
+def _run(command: list[str]) -> str:
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise BuildError(f"{command[0]} could not be run: {error.strerror}") from error
+    if result.returncode:
+        lines = result.stderr.splitlines() or [f"exit status {result.returncode}"]
+        reason = next((line for line in lines if "error" in line), lines[0])
+        raise BuildError(f"{command[0]} failed: {reason.strip()}")
+    return result.stdout

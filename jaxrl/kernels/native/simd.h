@@ -1,0 +1,109 @@
+// One vector of the processor's width, and the two number formats that the trunk computes in.
+//
+// A Word is 32 bits of operands: one float32, or two bfloat16. dot() multiplies words lane by
+// lane and adds to float32 sums, so every loop built on it serves both precisions.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#if BFLOAT16 && defined(__AVX512BF16__)
+#include <immintrin.h>
+#elif BFLOAT16 && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+#include <arm_neon.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+#define ROLLED _Pragma("GCC unroll 1")
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+typedef float Floats __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef uint16_t Halves __attribute__((vector_size(2 * kLanes)));
+typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
+
+template <class V>
+INLINE V load(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V>
+INLINE void store(void* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+INLINE Floats select(Ints mask, Floats yes, Floats no) { return mask ? yes : no; }
+
+// Written so that a NaN passes through: a diverged network must not look healthy.
+INLINE Floats relu(Floats x) { return select(x < Floats{}, Floats{}, x); }
+
+#if !BFLOAT16
+
+using Number = float;
+using Word = float;
+using Words = Floats;
+
+INLINE Number to_number(float x) { return x; }
+INLINE Floats widen(const Number* from) { return load<Floats>(from); }
+INLINE void narrow(Number* to, Floats x) { store(to, x); }
+INLINE Floats dot(Floats sum, Words a, Words b) { return sum + a * b; }
+constexpr Word kOnes = 1.0f;
+
+#else
+
+using Number = uint16_t;
+using Word = uint32_t;
+using Words = Bits;
+
+template <class T>
+INLINE T round_to_even(T bits) {
+  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+INLINE Number to_number(float x) { return round_to_even(load<uint32_t>(&x)); }
+constexpr Word kOnes = 0x3f803f80;
+
+#if defined(__AVX512BF16__)
+INLINE Floats widen(const Number* from) {
+  return (Floats)((Bits)_mm512_cvtepu16_epi32(load<__m256i>(from)) << 16);
+}
+INLINE void narrow(Number* to, Floats x) { store(to, _mm512_cvtneps_pbh(x)); }
+INLINE Floats dot(Floats sum, Words a, Words b) {
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+}
+#else
+INLINE Floats widen(const Number* from) {
+  return (Floats)(__builtin_convertvector(load<Halves>(from), Bits) << 16);
+}
+INLINE void narrow(Number* to, Floats x) {
+  store(to, __builtin_convertvector(round_to_even((Bits)x), Halves));
+}
+INLINE Floats dot(Floats sum, Words a, Words b) {
+#if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+  return (Floats)vbfdotq_f32((float32x4_t)sum, (bfloat16x8_t)a, (bfloat16x8_t)b);
+#else
+  sum += (Floats)(a & 0xffff0000) * (Floats)(b & 0xffff0000);
+  return sum + (Floats)(a << 16) * (Floats)(b << 16);
+#endif
+}
+#endif
+
+#endif
+
+constexpr int kPack = sizeof(Word) / sizeof(Number);
+
+// Subtracting zero, unlike adding it, changes no float, so this compiles to a bare broadcast.
+INLINE Words broadcast(Word word) { return word - Words{}; }

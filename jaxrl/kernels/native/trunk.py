@@ -1,0 +1,95 @@
+"""The C++ trunk as a differentiable JAX function."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from jaxrl.kernels.native import build
+
+CHANNEL_MULTIPLE = 16
+# Images whose gradients one thread adds up in a row: fewer balance better, more add up less.
+IMAGES_PER_SHARE = 8
+
+
+class Kernel(NamedTuple):
+    forward: str
+    backward: str
+    tape_bytes: int
+    output_shape: tuple[int, int, int]
+
+
+def load(shape: tuple[int, ...], bfloat16: bool) -> Kernel:
+    """Builds and registers a trunk: height, width, input channels, then each block's channels."""
+    if any(channels % CHANNEL_MULTIPLE for channels in shape[3:]):
+        raise build.BuildError(f"channels must be multiples of {CHANNEL_MULTIPLE}")
+    return _register(str(build.library(shape, bfloat16)), shape)
+
+
+@functools.cache
+def _register(path: str, shape: tuple[int, ...]) -> Kernel:
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        raise build.BuildError(f"cannot load {error}") from error
+    # Named after the library's digest: stable across processes, as the compilation cache needs.
+    names = [f"jaxrl_{way}_{path[-23:-3]}" for way in ("forward", "backward")]
+    for name, handler in zip(names, (library.trunk_forward, library.trunk_backward), strict=True):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    library.tape_bytes.restype = ctypes.c_int64
+    height, width = (math.ceil(side / 2 ** len(shape[3:])) for side in shape[:2])
+    return Kernel(names[0], names[1], library.tape_bytes(), (height, width, shape[-1]))
+
+
+def trunk(
+    layers: Sequence[tuple[jax.Array, jax.Array]], images: jax.Array, bfloat16: bool
+) -> jax.Array:
+    """Runs uint8 NHWC `images` through (HWIO kernel, bias) `layers`, five to a block."""
+    chex.assert_rank(images, 4)
+    chex.assert_type(images, jnp.uint8)
+    kernel = load((*images.shape[1:], *(bias.size for _, bias in layers[::5])), bfloat16)
+    weights = jnp.concatenate([array.ravel() for layer in layers for array in layer])
+    return _trunk(kernel, weights, images)
+
+
+def _call_forward(
+    kernel: Kernel, weights: jax.Array, images: jax.Array, tape_bytes: int
+) -> Sequence[jax.Array]:
+    results = (
+        jax.ShapeDtypeStruct((len(images), *kernel.output_shape), jnp.float32),
+        jax.ShapeDtypeStruct((len(images), tape_bytes), jnp.uint8),
+    )
+    return jax.ffi.ffi_call(kernel.forward, results, vmap_method="sequential")(weights, images)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _trunk(kernel: Kernel, weights: jax.Array, images: jax.Array) -> jax.Array:
+    return _call_forward(kernel, weights, images, tape_bytes=0)[0]
+
+
+def _forward(
+    kernel: Kernel, weights: jax.Array, images: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    outputs, tapes = _call_forward(kernel, weights, images, kernel.tape_bytes)
+    return outputs, (weights, tapes)
+
+
+def _backward(
+    kernel: Kernel, saved: tuple[jax.Array, jax.Array], cotangents: jax.Array
+) -> tuple[jax.Array, None]:
+    weights, tapes = saved
+    shares = math.ceil(len(tapes) / IMAGES_PER_SHARE)
+    results = (
+        jax.ShapeDtypeStruct(weights.shape, jnp.float32),
+        jax.ShapeDtypeStruct((shares, weights.size), jnp.float32),
+    )
+    call = jax.ffi.ffi_call(kernel.backward, results, vmap_method="sequential")
+    return call(weights, tapes, cotangents)[0], None
+
+
+_trunk.defvjp(_forward, _backward)

@@ -1,0 +1,75 @@
+"""Chooses how convolutions are computed. All paths take the same weights."""
+
+import dataclasses
+import os
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.errors import UserError
+from jaxrl.kernels import portable, xla
+from jaxrl.kernels.native import build, trunk
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    path: Literal["xla", "portable", "native"] = "xla"
+    bfloat16: bool = False
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bfloat16 else "float32"
+
+    @property
+    def micro_batch(self) -> int | None:
+        """Images per gradient call: on a CPU, few enough that their activations stay in cache."""
+        if self.path == "native":
+            return max(64, 2 * trunk.IMAGES_PER_SHARE * (os.cpu_count() or 1))
+        return 32 if self.path == "portable" else None
+
+    def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+        dtype = jnp.dtype(self.precision)
+        conv = xla.conv if self.path == "xla" else portable.conv
+        return conv(x.astype(dtype), kernel.astype(dtype), stride, padding)
+
+    def max_pool(self, x: jax.Array) -> jax.Array:
+        return xla.max_pool(x) if self.path == "xla" else portable.max_pool(x)
+
+    def __str__(self) -> str:
+        names = {"xla": "XLA's kernels", "portable": "portable JAX", "native": "native C++ kernel"}
+        return f"{names[self.path]}, {self.precision}"
+
+
+def choose(
+    path: str, precision: str, trunk_shapes: list[tuple[int, ...]]
+) -> tuple[Kernels, str | None]:
+    """The fastest path that works here, and a line for the user if that is a fall-back.
+
+    Builds the native kernel for each of `trunk_shapes`, which may take some seconds.
+    """
+    on_cpu = jax.default_backend() == "cpu"
+    if path == "native" and not on_cpu:
+        raise UserError(
+            f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
+        )
+    if not trunk_shapes:
+        unused = precision == "bfloat16"
+        return (
+            Kernels(),
+            "bfloat16 is for convolutions, and this network has none." if unused else None,
+        )
+    if path == "xla" or (path == "auto" and not on_cpu):
+        return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
+    fall_back = Kernels("portable", precision == "bfloat16")
+    if path == "portable":
+        return fall_back, None
+    try:
+        bfloat16 = build.has_bfloat16() if precision == "auto" else precision == "bfloat16"
+        for shape in trunk_shapes:
+            trunk.load(shape, bfloat16)
+    except build.BuildError as error:
+        if path == "native":
+            raise UserError(f"The native kernel cannot be built: {error}.") from None
+        return fall_back, f"No native kernel ({error}), so the slower portable path runs."
+    return Kernels("native", bfloat16), None

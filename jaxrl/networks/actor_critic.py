@@ -1,0 +1,99 @@
+"""A policy head and any number of value heads on one encoder."""
+
+import math
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.distributions import Categorical, Distribution, Gaussian
+from jaxrl.environment import Observation
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.impala import ImpalaTrunk
+from jaxrl.networks.layers import MLP, Scheme
+from jaxrl.settings import Count, settings
+from jaxrl.spaces import Discrete, Space, Spec, is_image
+
+
+@settings
+class NetworkSettings:
+    """The network."""
+
+    channels: tuple[Count, ...] = (16, 32, 32)
+    """Channels of each IMPALA block, for images."""
+    image_features: Count = 256
+    """Width of the dense layer after the IMPALA blocks."""
+    encoder_sizes: tuple[Count, ...] = ()
+    """Relu layers that all heads share, for observations that are not images."""
+    head_sizes: tuple[Count, ...] = (64, 64)
+    """Hidden layers of the policy head and of each value head; none makes them linear."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    """Activation in the heads."""
+    init: Scheme = "orthogonal"
+    """Starting weights. torch: PyTorch's defaults, with orthogonal value heads."""
+
+    def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
+        return [(*image.shape, *self.channels) for image in spec.images]
+
+
+class Encoder(nn.Module):
+    """Features of one part of an observation."""
+
+    space: Space
+    options: NetworkSettings
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        options, sizes = self.options, self.options.encoder_sizes
+        if is_image(self.space):
+            x = nn.relu(ImpalaTrunk(options.channels, options.init, self.kernels, name="trunk")(x))
+            sizes = (options.image_features,)
+        elif isinstance(self.space, Discrete):
+            x = jax.nn.one_hot(x, self.space.n)
+        flat = x.reshape(len(x), -1).astype(jnp.float32)
+        return MLP(sizes, nn.relu, options.init, name="dense")(flat)
+
+
+class ActorCritic(nn.Module):
+    """Maps a batch of observations to an action distribution and [batch, head] values."""
+
+    spec: Spec
+    options: NetworkSettings
+    value_heads: int
+    kernels: Kernels
+
+    def __hash__(self) -> int:  # A spec with a dict of observations has no hash of its own.
+        return hash((repr(self.spec), self.options, self.value_heads, self.kernels))
+
+    @nn.compact
+    def __call__(self, obs: Observation, mask: jax.Array | None) -> tuple[Distribution, jax.Array]:
+        options, action = self.options, self.spec.action
+        parts = jax.tree.leaves_with_path(self.spec.observation)
+        features = jnp.concatenate(
+            [
+                Encoder(space, options, self.kernels, name=_encoder_name(path))(part)
+                for (path, space), part in zip(parts, jax.tree.leaves(obs), strict=True)
+            ],
+            axis=-1,
+        )
+
+        def head(name: str, scheme: Scheme, outputs: int, gain: float) -> jax.Array:
+            activation = getattr(nn, options.activation)
+            return MLP(options.head_sizes, activation, scheme, outputs, gain, name=name)(features)
+
+        value_scheme = "orthogonal" if options.init == "torch" else options.init
+        values = [head(f"value_{i}", value_scheme, 1, 1.0) for i in range(self.value_heads)]
+        outputs = action.n if isinstance(action, Discrete) else math.prod(action.shape)
+        scores = head("policy", options.init, outputs, 0.01)
+        policy: Distribution
+        if isinstance(action, Discrete):
+            policy = Categorical(scores, mask)
+        else:
+            policy = Gaussian(scores, self.param("log_std", nn.initializers.zeros, (outputs,)))
+        return policy, jnp.concatenate(values, axis=-1)
+
+
+def _encoder_name(path: jax.tree_util.KeyPath) -> str:
+    return "_".join(["encoder", *(str(entry.key) for entry in path)])

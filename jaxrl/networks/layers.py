@@ -1,0 +1,60 @@
+"""Weights and their initialisation."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import flax.linen as nn
+import jax
+
+Scheme = Literal["orthogonal", "glorot", "torch"]
+RELU_GAIN = math.sqrt(2)
+
+
+class Weights(nn.Module):
+    """The kernel and bias of a layer; the kernel's last axis is the output."""
+
+    shape: tuple[int, ...]
+    scheme: Scheme
+    orthogonal_gain: float | None = None
+    """Makes the kernel orthogonal with this gain, whatever the scheme."""
+
+    @nn.compact
+    def __call__(self) -> tuple[jax.Array, jax.Array]:
+        bound = math.prod(self.shape[:-1]) ** -0.5
+
+        def fan_in_uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
+
+        kernel_init: Callable[..., jax.Array]
+        if self.orthogonal_gain is not None or self.scheme == "orthogonal":
+            kernel_init = nn.initializers.orthogonal(self.orthogonal_gain or RELU_GAIN)
+        else:
+            kernel_init = (
+                fan_in_uniform if self.scheme == "torch" else nn.initializers.glorot_uniform()
+            )
+        bias_init = fan_in_uniform if self.scheme == "torch" else nn.initializers.zeros
+        return self.param("kernel", kernel_init, self.shape), self.param(
+            "bias", bias_init, self.shape[-1:]
+        )
+
+
+class MLP(nn.Module):
+    """Dense layers, each followed by `activation`, then an optional linear output layer."""
+
+    sizes: tuple[int, ...]
+    activation: Callable[[jax.Array], jax.Array]
+    scheme: Scheme
+    outputs: int | None = None
+    output_gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for index, size in enumerate(self.sizes):
+            kernel, bias = Weights((x.shape[-1], size), self.scheme, name=f"hidden_{index}")()
+            x = self.activation(x @ kernel + bias)
+        if self.outputs is None:
+            return x
+        shape = (x.shape[-1], self.outputs)
+        kernel, bias = Weights(shape, self.scheme, self.output_gain, name="output")()
+        return x @ kernel + bias

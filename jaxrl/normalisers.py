@@ -1,0 +1,98 @@
+"""Running statistics, and the observation and reward scaling built on them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.environment import Observation
+from jaxrl.spaces import Box, Space, Spec, is_image
+
+CLIP = 10.0
+EPSILON = 1e-8
+
+
+def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:
+    """The mean over the leading axes that `weight` has."""
+    axes = tuple(range(weight.ndim))
+    weight = jnp.expand_dims(weight, range(weight.ndim, values.ndim))
+    return (values * weight).sum(axes) / jnp.maximum(weight.sum(), EPSILON)
+
+
+def standardise(values: jax.Array, weight: jax.Array) -> jax.Array:
+    """Zero mean and unit standard deviation, which divides by n - 1 as PyTorch's does."""
+    centred = values - weighted_mean(values, weight)
+    variance = (centred**2 * weight).sum() / jnp.maximum(weight.sum() - 1, 1)
+    return centred / (jnp.sqrt(variance) + EPSILON)
+
+
+class Moments(NamedTuple):
+    total_weight: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+
+    def add(self, values: jax.Array, weight: jax.Array) -> "Moments":
+        """Merges in a batch, by the parallel formula of Chan et al."""
+        mean = weighted_mean(values, weight)
+        variance = weighted_mean((values - mean) ** 2, weight)
+        count = self.total_weight + weight.sum()
+        share, shift = weight.sum() / jnp.maximum(count, EPSILON), mean - self.mean
+        merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
+        return Moments(count, self.mean + share * shift, merged)
+
+
+def observation_moments(spec: Spec) -> Any:
+    """Fresh moments for each part of an observation; images and categories are left alone."""
+
+    def start(space: Space) -> Moments | None:
+        return (
+            Moments.start(space.shape) if isinstance(space, Box) and not is_image(space) else None
+        )
+
+    return jax.tree.map(start, spec.observation)
+
+
+def normalise_observation(obs: Observation, moments: Any) -> Observation:
+    def normalise(part: jax.Array, seen: Moments | None) -> jax.Array:
+        if seen is None:
+            return part
+        return jnp.clip((part - seen.mean) * jax.lax.rsqrt(seen.variance + EPSILON), -CLIP, CLIP)
+
+    return obs if moments is None else jax.tree.map(normalise, obs, moments)
+
+
+def add_observations(obs: Observation, weight: jax.Array, moments: Any) -> Any:
+    def add(part: jax.Array, seen: Moments | None) -> Moments | None:
+        return None if seen is None else seen.add(part, weight)
+
+    return None if moments is None else jax.tree.map(add, obs, moments)
+
+
+class RewardScale(NamedTuple):
+    """Divides rewards by the running standard deviation of the discounted return."""
+
+    returns: jax.Array
+    moments: Moments
+
+    @classmethod
+    def start(cls, num_envs: int) -> "RewardScale":
+        return cls(jnp.zeros(num_envs), Moments.start())
+
+    def apply(
+        self, reward: jax.Array, gamma: jax.Array, ended: jax.Array, weight: jax.Array
+    ) -> tuple["RewardScale", jax.Array]:
+        """Takes in a rollout of [time, environment] arrays, and scales its rewards."""
+
+        def accumulate(before: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+            reward_t, gamma_t, ended_t = step
+            total = before * gamma_t + reward_t
+            return jnp.where(ended_t, 0, total), total
+
+        returns, history = jax.lax.scan(accumulate, self.returns, (reward, gamma, ended))
+        moments = self.moments.add(history, weight)
+        scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
+        return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)

@@ -1,0 +1,1 @@
+"""Sources of experience: each joins an agent to one kind of environment."""

@@ -1,0 +1,64 @@
+"""What a collector hands to an agent, and to the log."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.policy import Decision
+from jaxrl.environment import Observation, Step
+
+
+class Rollout(NamedTuple):
+    """[time, environment] arrays. Row t holds what was seen, what was chosen and what came of it."""
+
+    obs: Observation
+    action_mask: jax.Array | None
+    decision: Decision
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    discount: jax.Array | None
+    next_value: jax.Array
+    """The value of the observation that the step led to, within its own episode."""
+    valid: jax.Array
+
+
+class Record(NamedTuple):
+    """The agent's side of one step, or of many stacked."""
+
+    obs: Observation
+    action_mask: Any
+    decision: Decision
+    final_value: jax.Array
+    """The value of the final observation; meaningful only where the step was truncated."""
+
+
+def without_observations(step: Step) -> Step:
+    return step._replace(obs=None, final_obs=None, action_mask=None, executed_action=None)
+
+
+def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:
+    """Joins stacked records and steps; `last_value` is of the observation after the last step."""
+    following = jnp.concatenate([records.decision.value[1:], last_value[None]])
+    following = jnp.where(steps.terminated[..., None], 0, following)
+    return Rollout(
+        obs=records.obs,
+        action_mask=records.action_mask,
+        decision=records.decision,
+        reward=steps.reward,
+        terminated=steps.terminated,
+        truncated=steps.truncated,
+        discount=steps.discount,
+        next_value=jnp.where(steps.truncated[..., None], records.final_value, following),
+        valid=jnp.ones_like(steps.reward),
+    )
+
+
+def episode_totals(steps: Step) -> dict[str, jax.Array]:
+    """Sums over the episodes that ended, which add up from one rollout to the next."""
+    return {
+        "episodes": jnp.sum(steps.ended),
+        "return_sum": jnp.where(steps.ended, steps.episode_return, 0).sum(),
+        "length_sum": jnp.where(steps.ended, steps.episode_length, 0).sum(dtype=jnp.float32),
+    }

@@ -1,0 +1,1 @@
+"""The machinery of a run: its loop, folder, logs and checkpoints."""

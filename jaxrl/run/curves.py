@@ -1,0 +1,59 @@
+"""Draws a run's `curves.png`."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+type Rows = list[dict[str, float]]
+
+PANELS = {
+    "Episode return": ("episode_return",),
+    "Policy entropy": ("entropy",),
+    "Value loss": ("value_loss",),
+    "Approximate KL": ("approx_kl",),
+    "Gate: mean and spread": ("mean_gate", "gate_std"),
+    "Uncertainty": ("sigma", "running_unc"),
+}
+
+
+def draw_curves(path: Path, title: str, train: Rows, evals: Rows) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    panels = {name: columns for name, columns in PANELS.items() if columns[0] in train[0]}
+    across = len(panels) // 2
+    # Fixed margins: a layout engine would double the time that drawing takes.
+    figure = Figure(figsize=(4.4 * across, 6.4))
+    figure.subplots_adjust(0.16 / across, 0.08, 0.98, 0.89, wspace=0.25, hspace=0.27)
+    figure.suptitle(title, parse_math=False)
+    for index, (name, columns) in enumerate(panels.items()):
+        axes = figure.add_subplot(2, across, index + 1, title=name)
+        for colour, column in enumerate(columns):
+            _lines(axes, train, column, "training" if index == 0 else column, color=f"C{colour}")
+        if index == 0 and evals:
+            _lines(axes, evals, "eval_mean", "evaluation", color="C1", marker="o", linestyle="")
+        if index == 0 or len(columns) > 1:
+            axes.legend(frameon=False, fontsize="small")
+        if name == "Uncertainty" and any(row["sigma"] > 0 for row in train):
+            axes.set_yscale("log")
+        if index >= across:
+            axes.set_xlabel("environment steps")
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=100, format="png")
+
+
+def _lines(axes: Any, rows: Rows, column: str, label: str | None, **style: Any) -> None:
+    """One line for each seed."""
+    for seed in sorted({row["seed"] for row in rows}):
+        points = [
+            (r["timesteps"], r[column])
+            for r in rows
+            if r["seed"] == seed and not math.isnan(r[column])
+        ]
+        marker = {"marker": "." if len(points) < 30 else ""}
+        axes.plot(*np.reshape(points, (-1, 2)).T, label=label, linewidth=1.2, **marker | style)
+        label = None

@@ -1,0 +1,87 @@
+"""Refuses a run that cannot fit in memory, before anything compiles or is allocated."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from jaxrl.agents.policy import init_policy
+from jaxrl.config import Config
+from jaxrl.environment import Environment, HostEnv, JaxEnv
+from jaxrl.errors import UserError
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.rollout.evaluation import MAX_HOST_BATCH
+from jaxrl.spaces import is_image
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+ENVIRONMENTS = "the environments (lower num_envs)"
+
+
+def host_memory() -> int:
+    """Bytes that this process can still take: what is free, within a container's limit."""
+    limits = [psutil.virtual_memory().available]
+    for path in CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()) - psutil.Process().memory_info().rss)
+    return min(limits)
+
+
+def estimate(config: Config, env: Environment) -> dict[str, int]:
+    """Rough bytes of each large part of a run, under a label that names its remedy."""
+    run, network, heads = config.run, config.network, len(config.estimator.head_weights)
+    model = ActorCritic(env.spec, network, heads, Kernels())
+    weights = _bytes(jax.eval_shape(lambda: init_policy(model, jax.random.key(0), False)))
+    observation = _bytes(env.spec.observation_shapes())
+
+    # Float32 activations of one sample, with as much again for their gradients.
+    floats = (heads + 1) * sum(network.head_sizes) + sum(network.encoder_sizes)
+    for space in jax.tree.leaves(env.spec.observation):
+        floats += math.prod(space.shape)
+        for block, channels in enumerate(network.channels if is_image(space) else ()):
+            floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
+    sample = 8 * floats
+    at_once = run.steps_per_update // config.ppo.num_minibatches
+    if env.spec.images and jax.default_backend() == "cpu" and run.kernels != "xla":
+        at_once = min(at_once, Kernels("native").micro_batch or at_once)
+
+    evaluated = run.eval_episodes
+    if isinstance(env, JaxEnv):
+        per_env = 3 * _bytes(jax.eval_shape(lambda: env.reset(jax.random.key(0)))) + sample // 4
+    else:
+        assert isinstance(env, HostEnv)
+        per_env, evaluated = env.bytes_per_env + 4 * observation, min(evaluated, MAX_HOST_BATCH)
+    per_step = observation + 64 + 24 * heads
+    return {
+        "the rollout (lower num_envs or num_steps)": run.steps_per_update * per_step,
+        "the shuffles (lower epochs or the rollout)": run.steps_per_update * config.ppo.epochs * 16,
+        "the network and optimiser (make the network smaller)": 8 * weights,
+        "a minibatch's activations (raise num_minibatches)": at_once * sample,
+        "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,
+        ENVIRONMENTS: run.num_envs * per_env,
+    }
+
+
+def check_memory(config: Config, env: Environment) -> None:
+    parts = estimate(config, env)
+    device_limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if device_limit is None:
+        return _require(parts, host_memory(), "memory")
+    if isinstance(env, HostEnv):
+        _require({ENVIRONMENTS: parts.pop(ENVIRONMENTS)}, host_memory(), "host memory")
+    return _require(parts, device_limit, "device memory")
+
+
+def _require(parts: dict[str, int], available: int, kind: str) -> None:
+    if (needed := sum(parts.values())) > available:
+        raise UserError(
+            f"These settings need about {needed / 1e9:,.1f} GB of {kind}, and "
+            f"{available / 1e9:,.1f} GB is free. Most is for {max(parts, key=parts.__getitem__)}."
+        )
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

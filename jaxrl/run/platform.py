@@ -1,0 +1,78 @@
+"""The device that a run uses, and a record of the software and hardware behind a result."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.errors import UserError
+
+PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "envpool")
+
+
+def select_device(name: str) -> None:
+    """Must come before the first computation, which fixes JAX's platform for the process."""
+    if name == "auto":
+        return
+    before = jax.config.jax_platforms
+    # The CPU stays available beside an accelerator, for callbacks and host arrays.
+    jax.config.update("jax_platforms", name if name == "cpu" else f"{name},cpu")
+    try:
+        found = jax.devices(name)[0].platform == jax.default_backend()
+    except RuntimeError:
+        found = False
+    if not found:
+        jax.config.update("jax_platforms", before)
+        remedy = {"cuda": "jax[cuda13]", "tpu": "jax[tpu]"}.get(name)
+        hint = (
+            f"It needs the hardware and `pip install '{remedy}'`."
+            if remedy
+            else "Set JAX_PLATFORMS=cpu."
+        )
+        raise UserError(f"device is {name}, but JAX cannot use one here. {hint}")
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def processor_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.split(":", 1)[1].strip()
+    return platform.processor() or platform.machine()
+
+
+def commit() -> str | None:
+    """The commit of this code: of the checkout, or of the git URL that it was installed from."""
+    root = Path(__file__).parents[2]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if (root / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+            return subprocess.check_output(
+                command, cwd=root, text=True, stderr=subprocess.DEVNULL
+            ).strip()
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        origin = importlib.metadata.distribution("jaxrl").read_text("direct_url.json")
+        return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+    return None
+
+
+def provenance() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return {
+        "versions": versions,
+        "commit": commit(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "processor": f"{processor_name()}, {cpu_count()} cores",
+    }

@@ -1,0 +1,95 @@
+"""The progress bar: a tqdm line on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Self, TextIO
+
+from tqdm import tqdm
+
+TERMINAL_SECONDS = 0.5
+PIPED_SECONDS = 5.0
+LAYOUT = "{percentage:3.0f}%|{bar}| {desc}"
+
+
+class Progress:
+    """Redraws from its own thread, since one compiled update can take many seconds.
+
+    While an update runs, the count moves at the measured rate and stops short of the update's end.
+    """
+
+    def __init__(
+        self, total: int, stride: int, done: int = 0, stream: TextIO | None = None
+    ) -> None:
+        self._stream = stream or sys.stderr
+        self._total, self._stride, self._done = total, stride, done
+        self._started = self._since = time.monotonic()
+        self._rate: float | None = None
+        self._phase, self._note = "training", ""
+        self._bar: Any = None
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._redraw_until_stopped, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self._stream.isatty():
+            self._bar = tqdm(
+                total=self._total, file=self._stream, bar_format=LAYOUT, dynamic_ncols=True
+            )
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._phase = ""
+        self._draw()
+        if self._bar is not None:
+            self._bar.close()
+
+    def update(self, done: int, steps_per_sec: float) -> None:
+        self._done, self._rate, self._since = done, steps_per_sec, time.monotonic()
+
+    def note(self, text: str) -> None:
+        """Sets the text at the end of the line."""
+        self._note = text
+
+    def say(self, message: str) -> None:
+        """Prints a line that stays."""
+        with contextlib.suppress(OSError):
+            tqdm.write(message, file=self._stream)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Names what the run is doing instead of training."""
+        self._phase = name
+        try:
+            yield
+        finally:
+            self._phase, self._since = "training", time.monotonic()
+
+    def status(self, now: float) -> tuple[int, str]:
+        done, clock = self._done, tqdm.format_interval(now - self._started)
+        if self._rate and self._phase == "training" and done < self._total:
+            done += min(int((now - self._since) * self._rate), self._stride - 1)
+        parts = [f"{done:,}/{self._total:,} steps"]
+        if self._rate:
+            left = tqdm.format_interval((self._total - done) / self._rate)
+            parts += [f"{self._rate:,.0f} steps/s", f"{left} left"]
+        elif self._phase == "training":
+            parts.append(f"first update running for {clock}")
+        parts += [self._note, "" if self._phase == "training" else self._phase]
+        return done, ", ".join(filter(None, parts))
+
+    def _redraw_until_stopped(self) -> None:
+        while not self._stop.wait(PIPED_SECONDS if self._bar is None else TERMINAL_SECONDS):
+            self._draw()
+
+    def _draw(self) -> None:
+        done, text = self.status(time.monotonic())
+        if self._bar is None:
+            self.say(f"{100 * done // self._total:3d}% {text}")
+        else:
+            self._bar.n = done
+            self._bar.set_description_str(text)
