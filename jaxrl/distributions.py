@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.spaces import Discrete, Space
+
 
 class Categorical(NamedTuple):
     logits: jax.Array
@@ -16,9 +18,6 @@ class Categorical(NamedTuple):
 
     def _log_probs(self) -> jax.Array:
         return jax.nn.log_softmax(self._legal(self.logits, -jnp.inf))
-
-    def noise(self, key: jax.Array) -> jax.Array:
-        return jax.random.gumbel(key, self.logits.shape)
 
     def sample(self, noise: jax.Array) -> jax.Array:
         return jnp.argmax(self._log_probs() + noise, axis=-1)
@@ -42,9 +41,6 @@ class Gaussian(NamedTuple):
     mean: jax.Array
     log_std: jax.Array
 
-    def noise(self, key: jax.Array) -> jax.Array:
-        return jax.random.normal(key, self.mean.shape)
-
     def sample(self, noise: jax.Array) -> jax.Array:
         return self.mean + jnp.exp(self.log_std) * noise
 
@@ -61,3 +57,10 @@ class Gaussian(NamedTuple):
 
 
 type Distribution = Categorical | Gaussian
+
+
+def action_noise(space: Space, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    """What `sample` takes, for the distribution over `space`."""
+    if isinstance(space, Discrete):
+        return jax.random.gumbel(key, (*batch, space.n))
+    return jax.random.normal(key, (*batch, math.prod(space.shape)))

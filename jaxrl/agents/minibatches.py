@@ -9,9 +9,29 @@ import jax.numpy as jnp
 
 
 def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
-    """[epoch, minibatch, sample] indices; each epoch holds every sample once."""
-    order = jax.vmap(lambda key: jax.random.permutation(key, size))(jax.random.split(key, epochs))
-    return order.reshape(epochs, minibatches, -1)
+    """[epoch, minibatch, sample] indices; each epoch holds every sample once.
+
+    The swap-or-not shuffle of Hoang, Morris and Rogaway (2012): each round pairs all positions off
+    at random and swaps each pair on a coin toss. `jax.random.permutation` sorts, which on a CPU
+    takes a sixth of a small network's update.
+    """
+
+    def swap_or_not(index: jax.Array, bits: jax.Array) -> tuple[jax.Array, None]:
+        pivot = bits[0] % size
+        partner = jnp.where(index <= pivot, pivot - index, pivot + size - index)
+        heads = _scramble(jnp.maximum(index, partner) ^ bits[1]) >= jnp.uint32(2**31)
+        return jnp.where(heads, partner, index), None
+
+    rounds = jax.random.bits(key, (2 * size.bit_length() + 16, 2, epochs, 1), jnp.uint32)
+    start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (epochs, size))
+    order, _ = jax.lax.scan(swap_or_not, start, rounds)
+    return order.astype(jnp.int32).reshape(epochs, minibatches, -1)
+
+
+def _scramble(x: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser, as far as it affects the top bit."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
 
 
 def sum_in_pieces(function: Callable[[Any], Any], batch: Any, piece: int | None) -> Any:

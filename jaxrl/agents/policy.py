@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.distributions import Distribution
+from jaxrl.distributions import Distribution, action_noise
 from jaxrl.environment import Observation
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.normalisers import normalise_observation, observation_moments
@@ -51,6 +51,7 @@ def choose_action(
     network: ActorCritic, state: PolicyState, obs: Observation, mask: Any, key: jax.Array | None
 ) -> jax.Array:
     """Actions ready for the environment: greedy without a key, sampled with one."""
-    policy, _ = forward(network, state, obs, mask)
-    action = policy.mode() if key is None else policy.sample(policy.noise(key))
-    return to_environment(action, network.spec.action)
+    (policy, values), space = forward(network, state, obs, mask), network.spec.action
+    if key is None:
+        return to_environment(policy.mode(), space)
+    return to_environment(policy.sample(action_noise(space, key, values.shape[:1])), space)

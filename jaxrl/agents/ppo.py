@@ -11,6 +11,7 @@ from flax import struct
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
 from jaxrl.agents.policy import Decision, PolicyState, forward, init_policy
 from jaxrl.agents.ppo_loss import PPOSettings, Samples, ppo_loss
+from jaxrl.distributions import action_noise
 from jaxrl.environment import Observation
 from jaxrl.estimators.base import Estimate, Estimator, Transitions
 from jaxrl.networks.actor_critic import ActorCritic
@@ -48,9 +49,13 @@ class PPO:
             updates=jnp.zeros((), jnp.int32),
         )
 
-    def act(self, state: PPOState, obs: Observation, mask: Any, key: jax.Array) -> Decision:
+    def noise(self, key: jax.Array, *batch: int) -> jax.Array:
+        """The randomness that `act` needs, apart so that a rollout's can be drawn at once."""
+        return action_noise(self.network.spec.action, key, batch)
+
+    def act(self, state: PPOState, obs: Observation, mask: Any, noise: jax.Array) -> Decision:
         policy, value = forward(self.network, state.policy, obs, mask)
-        action = policy.sample(policy.noise(key))
+        action = policy.sample(noise)
         return Decision(action, policy.log_prob(action), value)
 
     def value(self, state: PPOState, obs: Observation) -> jax.Array:
@@ -119,7 +124,7 @@ class PPO:
         return sum_in_pieces(
             lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
             (indices, samples),
-            self.network.kernels.micro_batch,
+            self.network.kernels.micro_batch if self.network.spec.images else None,
         )
 
     def _run_epochs(

@@ -1,4 +1,4 @@
-"""Chooses how convolutions are computed. All paths take the same weights."""
+"""Chooses how layers are computed. All paths take the same weights."""
 
 import dataclasses
 import os
@@ -23,15 +23,19 @@ class Kernels:
 
     @property
     def micro_batch(self) -> int | None:
-        """Images per gradient call: on a CPU, few enough that their activations stay in cache."""
+        """Images per gradient call: on a CPU, few enough that their activations stay near."""
         if self.path == "native":
-            return max(64, 2 * trunk.IMAGES_PER_SHARE * (os.cpu_count() or 1))
+            every_core_busy = 2 * trunk.IMAGES_PER_SHARE * (os.cpu_count() or 1)
+            return max(256 if self.bfloat16 else 128, every_core_busy)
         return 32 if self.path == "portable" else None
 
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
         dtype = jnp.dtype(self.precision)
         conv = xla.conv if self.path == "xla" else portable.conv
         return conv(x.astype(dtype), kernel.astype(dtype), stride, padding)
+
+    def matmul(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return x @ kernel if self.path == "xla" else portable.matmul(x, kernel)
 
     def max_pool(self, x: jax.Array) -> jax.Array:
         return xla.max_pool(x) if self.path == "xla" else portable.max_pool(x)
@@ -54,11 +58,9 @@ def choose(
             f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
         )
     if not trunk_shapes:
-        unused = precision == "bfloat16"
-        return (
-            Kernels(),
-            "bfloat16 is for convolutions, and this network has none." if unused else None,
-        )
+        unused = "bfloat16 is for convolutions, and this network has none."
+        kernels = Kernels("portable" if on_cpu and path != "xla" else "xla")
+        return kernels, unused if precision == "bfloat16" else None
     if path == "xla" or (path == "auto" and not on_cpu):
         return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
     fall_back = Kernels("portable", precision == "bfloat16")

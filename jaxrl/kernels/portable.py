@@ -1,7 +1,8 @@
-"""Convolution and max-pool in pure JAX, with gradients that XLA's CPU back end runs well.
+"""Layers in pure JAX, with gradients that XLA's CPU back end runs well.
 
-Inside `lax.scan`, XLA's own convolution gradients run over ten times slower than outside it, and
-its max-pool gradient costs more than all the convolutions together.
+Inside `lax.scan`, XLA's own convolution gradients run over ten times slower than outside it. Its
+max-pool gradient costs more than all the convolutions together, and a matrix product with a
+transposed left side misses its fast library.
 """
 
 import functools
@@ -14,6 +15,26 @@ from jax import lax
 from jaxrl.kernels import xla
 
 NHWC = xla.NHWC
+
+
+@jax.custom_vjp
+def matmul(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _matmul_backward(
+    saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Really transposes whichever operand is cheaper to move, then multiplies plainly."""
+    x, kernel = saved
+    if cotangent.size + kernel.size < x.size:
+        kernel_gradient = lax.optimization_barrier(lax.optimization_barrier(cotangent.T) @ x).T
+    else:
+        kernel_gradient = lax.optimization_barrier(x.T) @ cotangent
+    return cotangent @ kernel.T, kernel_gradient
+
+
+matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _matmul_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2, 3))

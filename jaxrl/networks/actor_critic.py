@@ -53,7 +53,7 @@ class Encoder(nn.Module):
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        return MLP(sizes, nn.relu, options.init, name="dense")(flat)
+        return MLP(sizes, nn.relu, options.init, self.kernels, name="dense")(flat)
 
 
 class ActorCritic(nn.Module):
@@ -81,7 +81,10 @@ class ActorCritic(nn.Module):
 
         def head(name: str, scheme: Scheme, outputs: int, gain: float) -> jax.Array:
             activation = getattr(nn, options.activation)
-            return MLP(options.head_sizes, activation, scheme, outputs, gain, name=name)(features)
+            mlp = MLP(
+                options.head_sizes, activation, scheme, self.kernels, outputs, gain, name=name
+            )
+            return mlp(features)
 
         value_scheme = "orthogonal" if options.init == "torch" else options.init
         values = [head(f"value_{i}", value_scheme, 1, 1.0) for i in range(self.value_heads)]

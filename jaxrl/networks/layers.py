@@ -7,6 +7,8 @@ from typing import Literal
 import flax.linen as nn
 import jax
 
+from jaxrl.kernels.paths import Kernels
+
 Scheme = Literal["orthogonal", "glorot", "torch"]
 RELU_GAIN = math.sqrt(2)
 
@@ -45,6 +47,7 @@ class MLP(nn.Module):
     sizes: tuple[int, ...]
     activation: Callable[[jax.Array], jax.Array]
     scheme: Scheme
+    kernels: Kernels
     outputs: int | None = None
     output_gain: float = 1.0
 
@@ -52,9 +55,9 @@ class MLP(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
             kernel, bias = Weights((x.shape[-1], size), self.scheme, name=f"hidden_{index}")()
-            x = self.activation(x @ kernel + bias)
+            x = self.activation(self.kernels.matmul(x, kernel) + bias)
         if self.outputs is None:
             return x
         shape = (x.shape[-1], self.outputs)
         kernel, bias = Weights(shape, self.scheme, self.output_gain, name="output")()
-        return x @ kernel + bias
+        return self.kernels.matmul(x, kernel) + bias

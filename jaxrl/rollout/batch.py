@@ -7,6 +7,9 @@ import jax.numpy as jnp
 
 from jaxrl.environment import JaxEnv, Observation, Step
 
+# Up to this size, a rollout's resets stay in cache and are better drawn before it starts.
+EARLY_RESET_BYTES = 2**20
+
 
 class BatchState(NamedTuple):
     env: Any
@@ -14,6 +17,14 @@ class BatchState(NamedTuple):
     action_mask: Any
     episode_return: jax.Array
     episode_length: jax.Array
+
+
+class Chance(NamedTuple):
+    """The randomness of one step."""
+
+    step_keys: jax.Array
+    reset: jax.Array | BatchState
+    """A key for the episodes that may start, or those episodes already drawn."""
 
 
 class Batch(NamedTuple):
@@ -32,10 +43,21 @@ class Batch(NamedTuple):
             episode_length=jnp.zeros(self.num_envs, jnp.int32),
         )
 
-    def step(self, key: jax.Array, state: BatchState, action: Any) -> tuple[BatchState, Step]:
-        step_key, reset_key = jax.random.split(key)
-        keys = jax.random.split(step_key, self.num_envs)
-        env_state, outcome = jax.vmap(self.env.step)(keys, state.env, action)
+    def chance(self, key: jax.Array, num_steps: int) -> Chance:
+        """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
+        keys = jax.random.split(key, (num_steps, self.num_envs + 1))
+        shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
+        small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
+        return Chance(keys[:, 1:], jax.vmap(self.reset)(keys[:, 0]) if small else keys[:, 0])
+
+    def step_with_key(
+        self, key: jax.Array, state: BatchState, action: Any
+    ) -> tuple[BatchState, Step]:
+        keys = jax.random.split(key, self.num_envs + 1)
+        return self.step(Chance(keys[1:], keys[0]), state, action)
+
+    def step(self, chance: Chance, state: BatchState, action: Any) -> tuple[BatchState, Step]:
+        env_state, outcome = jax.vmap(self.env.step)(chance.step_keys, state.env, action)
         reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
         going_on = BatchState(
@@ -50,7 +72,8 @@ class Batch(NamedTuple):
             ended = jnp.expand_dims(terminated | truncated, range(1, old.ndim))
             return jnp.where(ended, fresh, old).astype(fresh.dtype)
 
-        state = jax.tree.map(pick, self.reset(reset_key), going_on)
+        fresh = chance.reset if isinstance(chance.reset, BatchState) else self.reset(chance.reset)
+        state = jax.tree.map(pick, fresh, going_on)
         return state, Step(
             obs=state.obs,
             reward=reward,

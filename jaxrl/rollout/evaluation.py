@@ -60,7 +60,7 @@ def _play_compiled(act: Callable, policy: PolicyState, batch: Batch, seed: jax.A
     def one_step(carry: Any) -> Any:
         t, envs, playing, totals = carry
         action = act(policy, envs.obs, envs.action_mask, act_key, t)
-        envs, step = batch.step(jax.random.fold_in(step_key, t), envs, action)
+        envs, step = batch.step_with_key(jax.random.fold_in(step_key, t), envs, action)
         totals = Episodes(
             jnp.where(playing, step.episode_return, totals.returns), totals.lengths + playing
         )

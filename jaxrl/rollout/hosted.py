@@ -15,7 +15,7 @@ from jaxrl.rollout.trainer import Trainer, TrainState
 
 
 def _record(agent: PPO, learner: PPOState, obs: Observation, mask: Any, key: jax.Array) -> Record:
-    decision = agent.act(learner, obs, mask, key)
+    decision = agent.act(learner, obs, mask, agent.noise(key, len(jax.tree.leaves(obs)[0])))
     return Record(obs, mask, decision, jnp.zeros_like(decision.value))
 
 

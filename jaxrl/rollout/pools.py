@@ -72,7 +72,7 @@ class JaxPool(Pool):
             key: jax.Array, state: BatchState, actions: Any
         ) -> tuple[jax.Array, BatchState, Step]:
             key, now = jax.random.split(key)
-            return key, *batch.step(now, state, actions)
+            return key, *batch.step_with_key(now, state, actions)
 
         self.num_envs, self._space, self._key = num_envs, env.spec.action, jax.random.key(seed)
         self._reset, self._step = jax.jit(reset), jax.jit(step)

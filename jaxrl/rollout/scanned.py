@@ -18,10 +18,11 @@ def collect(
 ) -> tuple[BatchState, Rollout, Step]:
     """A rollout, and its stacked steps without their observations."""
 
-    def one_step(envs: BatchState, keys: jax.Array) -> tuple[BatchState, tuple[Record, Step]]:
-        decision = agent.act(learner, envs.obs, envs.action_mask, keys[0])
+    def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, tuple[Record, Step]]:
+        noise, chance = drawn
+        decision = agent.act(learner, envs.obs, envs.action_mask, noise)
         action = to_environment(decision.action, batch.env.spec.action)
-        after, step = batch.step(keys[1], envs, action)
+        after, step = batch.step(chance, envs, action)
         final_value = jnp.zeros_like(decision.value)
         if agent.options.bootstrap_time_limits:
             final_value = jax.lax.cond(
@@ -32,7 +33,9 @@ def collect(
         record = Record(envs.obs, envs.action_mask, decision, final_value)
         return after, (record, without_observations(step))
 
-    envs, (records, steps) = jax.lax.scan(one_step, envs, jax.random.split(key, (num_steps, 2)))
+    act_key, env_key = jax.random.split(key)
+    drawn = agent.noise(act_key, num_steps, batch.num_envs), batch.chance(env_key, num_steps)
+    envs, (records, steps) = jax.lax.scan(one_step, envs, drawn)
     return envs, assemble(records, steps, agent.value(learner, envs.obs)), steps
 
 
