@@ -99,7 +99,7 @@ class Pool(abc.ABC):
     num_envs: int
 
     @abc.abstractmethod
-    def reset(self) -> tuple[Observation, np.ndarray | None]:
+    def reset(self) -> tuple[Observation, Array | None]:
         """Starts an episode everywhere, and returns the observations and action masks."""
 
     @abc.abstractmethod

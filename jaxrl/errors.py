@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in what was asked for. Commands print the message and exit with status 2."""
 
 
+class RunFailed(RuntimeError):
+    """A run could not go on. Commands print the message and exit with status 1."""
+
+
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name; empty if none is near."""
     by_lower = {name.lower(): name for name in known}

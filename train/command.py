@@ -4,16 +4,16 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from jaxrl.errors import UserError
+from jaxrl.errors import RunFailed, UserError
 
 
 def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     """Calls `main` with the command line's words first. A user's mistake is one message."""
     try:
         main(sys.argv[1:], *args, **kwargs)
-    except UserError as error:
+    except (UserError, RunFailed) as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, UserError) else 1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

@@ -6,6 +6,7 @@ from typing import Any
 from envs import registry
 from jaxrl.config import Config
 from jaxrl.estimators import ESTIMATORS
+from jaxrl.run.machine import select_device
 from jaxrl.settings import override, refuse_unknown, settings, values_of
 from jaxrl.training import run_training
 from jaxrl.yaml_file import read_settings
@@ -51,4 +52,5 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
     selection, options = groups.pop("selection"), groups.pop("environment")
     config = Config(**groups)
     config.check()
+    select_device(config.run.device)  # Making an environment may already compute.
     return run_training(config, entry.make(preset, values_of(options)), selection.run_dir)

@@ -94,7 +94,7 @@ class PPO:
             lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, rollout.action_mask, samples)
         )
         order = shuffled_indices(key, advantage.size, options.epochs, options.num_minibatches)
-        rate = options.learning_rate
+        rate = jnp.asarray(options.learning_rate)
         if options.anneal_lr:
             rate *= 1 - state.updates / self.total_updates
 

@@ -50,6 +50,10 @@ class Estimator(abc.ABC):
     @abc.abstractmethod
     def __call__(self, state: Any, steps: Transitions) -> tuple[Any, Estimate]: ...
 
+    def summary(self) -> dict[str, Any]:
+        """Extra entries for `summary.json`."""
+        return {}
+
     def remark(self, metrics: Mapping[str, float]) -> str | None:
         """Something the user should know about a logged row. Repeats are shown once."""
         return None

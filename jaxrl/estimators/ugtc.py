@@ -69,6 +69,11 @@ class UGTC(Estimator):
         estimate = Estimate(gate * slow + (1 - gate) * fast, target, metrics)
         return UGTCState(uncertainty, jnp.array(True)), estimate
 
+    def summary(self) -> dict[str, float]:
+        """The settings under the reference's names."""
+        lambdas = {"lambda_fast": self.lambda_fast, "lambda_slow": self.lambda_slow}
+        return {**lambdas, "M": self.slow_heads, "beta": self.gate_sharpness}
+
     def remark(self, metrics: Mapping[str, float]) -> str | None:
         if 1 - SATURATED <= metrics["mean_gate"] <= SATURATED:
             return None

@@ -26,9 +26,9 @@ class ImpalaTrunk(nn.Module):
                 name = f"block_{block}_conv_{index}"
                 layers.append(Weights((3, 3, inputs, outputs), self.scheme, name=name)())
                 inputs = outputs
-        # Scaling the first kernel instead of the pixels is cheaper, and keeps them exact in bf16.
-        layers[0] = (layers[0][0] / 255, layers[0][1])
         if self.kernels.path == "native":
+            # Scaling the first kernel instead leaves the pixels exact in bfloat16.
+            layers[0] = (layers[0][0] / 255, layers[0][1])
             return native.trunk(layers, images, self.kernels.bfloat16)
 
         def conv(x: jax.Array, index: int) -> jax.Array:
@@ -36,7 +36,7 @@ class ImpalaTrunk(nn.Module):
             y = self.kernels.conv(x, kernel, stride=1, padding=1)
             return y + bias.astype(y.dtype)
 
-        z = images
+        z = images / 255
         for entry in range(0, len(layers), CONVS_PER_BLOCK):
             z = self.kernels.max_pool(conv(z, entry))
             for unit in (entry + 1, entry + 3):

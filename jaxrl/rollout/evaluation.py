@@ -5,7 +5,7 @@ batch that keeps resetting would favour short ones.
 """
 
 import contextlib
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,8 @@ import numpy as np
 from jaxrl.agents.policy import PolicyState, choose_action
 from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.rollout.batch import Batch
+from jaxrl.program import Program
+from jaxrl.rollout.batch import Batch, Chance
 
 # Only so that an environment with no time limit cannot hang a run.
 MAX_EPISODE_STEPS = 108_000
@@ -29,69 +30,75 @@ class Episodes(NamedTuple):
     lengths: Any
 
 
-type Evaluator = Callable[[PolicyState, int], Episodes]
+class Evaluator:
+    """Called with weights shaped like `policy` and a seed, which fixes the levels played."""
 
+    def __init__(
+        self,
+        network: ActorCritic,
+        policy: PolicyState,
+        env: Environment,
+        episodes: int,
+        greedy: bool,
+    ) -> None:
+        self._network, self._env, self._episodes, self._greedy = network, env, episodes, greedy
+        if isinstance(env, JaxEnv):
+            self.program = Program(self._play_compiled, policy, 0)
+        else:
+            self._rounds = math.ceil(episodes / MAX_HOST_BATCH)
+            self._size = size = math.ceil(episodes / self._rounds)
+            inputs = env.spec.observation_shapes(size), env.spec.mask_shape(size)
+            self.program = Program(self._act, policy, *inputs, 0, 0)
 
-def make_evaluator(
-    network: ActorCritic, env: Environment, episodes: int, greedy: bool
-) -> Evaluator:
-    """A function of weights and a seed. One seed always plays the same levels."""
+    def __call__(self, policy: PolicyState, seed: int) -> Episodes:
+        if isinstance(self._env, JaxEnv):
+            return jax.device_get(self.program(policy, seed))
+        seeds = np.random.default_rng([seed, STREAM]).integers(2**31, size=self._rounds).tolist()
+        rounds = [self._play_hosted(policy, pool_seed) for pool_seed in seeds]
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self._episodes], *rounds)
 
-    @jax.jit
-    def act(policy: PolicyState, obs: Any, mask: Any, key: jax.Array, t: Any) -> jax.Array:
-        return choose_action(
-            network, policy, obs, mask, None if greedy else jax.random.fold_in(key, t)
-        )
+    def _act(self, policy: PolicyState, obs: Any, mask: Any, seed: Any, t: Any) -> jax.Array:
+        key = None if self._greedy else jax.random.fold_in(_keys(seed)[0], t)
+        return choose_action(self._network, policy, obs, mask, key)
 
-    if isinstance(env, JaxEnv):
-        program = jax.jit(
-            lambda policy, seed: _play_compiled(act, policy, Batch(env, episodes), seed)
-        )
-        return lambda policy, seed: jax.device_get(program(policy, seed))
-    assert isinstance(env, HostEnv)
-    return lambda policy, seed: _play_hosted(act, policy, env, episodes, seed)
+    def _play_compiled(self, policy: PolicyState, seed: jax.Array) -> Episodes:
+        assert isinstance(self._env, JaxEnv)
+        batch, (_, reset_key, step_key) = Batch(self._env, self._episodes), _keys(seed)
 
+        def unfinished(carry: Any) -> jax.Array:
+            t, _, playing, _ = carry
+            return playing.any() & (t < MAX_EPISODE_STEPS)
 
-def _play_compiled(act: Callable, policy: PolicyState, batch: Batch, seed: jax.Array) -> Episodes:
-    reset_key, act_key, step_key = jax.random.split(
-        jax.random.fold_in(jax.random.key(seed), STREAM), 3
-    )
+        def one_step(carry: Any) -> Any:
+            t, envs, playing, totals = carry
+            action = self._act(policy, envs.obs, envs.action_mask, seed, t)
+            # A finished environment is never looked at again, so any episode will do as its next.
+            keys = jax.random.split(jax.random.fold_in(step_key, t), self._episodes)
+            envs, step = batch.step(Chance(keys, first), envs, action)
+            returns = jnp.where(playing, step.episode_return, totals.returns)
+            return t + 1, envs, playing & ~step.ended, Episodes(returns, totals.lengths + playing)
 
-    def one_step(carry: Any) -> Any:
-        t, envs, playing, totals = carry
-        action = act(policy, envs.obs, envs.action_mask, act_key, t)
-        envs, step = batch.step_with_key(jax.random.fold_in(step_key, t), envs, action)
-        totals = Episodes(
-            jnp.where(playing, step.episode_return, totals.returns), totals.lengths + playing
-        )
-        return t + 1, envs, playing & ~step.ended, totals
+        first = batch.reset(reset_key)
+        totals = Episodes(first.episode_return, first.episode_length)
+        start = (0, first, jnp.ones(self._episodes, bool), totals)
+        return jax.lax.while_loop(unfinished, one_step, start)[3]
 
-    envs = batch.reset(reset_key)
-    start = (
-        0,
-        envs,
-        jnp.ones(batch.num_envs, bool),
-        Episodes(envs.episode_return, envs.episode_length),
-    )
-    return jax.lax.while_loop(lambda c: c[2].any() & (c[0] < MAX_EPISODE_STEPS), one_step, start)[3]
-
-
-def _play_hosted(
-    act: Callable, policy: PolicyState, env: HostEnv, episodes: int, seed: int
-) -> Episodes:
-    rounds = -(-episodes // MAX_HOST_BATCH)
-    size = -(-episodes // rounds)
-    returns, lengths = np.zeros((rounds, size), np.float32), np.zeros((rounds, size), np.int32)
-    pool_seeds = np.random.default_rng([seed, STREAM]).integers(2**31, size=rounds).tolist()
-    for index, pool_seed in enumerate(pool_seeds):
-        key, playing = jax.random.key(pool_seed), np.ones(size, bool)
-        with contextlib.closing(env.open(size, pool_seed)) as pool:
+    def _play_hosted(self, policy: PolicyState, seed: int) -> Episodes:
+        assert isinstance(self._env, HostEnv)
+        totals = Episodes(np.zeros(self._size, np.float32), np.zeros(self._size, np.int32))
+        playing = np.ones(self._size, bool)
+        with contextlib.closing(self._env.open(self._size, seed)) as pool:
             obs, mask = pool.reset()
             for t in range(MAX_EPISODE_STEPS):
-                step = pool.step(np.asarray(act(policy, obs, mask, key, t)))
-                np.copyto(returns[index], step.episode_return, where=playing)
-                lengths[index] += playing
+                step = pool.step(np.asarray(self.program(policy, obs, mask, seed, t)))
+                np.copyto(totals.returns, step.episode_return, where=playing)
+                totals.lengths[playing] += 1
                 obs, mask, playing = step.obs, step.action_mask, playing & ~np.asarray(step.ended)
                 if not playing.any():
                     break
-    return Episodes(returns.ravel()[:episodes], lengths.ravel()[:episodes])
+        return totals
+
+
+def _keys(seed: Any) -> jax.Array:
+    """Keys for acting, resetting and stepping."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), STREAM), 3)

@@ -10,7 +10,7 @@ from jaxrl.environment import Observation, Step
 
 
 class Rollout(NamedTuple):
-    """[time, environment] arrays. Row t holds what was seen, what was chosen and what came of it."""
+    """[time, environment] arrays. Row t holds what was seen and chosen, and what came of it."""
 
     obs: Observation
     action_mask: jax.Array | None

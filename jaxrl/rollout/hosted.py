@@ -1,5 +1,6 @@
 """Training on a host environment: Python steps the pool, and the same compiled update follows."""
 
+import contextlib
 import time
 from typing import Any
 
@@ -11,7 +12,7 @@ from jaxrl.agents.policy import to_environment
 from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.environment import HostEnv, Observation, Step
 from jaxrl.rollout.experience import Record, assemble, episode_totals, without_observations
-from jaxrl.rollout.trainer import Trainer, TrainState
+from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
 def _record(agent: PPO, learner: PPOState, obs: Observation, mask: Any, key: jax.Array) -> Record:
@@ -39,7 +40,7 @@ def learn(
     key, _, update_key = _keys(state)
     rollout = assemble(records, steps, agent.value(state.agent, last_obs))
     learner, metrics = agent.update(state.agent, rollout, update_key)
-    return TrainState(learner, None, key), metrics | episode_totals(steps)
+    return keep_if_finite(state, TrainState(learner, None, key), metrics | episode_totals(steps))
 
 
 def _keys(state: TrainState) -> jax.Array:
@@ -48,31 +49,36 @@ def _keys(state: TrainState) -> jax.Array:
 
 
 class HostedTrainer(Trainer):
-    def __init__(self, agent: PPO, env: HostEnv, num_envs: int, num_steps: int, seed: int) -> None:
-        super().__init__(agent, num_envs, num_steps, seed)
-        self.env = env
-        self.pool = env.open(num_envs, seed)
-        self.obs, self.mask = self.pool.reset()
+    def __init__(self, agent: PPO, env: HostEnv, num_envs: int, num_steps: int) -> None:
+        super().__init__(agent, num_envs, num_steps)
+        self.env, agent = env, self.agent
+        self._open_pool = contextlib.ExitStack()
+        self._start = self._compile(self.initial_state, agent, 0)
+        state = self._start.output_shapes
+        obs, mask = env.spec.observation_shapes(num_envs), env.spec.mask_shape(num_envs)
+        row = jax.eval_shape(_record, agent, state.agent, obs, mask, state.key)
+        records = jax.tree.map(lambda x: jnp.zeros((num_steps, *x.shape), x.dtype), row)
+        self.records: Record = records
+        self._learn = self._compile(
+            learn, agent, state, records, self._step_shapes(), obs, donate=1
+        )
+        self._act = self._compile(act, agent, state, records, 0, obs, mask, donate=2)
+        if agent.options.bootstrap_time_limits:
+            self._value_final = self._compile(value_final, agent, state, records, 0, obs, donate=2)
 
     def initial_state(self, agent: PPO, seed: jax.Array) -> TrainState:
         agent_key, key = jax.random.split(jax.random.key(seed))
         return TrainState(agent.init(agent_key, self.num_envs), None, key)
 
-    def start(self) -> TrainState:
-        agent, obs, mask = self.agent, self.obs, self.mask
-        state = jax.jit(self.initial_state)(agent, self.seed)
-        row = jax.eval_shape(_record, agent, state.agent, obs, mask, state.key)
-        records = jax.tree.map(lambda x: jnp.zeros((self.num_steps, *x.shape), x.dtype), row)
-        self.records: Record = records
-        self._act = (
-            jax.jit(act, donate_argnums=2).lower(agent, state, records, 0, obs, mask).compile()
-        )
-        if agent.options.bootstrap_time_limits:
-            program = jax.jit(value_final, donate_argnums=2)
-            self._value_final = program.lower(agent, state, records, 0, obs).compile()
-        program = jax.jit(learn, donate_argnums=1)
-        self._learn = program.lower(agent, state, records, self._step_shapes(), obs).compile()
-        return state
+    def start(self, seed: int) -> TrainState:
+        self.open_pool(seed)
+        return self._start(self.agent, seed)
+
+    def open_pool(self, seed: int) -> None:
+        self.close()
+        self.pool = self.env.open(self.num_envs, seed)
+        self._open_pool.callback(self.pool.close)
+        self.obs, self.mask = self.pool.reset()
 
     def collect(self, state: TrainState) -> tuple[Step, float]:
         """Fills `self.records`, and returns the stacked steps and the seconds the pool took."""
@@ -105,7 +111,7 @@ class HostedTrainer(Trainer):
         }
 
     def close(self) -> None:
-        self.pool.close()
+        self._open_pool.close()
 
     def _step_shapes(self) -> Step:
         def column(dtype: Any) -> Any:

@@ -10,7 +10,7 @@ from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.environment import JaxEnv, Step
 from jaxrl.rollout.batch import Batch, BatchState
 from jaxrl.rollout.experience import Record, Rollout, assemble, episode_totals, without_observations
-from jaxrl.rollout.trainer import Trainer, TrainState
+from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
 def collect(
@@ -18,7 +18,7 @@ def collect(
 ) -> tuple[BatchState, Rollout, Step]:
     """A rollout, and its stacked steps without their observations."""
 
-    def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, tuple[Record, Step]]:
+    def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
         noise, chance = drawn
         decision = agent.act(learner, envs.obs, envs.action_mask, noise)
         action = to_environment(decision.action, batch.env.spec.action)
@@ -35,14 +35,20 @@ def collect(
 
     act_key, env_key = jax.random.split(key)
     drawn = agent.noise(act_key, num_steps, batch.num_envs), batch.chance(env_key, num_steps)
+    records: Record
+    steps: Step
     envs, (records, steps) = jax.lax.scan(one_step, envs, drawn)
     return envs, assemble(records, steps, agent.value(learner, envs.obs)), steps
 
 
 class ScannedTrainer(Trainer):
-    def __init__(self, agent: PPO, env: JaxEnv, num_envs: int, num_steps: int, seed: int) -> None:
-        super().__init__(agent, num_envs, num_steps, seed)
+    def __init__(self, agent: PPO, env: JaxEnv, num_envs: int, num_steps: int) -> None:
+        super().__init__(agent, num_envs, num_steps)
         self.batch = Batch(env, num_envs)
+        self._start = self._compile(self.initial_state, self.agent, 0)
+        self._advance = self._compile(
+            self.train_once, self.agent, self._start.output_shapes, donate=1
+        )
 
     def initial_state(self, agent: PPO, seed: jax.Array) -> TrainState:
         agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
@@ -54,14 +60,12 @@ class ScannedTrainer(Trainer):
             agent, state.agent, self.batch, state.env, collect_key, self.num_steps
         )
         learner, metrics = agent.update(state.agent, rollout, update_key)
-        return TrainState(learner, envs, key), metrics | episode_totals(steps)
-
-    def start(self) -> TrainState:
-        state = jax.jit(self.initial_state)(self.agent, self.seed)
-        self._advance = (
-            jax.jit(self.train_once, donate_argnums=1).lower(self.agent, state).compile()
+        return keep_if_finite(
+            state, TrainState(learner, envs, key), metrics | episode_totals(steps)
         )
-        return state
+
+    def start(self, seed: int) -> TrainState:
+        return self._start(self.agent, seed)
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         return self._advance(self.agent, state)

@@ -4,8 +4,10 @@ import abc
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.program import Program
 
 
 class TrainState(NamedTuple):
@@ -17,19 +19,41 @@ class TrainState(NamedTuple):
 
 
 class Trainer(abc.ABC):
-    """An agent joined to a batch of environments."""
+    """An agent joined to a batch of environments. Making one starts its compilation."""
 
-    def __init__(self, agent: PPO, num_envs: int, num_steps: int, seed: int) -> None:
-        self.agent = jax.device_put(agent)  # Once, not its every number at every call.
-        self.num_envs, self.num_steps, self.seed = num_envs, num_steps, seed
+    def __init__(self, agent: PPO, num_envs: int, num_steps: int) -> None:
+        self.agent = jax.device_put(agent)  # Once, not each of its numbers at every call.
+        self.num_envs, self.num_steps = num_envs, num_steps
+        self.programs: list[Program] = []
 
     @abc.abstractmethod
-    def start(self) -> TrainState:
-        """Compiles every program, and returns the state before the first step."""
+    def start(self, seed: int) -> TrainState:
+        """The state before the first step."""
 
     @abc.abstractmethod
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        """One rollout and one update. `state` is donated: only the result may be used."""
+        """One rollout and one update. `state` is donated: only the result may be used.
+
+        If the metric `finite` is false, the update was thrown away and the state is the old one.
+        """
 
     def close(self) -> None:  # noqa: B027 - only host environments hold anything
         """Frees the environments."""
+
+    def wait(self) -> None:
+        """Returns once every program is compiled."""
+        for program in self.programs:
+            program.wait()
+
+    def _compile(self, *args: Any, **options: Any) -> Program:
+        self.programs.append(Program(*args, **options))
+        return self.programs[-1]
+
+
+def keep_if_finite(
+    old: TrainState, new: TrainState, metrics: dict[str, Any]
+) -> tuple[TrainState, dict[str, Any]]:
+    """Decided inside the program, because afterwards the old state's buffers are gone."""
+    watched = [metrics["loss"], metrics["grad_norm"], *jax.tree.leaves(new.agent.policy)]
+    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in watched])).all()
+    return jax.lax.cond(finite, lambda: new, lambda: old), {**metrics, "finite": finite}

@@ -1,55 +1,129 @@
-"""Orbax checkpoints: a flat dict of named arrays, and a JSON note beside it."""
+"""Orbax checkpoints: named arrays, and a JSON note with the format version and checksums.
 
+Orbax neither notices a flipped bit nor falls back from a damaged checkpoint, so this does both.
+"""
+
+import contextlib
+import hashlib
+import json
+import logging
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-KEEP = 3
+from jaxrl.errors import RunFailed, UserError
+from jaxrl.run.folder import FORMAT_VERSION, check_format
+from jaxrl.run.named_arrays import Arrays
+from jaxrl.run.progress import say
 
 
-def flatten(state: Any) -> dict[str, np.ndarray]:
-    """Host copies of a pytree's arrays by path. Copies, because the state's buffers get donated."""
-
-    def copy(leaf: Any) -> np.ndarray:
-        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return np.array(jax.random.key_data(leaf) if is_key else leaf)
-
-    return {_name(path): copy(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+class Checkpoint(NamedTuple):
+    path: Path
+    arrays: Arrays
+    note: dict[str, Any]
 
 
-def unflatten(arrays: dict[str, np.ndarray], like: Any, prefix: str = "") -> Any:
-    """The pytree `like`, of arrays or shapes, filled from `arrays`."""
+class CheckpointWriter:
+    """Saves in the background, and removes an old checkpoint only once a newer one is whole."""
 
-    def fill(path: Any, leaf: Any) -> Any:
-        array = arrays[prefix + _name(path)]
-        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return jax.random.wrap_key_data(array) if is_key else jax.device_put(array)
-
-    return jax.tree.map_with_path(fill, like)
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=":")
-
-
-class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        import orbax.checkpoint as ocp
-
-        self._ocp = ocp
+    def __init__(self, folder: Path, keep: int) -> None:
+        ocp, self._folder = _orbax(), folder
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.LatestN(KEEP)
+            preservation_policy=ocp.checkpoint_managers.LatestN(keep), cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+        with self._explained():
+            self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
 
-    def save(self, step: int, state: Any, note: dict[str, Any]) -> None:
-        args = self._ocp.args
-        self._manager.save(
-            step,
-            args=args.Composite(state=args.StandardSave(flatten(state)), note=args.JsonSave(note)),
+    def save(self, step: int, arrays: Arrays, note: dict[str, Any]) -> None:
+        args = _orbax().args
+        index = {name: [x.dtype.name, list(x.shape), _crc(x)] for name, x in arrays.items()}
+        note = {"format_version": FORMAT_VERSION, **note, "arrays": index}
+        items = args.Composite(
+            state=args.StandardSave({name: x for name, x in arrays.items() if x.size}),
+            note=args.JsonSave({**note, "sha256": _digest(note)}),
         )
+        with self._explained():
+            if step != self._manager.latest_step() and not self._manager.save(step, args=items):
+                raise OSError(f"a later checkpoint than step {step} is already there")
 
     def close(self) -> None:
-        self._manager.close()
+        """Waits for the last save."""
+        with self._explained():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax and TensorStore report a full disk in many types.
+            raise RunFailed(
+                f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. "
+                "Earlier checkpoints are unharmed."
+            ) from error
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The steps of the finished checkpoints in `folder`, oldest first."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+def read_latest(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole; None if none was ever saved. Changes no file."""
+    steps = saved_steps(folder)
+    for step in reversed(steps):
+        try:
+            return _read(folder / str(step))
+        except UserError:
+            raise
+        except Exception as error:  # A truncated file can surface as a bare Exception.
+            say(
+                f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}), and is passed over."
+            )
+    if steps:
+        raise UserError(f"Every checkpoint in {folder} is damaged.")
+    return None
+
+
+def _read(path: Path) -> Checkpoint:
+    note = json.loads((path / "note" / "metadata").read_bytes())
+    if note.pop("sha256") != _digest(note):
+        raise ValueError("its note does not match its checksum")
+    check_format(note, path)
+    index = note.pop("arrays")
+    arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
+    with _orbax().StandardCheckpointer() as reader:
+        stored = {name: array for name, array in arrays.items() if array.size}
+        arrays |= reader.restore((path / "state").absolute(), stored)
+    for name, (*_, crc) in index.items():
+        if _crc(arrays[name]) != crc:
+            raise ValueError(f"{name} does not match its checksum")
+    return Checkpoint(path, {name: np.asarray(array) for name, array in arrays.items()}, note)
+
+
+def _orbax() -> Any:
+    import orbax.checkpoint
+
+    # It logs a traceback for each failure that it also raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    return orbax.checkpoint
+
+
+def _crc(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
+
+
+def _digest(note: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(note, sort_keys=True).encode()).hexdigest()
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = " ".join(str(error).split()) or type(error).__name__
+    for known in ("No space left on device", "Disk quota exceeded", "File too large"):
+        if known in text:
+            return known
+    return text if len(text) <= 120 else text[:117] + "..."

@@ -40,6 +40,35 @@ class RunFolder:
             ) from None
         return folder
 
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> "RunFolder":
+        folder = cls(path)
+        if not folder.config.is_file():
+            problem = "has no config.yaml" if folder.path.exists() else "does not exist"
+            raise UserError(f"{folder.path} is not a run folder: it {problem}.")
+        return folder
+
+    def checkpoints_of(self, seeds: range) -> Path:
+        """Seeds that train as one state share their checkpoints."""
+        span = f"seeds-{seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else f"seed-{seeds[0]}"
+        return self.checkpoints / span
+
+    def seed_groups(self) -> list[range]:
+        """The seeds of each folder of checkpoints."""
+        names = (
+            re.fullmatch(r"seeds?-(\d+)(?:-(\d+))?", p.name) for p in self.checkpoints.glob("*")
+        )
+        groups = [range(int(name[1]), int(name[2] or name[1]) + 1) for name in names if name]
+        return sorted(groups, key=lambda group: group.start)
+
+
+def check_format(record: dict[str, Any], source: Path) -> None:
+    if record["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{source} has format version {record['format_version']}, and this jaxrl reads up to "
+            f"{FORMAT_VERSION}. Upgrade jaxrl."
+        )
+
 
 def _fresh_path(label: str) -> Path:
     stem = f"{re.sub(r'[^\w.-]+', '_', label)}-{time.strftime('%Y%m%d-%H%M%S')}"

@@ -2,20 +2,20 @@
 
 import dataclasses
 import time
-from typing import Any
 
 import jax
-import numpy as np
 
 from jaxrl.config import Config
+from jaxrl.errors import RunFailed
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
-from jaxrl.run.checkpoints import Checkpoints
+from jaxrl.run.checkpoints import CheckpointWriter
 from jaxrl.run.folder import RunFolder
+from jaxrl.run.journal import Tally, eval_row, train_row
+from jaxrl.run.named_arrays import flatten
 from jaxrl.run.progress import Progress
 from jaxrl.run.tables import append_row
-
-SUMMED = ("episodes", "return_sum", "length_sum")
+from jaxrl.trained import describe_policy
 
 
 @dataclasses.dataclass
@@ -24,60 +24,52 @@ class Loop:
     trainer: Trainer
     evaluator: Evaluator | None
     folder: RunFolder
-    checkpoints: Checkpoints
+    checkpoints: CheckpointWriter
     progress: Progress
+    update: int = 0
     train_sec: float = 0.0
+    tally: Tally = dataclasses.field(default_factory=Tally)
+
+    @property
+    def steps(self) -> int:
+        return self.update * self.config.run.steps_per_update
 
     def run(self, state: TrainState) -> None:
-        run, said = self.config.run, set()
-        sums = dict.fromkeys(SUMMED, 0.0)
-        for update in range(1, run.total_updates + 1):
+        run = self.config.run
+        while self.update < run.total_updates:
             started = time.perf_counter()
-            state, metrics = self.trainer.advance(state)
-            metrics = {k: float(v) for k, v in jax.device_get(metrics).items()}
+            state, arrays = self.trainer.advance(state)
+            metrics = {name: float(value) for name, value in jax.device_get(arrays).items()}
+            if not metrics.pop("finite"):
+                raise RunFailed(
+                    f"Update {self.update + 1} gave a loss or weights that are not finite."
+                )
+            self.update += 1
             self.train_sec += time.perf_counter() - started
-            steps = update * run.steps_per_update
-            self.progress.update(steps, steps / self.train_sec)
-            for name in SUMMED:
-                sums[name] += metrics.pop(name)
-
-            def due(interval: int) -> bool:
-                crossed = (
-                    interval and steps // interval > (steps - run.steps_per_update) // interval
-                )
-                return bool(crossed) or update == run.total_updates
-
-            if due(run.log_interval or 1):
-                n = sums["episodes"]
-                row: dict[str, Any] = {
-                    "seed": run.seed,
-                    "update": update,
-                    "timesteps": steps,
-                    "episode_return": sums["return_sum"] / n if n else None,
-                    "episode_length": sums["length_sum"] / n if n else None,
-                    "episodes": int(n),
-                    **metrics,
-                    "sps": steps / self.train_sec,
-                }
-                append_row(self.folder.train_log, row)
-                sums = dict.fromkeys(SUMMED, 0.0)
-                if n:
-                    self.progress.note(f"return {row['episode_return']:.4g}")
-                remark = self.config.estimator.remark(metrics)
-                if remark and remark not in said:
-                    said.add(remark)
-                    self.progress.say(remark)
-            if self.evaluator and due(run.eval_interval):
+            self.progress.update(self.steps, self.steps / self.train_sec)
+            self.tally.take(metrics)
+            if self._due(run.log_interval or 1):
+                self._log(metrics)
+            if self.evaluator and self._due(run.eval_interval):
                 with self.progress.phase("evaluating"):
-                    returns = self.evaluator(state.agent.policy, run.seed).returns
-                append_row(
-                    self.folder.eval_log,
-                    {
-                        "seed": run.seed,
-                        "timesteps": steps,
-                        "eval_mean": float(np.mean(returns)),
-                        "eval_std": float(np.std(returns)),
-                    },
-                )
-            if due(run.checkpoint_interval):
-                self.checkpoints.save(steps, state, {})
+                    episodes = self.evaluator(state.agent.policy, run.seed)
+                append_row(self.folder.eval_log, eval_row(run.seed, self.steps, episodes))
+            if self._due(run.checkpoint_interval):
+                policy = describe_policy(self.trainer.agent.network, self.config.ppo.obs_norm)
+                self.checkpoints.save(self.steps, flatten(state), {"policy": policy})
+
+    def _due(self, interval: int) -> bool:
+        """Whether the last update passed a multiple of `interval` steps, or ended the run."""
+        run = self.config.run
+        passed = interval > 0 and self.steps % interval < run.steps_per_update
+        return passed or self.update == run.total_updates
+
+    def _log(self, metrics: dict[str, float]) -> None:
+        rate = self.steps / self.train_sec
+        row = train_row(self.config.run.seed, self.update, self.steps, self.tally, metrics, rate)
+        append_row(self.folder.train_log, row)
+        self.tally = Tally()
+        if row["episodes"]:
+            self.progress.note(f"return {row['episode_return']:.4g}")
+        if remark := self.config.estimator.remark(metrics):
+            self.progress.say_once(remark)

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from tqdm import tqdm
 
@@ -14,18 +14,22 @@ PIPED_SECONDS = 5.0
 LAYOUT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
+def say(message: str) -> None:
+    """Prints a line that stays, above the bar if there is one. A closed pipe stops no run."""
+    with contextlib.suppress(OSError):
+        tqdm.write(message, file=sys.stderr)
+
+
 class Progress:
     """Redraws from its own thread, since one compiled update can take many seconds.
 
     While an update runs, the count moves at the measured rate and stops short of the update's end.
     """
 
-    def __init__(
-        self, total: int, stride: int, done: int = 0, stream: TextIO | None = None
-    ) -> None:
-        self._stream = stream or sys.stderr
+    def __init__(self, total: int, stride: int, done: int = 0) -> None:
+        self._said: set[str] = set()
         self._total, self._stride, self._done = total, stride, done
-        self._started = self._since = time.monotonic()
+        self._since = time.monotonic()
         self._rate: float | None = None
         self._phase, self._note = "training", ""
         self._bar: Any = None
@@ -33,9 +37,9 @@ class Progress:
         self._thread = threading.Thread(target=self._redraw_until_stopped, daemon=True)
 
     def __enter__(self) -> Self:
-        if self._stream.isatty():
+        if sys.stderr.isatty():
             self._bar = tqdm(
-                total=self._total, file=self._stream, bar_format=LAYOUT, dynamic_ncols=True
+                total=self._total, file=sys.stderr, bar_format=LAYOUT, dynamic_ncols=True
             )
         self._thread.start()
         return self
@@ -55,31 +59,32 @@ class Progress:
         """Sets the text at the end of the line."""
         self._note = text
 
-    def say(self, message: str) -> None:
-        """Prints a line that stays."""
-        with contextlib.suppress(OSError):
-            tqdm.write(message, file=self._stream)
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            say(message)
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Names what the run is doing instead of training."""
-        self._phase = name
+        self._phase, self._since = name, time.monotonic()
         try:
             yield
         finally:
             self._phase, self._since = "training", time.monotonic()
 
     def status(self, now: float) -> tuple[int, str]:
-        done, clock = self._done, tqdm.format_interval(now - self._started)
+        done, clock = self._done, tqdm.format_interval(now - self._since)
         if self._rate and self._phase == "training" and done < self._total:
             done += min(int((now - self._since) * self._rate), self._stride - 1)
         parts = [f"{done:,}/{self._total:,} steps"]
         if self._rate:
             left = tqdm.format_interval((self._total - done) / self._rate)
             parts += [f"{self._rate:,.0f} steps/s", f"{left} left"]
-        elif self._phase == "training":
-            parts.append(f"first update running for {clock}")
-        parts += [self._note, "" if self._phase == "training" else self._phase]
+        if self._phase == "training":
+            parts.append(self._note if self._rate else f"first update ({clock})")
+        else:
+            parts += [self._note, self._phase and f"{self._phase} ({clock})"]
         return done, ", ".join(filter(None, parts))
 
     def _redraw_until_stopped(self) -> None:
@@ -89,7 +94,7 @@ class Progress:
     def _draw(self) -> None:
         done, text = self.status(time.monotonic())
         if self._bar is None:
-            self.say(f"{100 * done // self._total:3d}% {text}")
+            say(f"{100 * done // self._total:3d}% {text}")
         else:
             self._bar.n = done
             self._bar.set_description_str(text)

@@ -1,0 +1,45 @@
+"""jaxrl as a contender: `python -m benchmarks.ours JOB_JSON`."""
+
+import time
+
+import jax
+
+import envs
+from benchmarks.peers.worker import read_job, serve
+from benchmarks.synthetic import SyntheticFrames
+from jaxrl.config import Config
+from jaxrl.estimators import ESTIMATORS
+from jaxrl.kernels.paths import choose
+from jaxrl.training import make_trainer
+
+
+def main() -> None:
+    job = read_job()
+    env = SyntheticFrames() if job.get("synthetic") else envs.make(job["env"])
+    config = Config(estimator=ESTIMATORS[job["algo"]]()).override(job)
+    started = time.perf_counter()
+    kernels, _ = choose(
+        config.run.kernels, config.run.precision, config.network.trunk_shapes(env.spec)
+    )
+    trainer = make_trainer(config, env, kernels)
+    trainer.wait()
+    compile_sec = time.perf_counter() - started
+    state = trainer.start(config.run.seed)
+
+    def one_round() -> dict[str, float]:
+        nonlocal state
+        parts: dict[str, float] = {}
+        for _ in range(config.run.total_updates):
+            state, metrics = trainer.advance(state)
+            metrics = jax.device_get(metrics)  # As the run loop does.
+            if not metrics["finite"]:
+                raise RuntimeError("the update was not finite")
+            for name in filter(lambda name: name.endswith("_sec"), metrics):
+                parts[name] = parts.get(name, 0.0) + metrics[name]
+        return parts
+
+    serve(one_round, compile_sec=compile_sec, version=f"jax {jax.__version__}")
+
+
+if __name__ == "__main__":
+    main()

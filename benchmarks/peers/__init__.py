@@ -1,0 +1,1 @@
+"""Other libraries, as scripts that run in their own Python environments."""

@@ -1,0 +1,45 @@
+"""A pytree as a flat dict of NumPy arrays named by their paths, and back."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UserError
+
+type Arrays = dict[str, np.ndarray]
+
+
+def flatten(state: Any) -> Arrays:
+    """Copies, because the state's own buffers are about to be donated."""
+    leaves = jax.tree.leaves_with_path(state)
+    return {
+        _name(path): np.array(jax.random.key_data(x) if _is_key(x) else x) for path, x in leaves
+    }
+
+
+def unflatten(arrays: Arrays, like: Any, prefix: str = "") -> Any:
+    """The pytree `like`, of arrays or shapes, filled from `arrays`. Nothing is cast."""
+
+    def fill(path: Any, leaf: Any) -> jax.Array:
+        stored = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
+        array = arrays.get(name := prefix + _name(path))
+        if array is None or (array.shape, array.dtype) != (stored.shape, stored.dtype):
+            found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
+            raise UserError(
+                f"The saved weights and state do not fit these settings: {name} should be "
+                f"{stored.dtype}{list(stored.shape)}, and is {found}."
+            )
+        # A copy again: on a CPU, JAX may adopt NumPy's buffer, which it then could not donate.
+        own = jax.device_put(array, may_alias=False)
+        return jax.random.wrap_key_data(own) if _is_key(leaf) else own
+
+    return jax.tree.map_with_path(fill, like)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=":")

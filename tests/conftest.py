@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+GOLDEN = ROOT.parent / "shared" / "golden"
+
+# Tests keep out of the user's cache, and leave one of their own for the next test run.
+os.environ.setdefault("JAXRL_CACHE", str(ROOT / ".pytest_cache" / "jaxrl"))
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache():
+    from jaxrl.cache import enable_compilation_cache
+
+    enable_compilation_cache()
+
+
+@pytest.fixture(scope="session")
+def golden():
+    def load(name):
+        if not (GOLDEN / name).exists():
+            pytest.skip(f"the reference's outputs ({name}) are not beside this checkout")
+        return dict(np.load(GOLDEN / name, allow_pickle=False))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    from jaxrl.kernels.native import build
+
+    try:
+        return build.compiler()
+    except build.BuildError as error:
+        pytest.skip(str(error))

@@ -1,0 +1,105 @@
+"""Tiny environments whose right answers are known, and helpers that train on them."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
+from jaxrl.config import Config
+from jaxrl.estimators import ESTIMATORS
+from jaxrl.kernels.paths import Kernels
+from jaxrl.rollout.pools import JaxPool
+from jaxrl.training import make_trainer
+
+
+class Corridor(JaxEnv):
+    """Pays 1 a step and ends after `length`. It sees its position, or with `blind` nothing."""
+
+    def __init__(self, length, ending, blind=False, discount=None):
+        self.length, self.ending, self.blind, self.discount = length, ending, blind, discount
+        self.spec = Spec(Discrete(length + 1), Discrete(2))
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step(self, key, position, action):
+        position += 1
+        over = position == self.length
+        terminated, truncated = (
+            over & (self.ending != "truncated"),
+            over & (self.ending != "terminated"),
+        )
+        obs = position * (not self.blind)
+        return position, Outcome(obs, 1.0, terminated, truncated, self.discount)
+
+
+class MaskedBandit(JaxEnv):
+    """Arm i pays i, but one arm is forbidden each episode and costs 1,000. It is not observed."""
+
+    spec = Spec({"noise": Box((2,)), "flag": Discrete(2)}, Discrete(3), masked=True)
+
+    def reset(self, key):
+        obs = {"noise": 50 + jax.random.normal(key, (2,)), "flag": jnp.int32(1)}
+        return (jax.random.randint(key, (), 0, 3), obs), obs
+
+    def action_mask(self, state):
+        return jnp.arange(3) != state[0]
+
+    def step(self, key, state, action):
+        return state, Outcome(state[1], jnp.where(action == state[0], -1000, action), True)
+
+
+class Target(JaxEnv):
+    """Pays for an action near the observation."""
+
+    spec = Spec(Box((1,)), Box((1,), low=-1, high=1))
+
+    def reset(self, key):
+        goal = jax.random.uniform(key, (1,), minval=-0.5, maxval=0.5)
+        return goal, goal
+
+    def step(self, key, goal, action):
+        outside = 1000 * (jnp.abs(action[0]) > 1)
+        return goal, Outcome(goal, -((action[0] - goal[0]) ** 2) - outside, True)
+
+
+class Lottery(JaxEnv):
+    """Lasts 1 step or 50 on a coin toss, and pays 1 a step."""
+
+    spec = Spec(Box((1,)), Discrete(2))
+
+    def reset(self, key):
+        return jnp.where(jax.random.bernoulli(key), 50, 1), jnp.zeros(1)
+
+    def step(self, key, left, action):
+        return left - 1, Outcome(jnp.zeros(1), 1.0, left == 1)
+
+
+class OnHost(HostEnv):
+    """The same environment, stepped from Python."""
+
+    def __init__(self, env):
+        self.env, self.spec = env, env.spec
+        self.sets_discount = getattr(env, "discount", None) is not None
+
+    def open(self, num_envs, seed):
+        return JaxPool(self.env, num_envs, seed)
+
+
+KINDS = {"jax": lambda env: env, "host": OnHost}
+
+
+def configure(algo="ppo", **settings):
+    small = {"num_envs": 8, "num_steps": 8, "num_minibatches": 1, "head_sizes": ()}
+    return Config(estimator=ESTIMATORS[algo]()).override(small | settings)
+
+
+def fit(env, updates, algo="ppo", **settings):
+    """The trainer, its final state and every update's metrics."""
+    config = configure(algo, **settings)
+    config = config.override({"total_steps": updates * config.run.steps_per_update})
+    trainer = make_trainer(config, env, Kernels("portable"))
+    state, history = trainer.start(config.run.seed), []
+    for _ in range(updates):
+        state, metrics = trainer.advance(state)
+        history.append(jax.device_get(metrics))
+    return trainer, state, history

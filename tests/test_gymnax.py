@@ -1,0 +1,89 @@
+import warnings
+
+import gymnasium
+import gymnax
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from probes import Corridor, configure
+
+import envs
+from envs.gymnasium_view import GymnasiumView
+from envs.gymnax_ids import CONTINUOUS, IDS
+from jaxrl import Box, Spec
+from jaxrl.kernels.paths import Kernels
+from jaxrl.rollout import batch as batch_module
+from jaxrl.rollout.batch import Batch
+from jaxrl.rollout.pools import open_pool
+from jaxrl.rollout.scanned import collect
+from jaxrl.training import make_agent
+
+
+def test_ids_are_gymnaxs():
+    assert sorted(IDS) == sorted(gymnax.registered_envs)
+
+
+@pytest.mark.parametrize("name", [name for name in IDS if "MNIST" not in name])  # It downloads.
+def test_every_environment_fits_its_spec(name):
+    env = envs.make(name)
+    assert isinstance(env.spec.action, Box) == (name.split("-")[0] in CONTINUOUS)
+    assert Spec.from_json(env.spec.to_json()) == env.spec
+    agent, batch = make_agent(configure(), env, Kernels()), Batch(env, 3)
+    _, rollout, _ = jax.eval_shape(
+        lambda key: collect(agent, agent.init(key, 3), batch, batch.reset(key), key, 2),
+        jax.random.key(0),
+    )
+    assert rollout.obs.shape == (2, 3, *env.spec.observation.shape)
+    assert (rollout.reward.shape, rollout.reward.dtype) == ((2, 3), np.float32)
+
+
+def test_reset_comes_on_the_same_step():
+    pool = open_pool(envs.make("CartPole-v1"), 1, 0)
+    pool.reset()
+    steps = [pool.step([1]) for _ in range(15)]
+    end = next(t for t, step in enumerate(steps) if step.ended[0])
+    assert steps[end].terminated[0]
+    assert abs(steps[end].final_obs[0, 2]) > 0.2  # The pole has fallen...
+    assert np.abs(steps[end].obs).max() <= 0.05  # ...and stands again.
+    assert [steps[t].episode_return[0] for t in (end, end + 1)] == [end + 1, 1]
+
+
+def test_pendulum_is_truncated():
+    pool = open_pool(envs.make("Pendulum-v1"), 1, 0)
+    pool.reset()
+    steps = [pool.step([[0.0]]) for _ in range(201)]
+    assert [t for t, step in enumerate(steps) if step.truncated[0]] == [199]
+    assert not any(step.terminated[0] for step in steps)
+
+
+def test_resets_drawn_early_or_late_are_the_same(monkeypatch):
+    batch, key = Batch(envs.make("CartPole-v1"), 4), jax.random.key(0)
+
+    def observations():
+        def one_step(state, chance):
+            state, step = batch.step(chance, state, np.ones(4, np.int32))
+            return state, step.obs
+
+        return jax.lax.scan(one_step, batch.reset(key), batch.chance(key, 40))[1]
+
+    early = observations()
+    monkeypatch.setattr(batch_module, "EARLY_RESET_BYTES", 0)
+    np.testing.assert_allclose(observations(), early, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "bigfish"])
+def test_gymnasium_view_passes_gymnasiums_checker(name):
+    env = envs.make_gymnasium(name)
+    with warnings.catch_warnings(action="ignore"):
+        check_env(env, skip_render_check=True)
+    assert (env.reset(seed=1)[0] != env.reset(seed=2)[0]).any()
+
+
+def test_gymnasium_view_shows_the_final_observation():
+    env = GymnasiumView(Corridor(2, "truncated"))
+    assert env.reset(seed=0)[0] == 0
+    assert [env.step(0)[:4] for _ in range(2)] == [(1, 1, False, False), (2, 1, False, True)]
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(0)
+    assert env.reset()[0] == 0

@@ -1,0 +1,163 @@
+"""The CPU's fast forms against XLA's plain ones."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxrl import UserError
+from jaxrl.kernels import portable, xla
+from jaxrl.kernels.native import build
+from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.networks.impala import ImpalaTrunk
+
+# Odd and unequal sides, a ragged last tile, and channels that fill no whole word.
+AWKWARD = (13, 21, 3, 16, 32)
+
+
+def random(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def value_and_gradient(function, *inputs):
+    def both(*inputs):
+        output, pull_back = jax.vjp(function, *inputs)
+        return output, pull_back(jnp.asarray(random(9, *output.shape)))
+
+    return jax.tree.leaves(jax.jit(both)(*inputs))
+
+
+def assert_same(ours, theirs, tolerance):
+    for a, b in zip(ours, theirs, strict=True):
+        assert a.shape == b.shape
+        assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
+
+
+def run_trunk(kernels, shape=AWKWARD, images=19):
+    frames = np.random.default_rng(0).integers(0, 256, (images, *shape[:3]), np.uint8)
+    shapes = jax.eval_shape(
+        ImpalaTrunk(shape[3:], "torch", Kernels()).init, jax.random.key(0), frames
+    )
+    leaves, structure = jax.tree.flatten(shapes)
+    weights = structure.unflatten([0.08 * random(i, *x.shape) for i, x in enumerate(leaves)])
+    return value_and_gradient(
+        lambda w: ImpalaTrunk(shape[3:], "torch", kernels).apply(w, frames), weights
+    )
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(8, 13),
+    st.integers(8, 13),
+    st.sampled_from([1, 3, 4, 8]),
+    st.integers(1, 4),
+    st.integers(0, 2),
+)
+def test_portable_conv(height, width, taps, stride, padding):
+    inputs = random(0, 2, height, width, 3), random(1, taps, taps, 3, 5)
+    ours, theirs = (
+        value_and_gradient(lambda x, k, m=m: m.conv(x, k, stride, padding), *inputs)
+        for m in (portable, xla)
+    )
+    assert_same(ours, theirs, 1e-5)
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_portable_pool_with_ties(height, width):
+    x = random(0, 2, height, width, 3).round()
+    assert_same(value_and_gradient(portable.max_pool, x), value_and_gradient(xla.max_pool, x), 1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(40, 2), (3, 20)])
+def test_portable_matmul(inputs, outputs):
+    operands = random(0, 16, inputs), random(1, inputs, outputs)
+    assert_same(
+        value_and_gradient(portable.matmul, *operands),
+        value_and_gradient(jnp.matmul, *operands),
+        1e-6,
+    )
+
+
+def test_pool_pads_both_sides():
+    x = -np.arange(1, 17, dtype=np.float32).reshape(1, 4, 4, 1)
+    assert portable.max_pool(x)[0, ..., 0].tolist() == [[-1, -2], [-5, -6]]
+
+
+@pytest.mark.usefixtures("compiler")
+class TestNative:
+    def test_float32(self):
+        assert_same(run_trunk(Kernels("native")), run_trunk(Kernels()), 1e-5)
+
+    def test_bfloat16(self):
+        assert_same(run_trunk(Kernels("native", True)), run_trunk(Kernels()), 0.2)
+        assert_same(run_trunk(Kernels("native", True))[:1], run_trunk(Kernels())[:1], 0.01)
+
+    @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instruction sets")
+    @pytest.mark.parametrize(("flags", "bfloat16"), [("-mno-avx512f", False), ("-mno-avx", True)])
+    def test_narrower_vectors(self, compiler, monkeypatch, flags, bfloat16):
+        widest = run_trunk(Kernels("native", bfloat16))
+        monkeypatch.setenv("CXX", f"{compiler[0]} {flags}")
+        assert not build.has_bfloat16()
+        assert_same(run_trunk(Kernels("native", bfloat16)), widest, 0.03 if bfloat16 else 1e-5)
+
+    def test_under_vmap(self):
+        frames = np.random.default_rng(0).integers(0, 256, (2, *AWKWARD[:3]), np.uint8)
+        trunk = ImpalaTrunk(AWKWARD[3:], "torch", Kernels("native"))
+        stack = jax.jit(jax.vmap(lambda key: trunk.init(key, frames)))(
+            jax.random.split(jax.random.key(0))
+        )
+        gradient = jax.grad(lambda weights: trunk.apply(weights, frames).sum())
+        second = jax.tree.map(lambda x: x[1], jax.jit(jax.vmap(gradient))(stack))
+        alone = jax.jit(gradient)(jax.tree.map(lambda x: x[1], stack))
+        assert_same(jax.tree.leaves(second), jax.tree.leaves(alone), 1e-6)
+
+    @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the cores")
+    def test_two_processes_build_at_once_and_get_the_same_bits_on_any_cores(self, tmp_path):
+        script = (
+            "import os, sys, hashlib\n"
+            "os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:int(sys.argv[1])])\n"
+            "from test_kernels import *\n"
+            "for _ in range(3):\n"
+            "    arrays = run_trunk(Kernels('native'), images=70)\n"
+            "    print(hashlib.sha256(b''.join(map(bytes, map(np.asarray, arrays)))).hexdigest())"
+        )
+        env = os.environ | {"JAXRL_CACHE": str(tmp_path)}
+        commands = [[sys.executable, "-c", script, cores] for cores in ("1", "8")]
+        processes = [
+            subprocess.Popen(c, env=env, stdout=subprocess.PIPE, text=True) for c in commands
+        ]
+        digests = [line for process in processes for line in process.communicate()[0].split()]
+        assert len(digests) == 6
+        assert len(set(digests)) == 1
+        assert [path.suffix for path in (tmp_path / "kernels").iterdir()] == [".so"]
+
+    def test_other_widths_fall_back(self):
+        kernels, notice = choose("auto", "auto", [(64, 64, 3, 8)])
+        assert kernels == Kernels("portable")
+        assert "multiples of 16" in notice
+
+
+@pytest.mark.parametrize("command", ["no-such-compiler", "false"])
+def test_without_a_working_compiler(monkeypatch, command):
+    monkeypatch.setenv("CXX", command)
+    kernels, notice = choose("auto", "auto", [AWKWARD])
+    assert kernels == Kernels("portable")
+    assert command in notice
+    assert "\n" not in notice
+    with pytest.raises(UserError, match=command):
+        choose("native", "auto", [AWKWARD])
+
+
+@pytest.mark.parametrize("backend", ["gpu", "tpu"])
+def test_accelerators_get_xla_in_bfloat16(monkeypatch, backend):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    assert choose("auto", "auto", [AWKWARD]) == (Kernels("xla", bfloat16=True), None)
+    assert choose("auto", "float32", [AWKWARD]) == (Kernels("xla"), None)
