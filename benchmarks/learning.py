@@ -1,0 +1,105 @@
+"""Checks that the agents learn: `python -m benchmarks.learning {classic,starpilot} --out DIR`."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import envs
+import jaxrl
+from jaxrl.environment import Environment
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder, write_json
+from jaxrl.run.machine import provenance
+from jaxrl.run.tables import read_rows
+from jaxrl.settings import settings
+from train import flags
+from train.command import run
+
+# Three runs of PPO by Cobbe et al. (arXiv:1912.01588) in easy mode on all levels, from the logs in
+# github.com/openai/train-procgen at 1a2ae21: the mean of the five updates around each step count.
+PUBLISHED = {500_000: [5.43, 4.64, 4.56], 1_000_000: [8.92, 8.78, 9.16]}
+WINDOW = 5
+STARPILOT_STEPS = 2**20  # The window around 1M steps ends two updates after it.
+CLASSIC_SEEDS = range(1, 6)
+KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
+
+
+@settings
+class LearningOptions:
+    """The benchmark."""
+
+    out: str = "benchmarks/results"
+    """Where the results go."""
+    runs: str = "runs/learning"
+    """Where the runs go. A finished run that is already there is used as it is."""
+
+
+def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dict[str, Any]:
+    summary = RunFolder(path).summary
+    if summary.exists():
+        return json.loads(summary.read_text())
+    return jaxrl.train(env, algo, run_dir=path, **options)
+
+
+def classic(runs: Path, out: Path) -> None:
+    """The final greedy return of `train.ppo` with its defaults."""
+    returns = {
+        name: {
+            seed: finished_run(runs / f"{name}-{seed}", envs.make(name), "ppo", seed=seed)[
+                "final_eval"
+            ]
+            for seed in CLASSIC_SEEDS
+        }
+        for name in ("CartPole-v1", "Pendulum-v1")
+    }
+    command = "python -m benchmarks.learning classic"
+    write_json(out / "classic.json", {"command": command, **provenance(), "final_eval": returns})
+    print(json.dumps(returns, indent=2))
+
+
+def starpilot(runs: Path, out: Path) -> None:
+    """PPO's and UGTC's training returns beside the published ones."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure, results = Figure(figsize=(7, 4), layout="constrained"), {}
+    axes = figure.add_subplot(title="starpilot, easy, all levels: one seed each")
+    for algo in ("ppo", "ugtc"):
+        folder, env = RunFolder(runs / f"starpilot-{algo}"), envs.make("starpilot", preset="easy")
+        summary = finished_run(folder.path, env, algo, total_steps=STARPILOT_STEPS)
+        shutil.copy(folder.train_log, out / f"starpilot-{algo}.csv")
+        rows = read_rows(folder.train_log)
+        steps, returns = (
+            np.array([row[k] for row in rows]) for k in ("timesteps", "episode_return")
+        )
+        axes.plot(steps, returns, label=f"jaxrl {algo.upper()}")
+        at = {n: returns[np.argsort(np.abs(steps - n))[:WINDOW]].mean() for n in PUBLISHED}
+        results[algo] = {"training_return": at, **{name: summary[name] for name in KEPT}}
+        print(algo, {n: round(float(value), 2) for n, value in at.items()})
+    points = [(n, value) for n, values in PUBLISHED.items() for value in values]
+    axes.plot(*zip(*points, strict=True), "kx", label="PPO, Cobbe et al. (three runs)")
+    axes.set(xlabel="environment steps", ylabel="training return", xlim=(0, None), ylim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.legend(frameon=False)
+    axes.grid(alpha=0.3)
+    figure.savefig(out / "starpilot.png", dpi=110)
+    command = "python -m benchmarks.learning starpilot"
+    write_json(out / "starpilot.json", {"command": command, **results, "published": PUBLISHED})
+
+
+def main(argv: list[str]) -> None:
+    words, checks = flags.group_words(argv), {"classic": classic, "starpilot": starpilot}
+    name = words[""].pop(0) if words[""] else ""
+    prog = "python -m benchmarks.learning NAME"
+    options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
+    if name not in checks:
+        raise UserError(f"Name a check: {' or '.join(checks)}.")
+    Path(options.out).mkdir(parents=True, exist_ok=True)
+    checks[name](Path(options.runs), Path(options.out))
+
+
+if __name__ == "__main__":
+    run(main)

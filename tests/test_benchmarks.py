@@ -1,0 +1,64 @@
+"""The benchmarks' machinery. Nothing here asserts a speed."""
+
+import json
+import sys
+
+import pytest
+
+from benchmarks import procgen, throughput
+from benchmarks.race import PEERS, Contender, race, ratios
+from benchmarks.synthetic import SyntheticFrames
+from jaxrl import UserError
+
+PEER = f"""
+import sys
+sys.path.insert(0, {str(PEERS)!r})
+from frames import RemotePool
+from worker import read_job, serve
+pool = RemotePool(read_job()["pool"])
+serve(lambda: {{"overhead_sec": pool.take_overhead()}}, version=str(pool.step([0, 0])[0].shape))
+"""
+
+
+def test_a_peer_plays_our_pool_and_a_broken_one_is_reported():
+    job = {"total_steps": 10}
+    good = Contender(
+        "good", [sys.executable, "-c", PEER], job, lambda: SyntheticFrames().open(2, 0)
+    )
+    broken = Contender("broken", [sys.executable, "-c", "import no_such_library"], job)
+    results = race([broken, good], rounds=3)
+    assert results["good"]["version"] == "(2, 64, 64, 3)"
+    assert len(results["good"]["rounds"]) == 3
+    assert "no_such_library" in results["broken"]["skipped"]
+
+
+def test_ratios_are_taken_round_by_round():
+    results = {"a": {"rounds": [10, 40, 90]}, "b": {"rounds": [5, 10, 30]}, "c": {"skipped": ""}}
+    assert ratios(results, [("a", "b"), ("a", "c")]) == {"a / b": {"median": 3, "min": 2, "max": 4}}
+
+
+def test_procgen_on_synthetic_frames(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(
+        procgen,
+        "SHORTENED",
+        {
+            "num_envs": 2,
+            "num_steps": 2,
+            "num_minibatches": 1,
+            "channels": [16],
+            "image_features": 8,
+        },
+    )
+    words = ["procgen", "--synthetic", "--rounds", "1", "--json", str(tmp_path / "out.json")]
+    throughput.main(
+        [*words, "--only", "reference", "portable float32", "--peer-python", sys.executable]
+    )
+    contenders = json.loads((tmp_path / "out.json").read_text())["races"]["synthetic"]["contenders"]
+    assert contenders["jaxrl portable float32"]["time_shares"].keys() == {"env", "act", "learn"}
+    assert "torch" in contenders["torch"]["skipped"]  # It is no dependency of ours.
+    assert "| jaxrl portable float32 |" in capsys.readouterr().out
+
+
+def test_an_unwritable_result_is_refused_first(tmp_path):
+    with pytest.raises(UserError, match="Cannot write"):
+        throughput.main(["procgen", "--json", str(tmp_path / "missing" / "out.json")])
