@@ -1,6 +1,7 @@
 """PPO on small networks, beside Rejax and Stable-Baselines3."""
 
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -21,6 +22,8 @@ SHARED = {
     "epochs": 4,
     "learning_rate": 1e-3,
     "anneal_lr": False,
+    "obs_norm": False,
+    "reward_norm": False,
     "max_grad_norm": 0.5,
     "gamma": 0.99,
     "gae_lambda": 0.95,
@@ -35,7 +38,7 @@ TASKS: dict[str, dict[str, Any]] = {
 }
 ROUND_STEPS = 204_800
 SOLVED = 475
-BUDGETS = (51_200, 102_400, 204_800, 409_600, 819_200)
+BUDGETS = (24_576, 51_200, 102_400, 204_800, 409_600, 819_200)
 PEERS = {
     "Rejax": ("rejax", "rejax_ppo.py"),
     "Stable-Baselines3": ("stable_baselines3", "sb3_ppo.py"),
@@ -65,30 +68,34 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
 
 
 def _time_to_solve(commands: dict[str, list[str]], rounds: int) -> dict[str, Any]:
-    """Seconds from the shell to a solved CartPole, each at the least budget that solves it."""
+    """Seconds from the shell to a solved CartPole.
+
+    Each gets the least budget that solves it, with its library's normalisers if that takes less.
+    """
     results: dict[str, Any] = {}
     for name, command in commands.items():
         results[name] = {"skipped": f"no budget up to {BUDGETS[-1]:,} steps reached {SOLVED}"}
         with tempfile.TemporaryDirectory() as cache:
-            for budget in BUDGETS:
-                if (score := _solve(command, budget, cache)[1]) >= SOLVED:
-                    results[name] = {"steps": budget, "final_eval": score, "cold": [], "warm": []}
+            for budget, normalise in itertools.product(BUDGETS, (False, True)):
+                choice = {"total_steps": budget, "obs_norm": normalise, "reward_norm": normalise}
+                if (score := _solve(command, choice, cache)[1]) >= SOLVED:
+                    results[name] = {"choice": choice, "final_eval": score, "cold": [], "warm": []}
                     break
-    solvers = {name: result for name, result in results.items() if "steps" in result}
+    solvers = {name: result for name, result in results.items() if "choice" in result}
     for index in range(rounds):
         for name, result in solvers.items():
             say(f"Solving CartPole, round {index + 1} of {rounds}: {name}")
             with tempfile.TemporaryDirectory() as cache:
                 for start in ("cold", "warm"):
-                    result[start].append(_solve(commands[name], result["steps"], cache)[0])
+                    result[start].append(_solve(commands[name], result["choice"], cache)[0])
     for result in solvers.values():
         result |= {f"{start}_sec": spread(result.pop(start)) for start in ("cold", "warm")}
     return results
 
 
-def _solve(command: list[str], budget: int, cache: str) -> tuple[float, float]:
+def _solve(command: list[str], choice: dict[str, Any], cache: str) -> tuple[float, float]:
     """Seconds and final greedy return. Ours is the real command, plot and checkpoint included."""
-    job = {**SHARED, **TASKS["CartPole-v1"], "env": "CartPole-v1", "total_steps": budget}
+    job = {**SHARED, **TASKS["CartPole-v1"], "env": "CartPole-v1", **choice}
     with tempfile.TemporaryDirectory() as scratch:
         config, run = Path(scratch, "config.yaml"), Path(scratch, "run")
         config.write_text(format_settings(job | {"eval_interval": 0}))

@@ -64,7 +64,7 @@ def markdown(results: dict[str, Any]) -> Iterator[str]:
                 yield f"| {name} | {row['skipped']} | | |"
             else:
                 cold, warm = (_ranged(row[key], ".1f") for key in ("cold_sec", "warm_sec"))
-                yield f"| {name} | {row['steps']:,} | {cold} | {warm} |"
+                yield f"| {name} | {row['choice']['total_steps']:,} | {cold} | {warm} |"
 
 
 def _ranged(spread: dict[str, float], style: str) -> str:

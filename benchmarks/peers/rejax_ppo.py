@@ -26,6 +26,8 @@ def make(job: dict[str, Any]) -> Any:
         gamma=job["gamma"],
         gae_lambda=job["gae_lambda"],
         ent_coef=job["entropy_coef"],
+        normalize_observations=job["obs_norm"],
+        normalize_rewards=job["reward_norm"],
         agent_kwargs={"activation": job["activation"], "hidden_layer_sizes": job["head_sizes"]},
     )
 

@@ -10,7 +10,7 @@ import torch
 from frames import RemotePool
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from worker import read_job, serve
 
 
@@ -68,9 +68,13 @@ def throughput(job: dict[str, Any]) -> None:
 def solve(job: dict[str, Any]) -> None:
     """On Gymnasium's own CartPole, as its users would."""
     sb3.common.utils.set_random_seed(job["seed"])
-    model = make(job, make_vec_env(job["env"], job["num_envs"], seed=job["seed"]))
-    model.learn(job["total_steps"])
+    env = make_vec_env(job["env"], job["num_envs"], seed=job["seed"])
     test_env = make_vec_env(job["env"], job["eval_episodes"], seed=job["seed"] + 1000)
+    if job["obs_norm"]:
+        env = VecNormalize(env, norm_reward=job["reward_norm"], gamma=job["gamma"])
+        test_env = VecNormalize(test_env, training=False, norm_reward=False)
+        test_env.obs_rms = env.obs_rms
+    model = make(job, env).learn(job["total_steps"])
     print(json.dumps({"final_eval": evaluate_policy(model, test_env, job["eval_episodes"])[0]}))
 
 

@@ -1,1 +1,4 @@
-# The library's own defaults suit small environments with discrete actions.
+# With the library's own defaults, these suit small environments. Without the normalisers the value
+# loss swamps the shared gradient limit, and even CartPole fails on some seeds.
+reward_norm: true
+obs_norm: true

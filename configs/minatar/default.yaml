@@ -5,3 +5,4 @@ activation: relu
 log_interval: 50_000
 eval_interval: 1_000_000
 checkpoint_interval: 5_000_000
+obs_norm: false  # The planes are already 0 or 1.
