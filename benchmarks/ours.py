@@ -10,7 +10,7 @@ from benchmarks.synthetic import SyntheticFrames
 from jaxrl.config import Config
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.kernels.paths import choose
-from jaxrl.training import make_trainer
+from jaxrl.rollout.factory import make_trainer
 
 
 def main() -> None:

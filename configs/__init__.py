@@ -7,8 +7,9 @@ a run takes those of its own.
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from jaxrl.errors import UserError, suggestion
-from jaxrl.yaml_file import read_settings
 
 ROOT = Path(__file__).parent
 
@@ -26,5 +27,5 @@ def load(folders: tuple[str, ...], preset: str | None, env_name: str) -> dict[st
     for name in dict.fromkeys(["default", chosen]):
         for folder in folders:
             if (path := ROOT / folder / f"{name}.yaml").exists():
-                values |= read_settings(path)
+                values |= yaml.safe_load(path.read_bytes()) or {}
     return values

@@ -27,9 +27,20 @@ def import_envpool() -> ModuleType:
 
 
 class EnvPoolBatch(Pool):
-    def __init__(self, task: str, spec: Spec, num_envs: int, seed: int, **options: Any) -> None:
+    """Without a `translator`, the task's observations already are as `spec` says."""
+
+    def __init__(
+        self,
+        task: str,
+        spec: Spec,
+        num_envs: int,
+        seed: int,
+        translator: Any = None,
+        **options: Any,
+    ) -> None:
         seeds = environment_seeds(seed, num_envs)
-        self.num_envs, self._spec = num_envs, spec
+        self.num_envs, self._spec, self._translator = num_envs, spec, translator
+        self._draws = "render_mode" in options
         self._pool = import_envpool().make(
             task, "gymnasium", num_envs=num_envs, seed=seeds, **options
         )
@@ -37,25 +48,34 @@ class EnvPoolBatch(Pool):
         self.info: dict[str, Any] = {}
         """EnvPool's own info from the last call. After an ending it is of the finished episode."""
 
-    def reset(self) -> tuple[Observation, None]:
-        obs, self.info = self._pool.reset()
+    def reset(self) -> tuple[Observation, np.ndarray | None]:
+        raw, self.info = self._pool.reset()
         self._totals = EpisodeTotals(self.num_envs)
-        return obs, None
+        return self._view(raw)
 
     def step(self, actions: np.ndarray) -> Step:
         if self._totals is None:
             raise UserError("The pool must be open and reset before it steps.")
         actions = checked_actions(actions, self._spec.action, self.num_envs)
-        final_obs, reward, terminated, truncated, self.info = self._pool.step(actions)
-        obs, ended = final_obs, np.flatnonzero(terminated | truncated).astype(np.int32)
-        if ended.size:
+        if self._translator:
+            actions += self._translator.first_action
+        raw, reward, terminated, truncated, self.info = self._pool.step(actions)
+        view = final = self._view(raw)
+        if (ended := np.flatnonzero(terminated | truncated).astype(np.int32)).size:
             # Left alone, EnvPool would spend the next step on the reset and ignore its action.
-            obs = jax.tree.map(np.copy, final_obs)
-            fresh = self._pool.reset(ended)[0]
-            for rows, first in zip(jax.tree.leaves(obs), jax.tree.leaves(fresh), strict=True):
+            view, fresh = jax.tree.map(np.copy, final), self._view(self._pool.reset(ended)[0])
+            for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
                 rows[ended] = first
-        return self._totals.step(obs, reward, terminated, truncated, final_obs)
+        return self._totals.step(view[0], reward, terminated, truncated, final[0], view[1])
+
+    def render(self) -> np.ndarray | None:
+        return self._pool.render()[0] if self._draws else None
 
     def close(self) -> None:
         # Only dropping the last reference stops EnvPool's threads.
         self._pool = self._totals = None
+
+    def _view(self, raw: Any) -> tuple[Observation, np.ndarray | None]:
+        if self._translator is None:
+            return raw, None
+        return self._translator.observation(raw), self._translator.mask(raw)

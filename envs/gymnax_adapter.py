@@ -2,22 +2,21 @@
 
 from typing import Any
 
+import gymnasium
 import gymnax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnax.environments import spaces
 
 from jaxrl.environment import JaxEnv, Observation, Outcome
 from jaxrl.errors import UserError
-from jaxrl.spaces import Box, Discrete, Space, Spec
+from jaxrl.spaces import Box, Discrete, Spec
 
 
 class GymnaxEnv(JaxEnv):
-    def __init__(self, name: str) -> None:
-        try:
-            self._env, self._params = gymnax.make(name)
-        except OSError as error:
-            raise UserError(f"{name} downloads its data, which failed: {error}") from None
+    def __init__(self, env: Any, params: Any) -> None:
+        self._env, self._params = env, params
         self.spec = Spec(
             observation=_space(self._env.observation_space(self._params)),
             action=_space(self._env.action_space(self._params)),
@@ -33,8 +32,29 @@ class GymnaxEnv(JaxEnv):
         truncated = self._env.is_truncated(state, self._params)
         return state, Outcome(obs, jnp.reshape(reward, ()), terminated, truncated)
 
+    def render(self, state: Any) -> np.ndarray | None:
+        from gymnax.visualize import vis_gym
 
-def _space(space: Any) -> Space:
+        if self._env.name not in vis_gym.SUPPORTED_GYM_ENVS:
+            return None
+        try:
+            return vis_gym.render_gym_frame(self._env.name, state, self._params)
+        except gymnasium.error.DependencyNotInstalled:
+            raise UserError(f"Drawing {self._env.name} needs `pip install pygame-ce`.") from None
+
+
+def from_id(name: str) -> GymnaxEnv:
+    try:
+        return GymnaxEnv(*gymnax.make(name))
+    except OSError as error:
+        raise UserError(f"{name} downloads its data, which failed: {error}") from None
+
+
+def _space(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {name: _space(part) for name, part in space.spaces.items()}
+    if not isinstance(space, spaces.Discrete | spaces.Box):
+        raise UserError(f"gymnax's {type(space).__name__} spaces are not supported.")
     if isinstance(space, spaces.Discrete):
         return Discrete(int(space.n))
     return Box(space.shape, "float32", space.low, space.high)

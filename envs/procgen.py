@@ -59,7 +59,6 @@ class ProcgenOptions:
 class Procgen(HostEnv):
     spec = SPEC
     bytes_per_env = 1_300_000
-    options: ProcgenOptions
 
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         mode, train, test = (
@@ -78,8 +77,8 @@ class Procgen(HostEnv):
                 f"Training levels {_span(train)} overlap test levels {_span(test)}. "
                 f"Set test_start_level to {train.stop} or more."
             )
-        self.name, self.options = game, options
-        self._task = f"{game.capitalize()}{mode.capitalize()}-v0"
+        self.name, self._options = game, options
+        self._task = task_id(game, mode)
         self._split: Split = "train"
         # EnvPool ends the process when it finds its assets gone.
         assets = Path(import_envpool().make_spec(self._task).config.base_path, "procgen", "assets")
@@ -92,7 +91,7 @@ class Procgen(HostEnv):
         return other
 
     def open(self, num_envs: int, seed: int) -> EnvPoolBatch:
-        levels = self.options.levels(self._split)
+        levels = self._options.levels(self._split)
         return EnvPoolBatch(
             self._task,
             self.spec,
@@ -104,9 +103,13 @@ class Procgen(HostEnv):
         )
 
     def __str__(self) -> str:
-        mode, levels = self.options.distribution_mode, self.options.levels(self._split)
+        mode, levels = self._options.distribution_mode, self._options.levels(self._split)
         unrestricted = "one fixed level" if mode == "exploration" else "all levels"
         return f"{self.name} ({mode}, {f'levels {_span(levels)}' if levels else unrestricted})"
+
+
+def task_id(game: str, mode: str) -> str:
+    return f"{game.capitalize()}{mode.capitalize()}-v0"
 
 
 def _span(levels: range) -> str:

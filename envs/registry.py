@@ -1,15 +1,19 @@
-"""Finds an environment by name. A family's library is imported only when one is made."""
+"""Finds an environment by name. A family's library is imported only when it is needed."""
 
+import contextlib
 import dataclasses
 import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import configs
-from envs import gymnax_ids, procgen
+from envs import custom, gymnax_ids, procgen
+from envs.envpool_adapter import import_envpool
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
+from jaxrl.references import is_reference
 from jaxrl.settings import override, refuse_unknown
+from jaxrl.spaces import Box, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,9 +24,11 @@ class Entry:
     preset_folders: tuple[str, ...]
     """Folders of `configs/`, from the general to the particular."""
     options: Any = dataclasses.field(default_factory=NoOptions)
+    fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Settings that the name itself implies, which no preset changes."""
 
     def preset(self, name: str | None) -> dict[str, Any]:
-        return configs.load(self.preset_folders, name, self.name)
+        return {**configs.load(self.preset_folders, name, self.name), **self.fixed}
 
     def make(self, preset: Mapping[str, Any], options: Mapping[str, Any]) -> Environment:
         chosen = override(self.options, {**preset, **options})
@@ -32,7 +38,7 @@ class Entry:
 
 
 def _gymnax(name: str, _: NoOptions) -> Environment:
-    return importlib.import_module("envs.gymnax_adapter").GymnaxEnv(name)
+    return importlib.import_module("envs.gymnax_adapter").from_id(name)
 
 
 ENTRIES = [
@@ -45,13 +51,76 @@ ENTRIES = [
 
 
 def find(name: str) -> Entry:
-    """Case does not matter."""
-    for entry in ENTRIES:
-        if entry.name.lower() == name.strip().lower():
-            return entry
-    hint = suggestion(name, [entry.name for entry in ENTRIES])
-    games = f" Procgen's games are {', '.join(procgen.GAMES)}; gymnax ids look like CartPole-v1."
+    """Our own names come first, then EnvPool's, then Gymnasium's. Case does not matter."""
+    name = name.strip()
+    if is_reference(name):
+        return _outside_entry(name, custom.from_factory(name))
+    known = {entry.name.lower(): entry for entry in ENTRIES}
+    if name.lower() in known:
+        return known[name.lower()]
+    library, _, rest = name.partition("/")
+    libraries, wanted = (
+        ([library.lower()], rest) if library.lower() in LIBRARIES else (list(LIBRARIES), name)
+    )
+    seen = []
+    for library in libraries:
+        list_ids, build = LIBRARIES[library]
+        ids = list_ids(wanted)
+        if found := next((i for i in ids if i.lower() == wanted.lower()), None):
+            return _procgen_entry(found) or _outside_entry(
+                f"{library}/{found}", build(f"{library}/{found}", found)
+            )
+        seen += ids
+    hint = suggestion(name, [entry.name for entry in ENTRIES]) or suggestion(wanted, seen)
+    games = f" Procgen's games are {', '.join(procgen.GAMES)}; other ids look like CartPole-v1."
     raise UserError(f"Unknown environment {name!r}.{hint or games}")
+
+
+def _envpool_ids(_: str) -> list[str]:
+    with contextlib.suppress(UserError):
+        return import_envpool().list_all_envs()
+    return []
+
+
+def _gymnasium_ids(wanted: str) -> list[str]:
+    """`module:Name-v0` is registered only once Gymnasium imports its module."""
+    return [wanted] if ":" in wanted else list(importlib.import_module("gymnasium").registry)
+
+
+LIBRARIES: dict[str, tuple[Callable[[str], list[str]], Callable[[str, str], Environment]]] = {
+    "envpool": (
+        _envpool_ids,
+        lambda *names: importlib.import_module("envs.envpool_tasks").EnvPoolTask(*names),
+    ),
+    "gymnasium": (
+        _gymnasium_ids,
+        lambda *names: importlib.import_module("envs.gymnasium_adapter").from_id(*names),
+    ),
+}
+
+
+def _procgen_entry(task: str) -> Entry | None:
+    """EnvPool's `BigfishEasy-v0` is our bigfish, with its levels and presets, in easy mode."""
+    for game, modes in procgen.GAMES.items():
+        for mode in modes:
+            if task == procgen.task_id(game, mode):
+                return dataclasses.replace(find(game), fixed={"distribution_mode": mode})
+    return None
+
+
+def _outside_entry(name: str, env: Environment) -> Entry:
+    """Its presets follow from its spaces, which are known only once it is made."""
+    return Entry(name, lambda *_: env, _folders_for(env), fixed=env.preset)
+
+
+def _folders_for(env: Environment) -> tuple[str, ...]:
+    spec = getattr(env, "spec", None)
+    if not isinstance(spec, Spec):
+        return ("general",)
+    with contextlib.suppress(AttributeError):  # A faulty spec is for `check_declarations` to name.
+        if spec.images:
+            return ("general", "pixels")
+    return ("general", "continuous") if isinstance(spec.action, Box) else ("general",)
 
 
 def make(

@@ -2,6 +2,7 @@
 
 from jaxrl.environment import HostEnv, JaxEnv, Outcome, Pool, Step
 from jaxrl.errors import RunFailed, UserError
+from jaxrl.estimators.base import Estimate, Estimator, Transitions, gae
 from jaxrl.spaces import Box, Discrete, Spec
 from jaxrl.trained import Policy, load
 from jaxrl.training import train
@@ -9,6 +10,8 @@ from jaxrl.training import train
 __all__ = [
     "Box",
     "Discrete",
+    "Estimate",
+    "Estimator",
     "HostEnv",
     "JaxEnv",
     "Outcome",
@@ -17,7 +20,9 @@ __all__ = [
     "RunFailed",
     "Spec",
     "Step",
+    "Transitions",
     "UserError",
+    "gae",
     "load",
     "train",
 ]

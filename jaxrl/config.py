@@ -2,13 +2,25 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from jaxrl.agents.ppo_loss import PPOSettings
 from jaxrl.errors import UserError
 from jaxrl.estimators import Estimator
 from jaxrl.networks.actor_critic import NetworkSettings
-from jaxrl.settings import INT32_MAX, Count, Index, Steps, override, settings, values_of
+from jaxrl.run.tracking import TrackingSettings
+from jaxrl.settings import (
+    INT32_MAX,
+    Count,
+    Index,
+    NonNegative,
+    Range,
+    Steps,
+    option_types,
+    override,
+    settings,
+    values_of,
+)
 
 
 @settings
@@ -23,6 +35,10 @@ class RunSettings:
     """Steps that each environment takes in a rollout."""
     seed: Index = 1
     """Seeds the weights, the actions and the levels."""
+    num_seeds: Annotated[int, Range(1, 10_000)] = 1
+    """Seeds to train, counting up from --seed: together on a JAX environment, else in turn."""
+    label: str | None = None
+    """The method's name in plots and reports."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
     """Where to compute. Asking for a platform that is missing is an error."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -40,7 +56,11 @@ class RunSettings:
     eval_levels: Literal["test", "train"] = "test"
     """Which levels evaluation plays, where there are levels."""
     checkpoint_interval: Steps = 1_000_000
-    """Steps between checkpoints; 0 leaves only the one at the end."""
+    """Steps between checkpoints; 0 turns these off. There is always one at the end."""
+    checkpoint_minutes: NonNegative = 10.0
+    """The longest time between checkpoints; 0 is no limit."""
+    keep_checkpoints: Count = 3
+    """How many of the latest checkpoints stay."""
 
     @property
     def steps_per_update(self) -> int:
@@ -49,6 +69,25 @@ class RunSettings:
     @property
     def total_updates(self) -> int:
         return self.total_steps // self.steps_per_update
+
+    @property
+    def rounded_steps(self) -> int:
+        return self.total_updates * self.steps_per_update
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.num_seeds)
+
+
+# Settings that change nothing in what is learnt, but for rounding.
+INCIDENTAL = frozenset(
+    [
+        *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
+        *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"),
+        *option_types(TrackingSettings),
+    ]
+)
+FREE_ON_RESUME = INCIDENTAL | {"total_steps", "precision"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +98,14 @@ class Config:
     ppo: PPOSettings = dataclasses.field(default_factory=PPOSettings)
     network: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
     estimator: Estimator
+    tracking: TrackingSettings = dataclasses.field(default_factory=TrackingSettings)
+
+    def __post_init__(self) -> None:
+        names = [name for group in self.groups.values() for name in option_types(group)]
+        if taken := [name for name in option_types(self.estimator) if names.count(name) > 1]:
+            raise UserError(
+                f"The estimator's setting {taken[0]} has the name of another. Rename it."
+            )
 
     @property
     def groups(self) -> dict[str, Any]:
@@ -96,5 +143,7 @@ class Config:
                 f"A {over} of one step cannot be standardised. "
                 "Make it larger, or set advantage_norm to off."
             )
+        if run.seeds.stop - 1 > INT32_MAX:
+            raise UserError(f"Seeds must be at most {INT32_MAX:,}. Lower seed or num_seeds.")
         if not self.network.channels:
             raise UserError("channels needs at least one block.")

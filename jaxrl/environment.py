@@ -64,10 +64,15 @@ class Environment:
     """What both kinds have in common. It holds no episode, so making one is cheap."""
 
     spec: Spec
-    name: str = "custom"
+    name: str
+    """By default `module:Class`, under which the commands can find it again."""
     options: Any = NoOptions()
     preset: Mapping[str, Any] = {}
     """Training settings that suit this environment, which the caller's own override."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = f"{cls.__module__}:{cls.__name__}"
 
     def with_split(self, split: Split) -> "Environment":
         """The same environment on its training or its test levels, if it has such."""
@@ -92,6 +97,10 @@ class JaxEnv(Environment, abc.ABC):
         """The legal actions in `state`, where `spec.masked` is set."""
         return None
 
+    def render(self, state: Any) -> np.ndarray | None:
+        """A uint8 RGB picture of a state of NumPy arrays; None lets videos use the observation."""
+        return None
+
 
 class Pool(abc.ABC):
     """A running batch of host environments. Arrays that it returns are never written again."""
@@ -104,6 +113,10 @@ class Pool(abc.ABC):
 
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> Step: ...
+
+    def render(self) -> np.ndarray | None:
+        """A uint8 RGB picture of the first environment; None lets a video use its observation."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - most pools hold nothing that outlives them
         """Frees threads or processes."""
@@ -120,3 +133,7 @@ class HostEnv(Environment, abc.ABC):
     @abc.abstractmethod
     def open(self, num_envs: int, seed: int) -> Pool:
         """A new pool. The same seed and actions must give the same steps."""
+
+    def open_for_video(self, seed: int) -> Pool:
+        """A pool of one, able to `render` if that takes a special mode."""
+        return self.open(1, seed)

@@ -102,6 +102,8 @@ def read_value(value: Any, annotation: Any) -> Any:
         raise ValueError(f"must be one of {', '.join(args)}")
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, str) and args[0] is not str:
+            items = value.strip("[]() ").replace(",", " ").split()
         return tuple(read_value(item, args[0]) for item in items)
     if annotation is bool:
         return _read_bool(value)

@@ -40,9 +40,11 @@ class Box:
 
     @property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (
-            np.resize(np.asarray(bound, np.float32), self.shape) for bound in (self.low, self.high)
-        )
+        with np.errstate(over="ignore"):  # A float64 bound may be too large, and so infinite.
+            low, high = (
+                np.resize(np.float32(b), self.shape)
+                for b in np.broadcast_arrays(self.low, self.high)
+            )
         return low, high
 
     def __str__(self) -> str:
@@ -71,6 +73,11 @@ class Spec:
     @property
     def images(self) -> list[Space]:
         return [space for space in jax.tree.leaves(self.observation) if is_image(space)]
+
+    def outline(self) -> str:
+        """All that a policy depends on: shapes and types, but not bounds."""
+        observation = str(jax.tree.map(str, self.observation)).replace("'", "")
+        return f"observations {observation} and {'masked ' * self.masked}actions {self.action}"
 
     def to_json(self) -> dict[str, Any]:
         def describe(space: Space) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.actor_critic import ActorCritic, NetworkSettings
 from jaxrl.run.checkpoints import read_latest
-from jaxrl.run.folder import RunFolder
+from jaxrl.run.folder import PathLike, RunFolder
 from jaxrl.run.named_arrays import Arrays, unflatten
 from jaxrl.run.progress import say
 from jaxrl.settings import override, values_of
@@ -90,13 +89,10 @@ def build_policy(
     return Policy(network.clone(kernels=kernels), state)
 
 
-def load(
-    run_dir: str | os.PathLike[str], *, seed: int | None = None, precision: str = "auto"
-) -> Policy:
+def load(run_dir: PathLike, *, seed: int | None = None, precision: str = "auto") -> Policy:
     """The policy in a run's latest whole checkpoint: that of `seed`, or of the run's first."""
     folder = RunFolder.existing(run_dir)
-    groups = folder.seed_groups()
-    seeds = [known for group in groups for known in group]
+    groups, seeds = folder.seed_groups(), folder.saved_seeds()
     if seed is not None and seed not in seeds:
         raise UserError(f"{folder.path} has no checkpoint of seed {seed}. It has {seeds}.")
     group = next((group for group in groups if seed is None or seed in group), None)
@@ -107,4 +103,4 @@ def load(
     if len(group) > 1:
         arrays = {name: x[0 if seed is None else group.index(seed)] for name, x in arrays.items()}
     policy = build_policy(checkpoint.note["policy"], arrays, "agent:policy:", precision)
-    return dataclasses.replace(policy, timesteps=int(checkpoint.path.name))
+    return dataclasses.replace(policy, timesteps=checkpoint.step)

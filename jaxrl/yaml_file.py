@@ -1,6 +1,12 @@
-"""Reads and writes flat YAML files of settings."""
+"""Reads and writes flat YAML files of settings.
 
-from collections.abc import Mapping
+Values are read as text, for `settings.read_value` to convert: YAML's own rules would take `3e-4`
+for a word, `010` for eight and `off` for false. Reading events rather than building a document
+means that no alias or nesting can grow large.
+"""
+
+import codecs
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +14,96 @@ import yaml
 
 from jaxrl.errors import UserError
 
+MAX_BYTES = 2**20
+MAX_KEYS = 500
+MAX_LIST = 100
+
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """Each setting's text, list of texts, or None, by its name with underscores."""
     try:
-        values = yaml.safe_load(path.read_bytes())
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict | None):
-        raise UserError(f"{path} must hold lines of the form `setting: value`.")
-    return {str(name).replace("-", "_"): value for name, value in (values or {}).items()}
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path} is over 1 MB, which no file of settings is.")
+    try:
+        # YAML forbids most tabs, and takes a no-break space for part of a word.
+        text = _decode(data).expandtabs(1).replace("\N{NO-BREAK SPACE}", " ")
+        return _Reader(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: {error.problem}.") from None
+    except (yaml.YAMLError, UnicodeError):
+        raise UserError(f"{path} is not a text file.") from None
 
 
 def format_settings(values: Mapping[str, Any]) -> str:
     plain = {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if 0 in data[:2]:
+        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")
+
+
+class _Reader:
+    def __init__(self, events: Iterator[Any]) -> None:
+        framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
+        self._events = (event for event in events if not isinstance(event, framing))
+        self._anchors: dict[str, Any] = {}
+
+    def document(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        event = next(self._events)
+        if isinstance(event, yaml.MappingStartEvent):
+            while not isinstance(key := next(self._events), yaml.MappingEndEvent):
+                if not isinstance(key, yaml.ScalarEvent) or len(values) == MAX_KEYS:
+                    raise _problem(key, "this is not a file of settings")
+                name = key.value.strip().lstrip("-").lower().replace("-", "_")
+                if name in values:
+                    raise _problem(key, f"{name} is set twice")
+                values[name] = self._value(next(self._events), name)
+            event = next(self._events)
+        while isinstance(event, yaml.ScalarEvent) and not event.value:  # An empty document.
+            event = next(self._events)
+        if not isinstance(event, yaml.StreamEndEvent):
+            raise _problem(event, "expected one set of lines of the form `setting: value`")
+        return values
+
+    def _value(self, event: Any, name: str, in_list: bool = False) -> Any:
+        value: Any
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise _problem(event, f"the alias *{event.anchor} is not defined")
+            value = self._anchors[event.anchor]
+            if not (in_list and isinstance(value, list)):
+                return value
+        if isinstance(event, yaml.ScalarEvent):
+            is_null = event.implicit[0] and event.value.lower() in ("", "~", "null")
+            value = None if is_null else event.value
+        elif isinstance(event, yaml.SequenceStartEvent) and not in_list:
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                if len(value) == MAX_LIST:
+                    raise _problem(item, f"{name} has more than {MAX_LIST} items")
+                value.append(self._value(item, name, in_list=True))
+        else:
+            raise _problem(event, f"{name} is nested, but a setting is one value or one flat list")
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+
+def _problem(event: Any, text: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)

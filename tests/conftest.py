@@ -11,6 +11,8 @@ GOLDEN = ROOT.parent / "shared" / "golden"
 # Tests keep out of the user's cache, and leave one of their own for the next test run.
 os.environ.setdefault("JAXRL_CACHE", str(ROOT / ".pytest_cache" / "jaxrl"))
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
@@ -41,3 +43,12 @@ def compiler():
         return build.compiler()
     except build.BuildError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def resolved(monkeypatch):
+    """The settings that a trainer's words come to, with no training."""
+    from train import trainer
+
+    monkeypatch.setattr(trainer, "run_training", lambda request: request.values())
+    return lambda *words, algo="ugtc": trainer.main(list(map(str, words)), algo, "coinrun", "")

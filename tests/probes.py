@@ -7,8 +7,8 @@ from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
 from jaxrl.config import Config
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.kernels.paths import Kernels
+from jaxrl.rollout.factory import make_trainer
 from jaxrl.rollout.pools import JaxPool
-from jaxrl.training import make_trainer
 
 
 class Corridor(JaxEnv):
@@ -90,6 +90,7 @@ KINDS = {"jax": lambda env: env, "host": OnHost}
 
 def configure(algo="ppo", **settings):
     small = {"num_envs": 8, "num_steps": 8, "num_minibatches": 1, "head_sizes": ()}
+    small |= {"reward_norm": False, "obs_norm": False}
     return Config(estimator=ESTIMATORS[algo]()).override(small | settings)
 
 

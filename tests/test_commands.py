@@ -2,11 +2,11 @@
 
 import io
 import json
-import subprocess
 import sys
 
 import numpy as np
 import pytest
+from helpers import command
 
 import configs
 import envs
@@ -16,25 +16,8 @@ from jaxrl.config import Config
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.run.progress import Progress
 from jaxrl.run.tables import read_rows
-from jaxrl.settings import refuse_unknown, values_of
+from jaxrl.settings import refuse_unknown
 from train import trainer
-
-
-def command(*words, cwd=None):
-    return subprocess.run(
-        [sys.executable, "-m", *map(str, words)], capture_output=True, text=True, cwd=cwd
-    )
-
-
-@pytest.fixture
-def resolved(monkeypatch):
-    """The settings that some words come to, with no training."""
-
-    def settings_of(config, env, *_, **__):
-        return {"env": env.name, **values_of(env.options), **config.values()}
-
-    monkeypatch.setattr(trainer, "run_training", settings_of)
-    return lambda *words, algo="ugtc": trainer.main(list(map(str, words)), algo, "coinrun", "")
 
 
 def test_procgen_defaults_are_the_references(resolved):

@@ -12,12 +12,13 @@ import envs
 from envs.gymnasium_view import GymnasiumView
 from envs.gymnax_ids import CONTINUOUS, IDS
 from jaxrl import Box, Spec
+from jaxrl.checks import check_declarations
 from jaxrl.kernels.paths import Kernels
 from jaxrl.rollout import batch as batch_module
 from jaxrl.rollout.batch import Batch
+from jaxrl.rollout.factory import make_agent
 from jaxrl.rollout.pools import open_pool
 from jaxrl.rollout.scanned import collect
-from jaxrl.training import make_agent
 
 
 def test_ids_are_gymnaxs():
@@ -28,6 +29,7 @@ def test_ids_are_gymnaxs():
 def test_every_environment_fits_its_spec(name):
     env = envs.make(name)
     assert isinstance(env.spec.action, Box) == (name.split("-")[0] in CONTINUOUS)
+    check_declarations(env)
     assert Spec.from_json(env.spec.to_json()) == env.spec
     agent, batch = make_agent(configure(), env, Kernels()), Batch(env, 3)
     _, rollout, _ = jax.eval_shape(

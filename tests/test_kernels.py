@@ -161,3 +161,18 @@ def test_accelerators_get_xla_in_bfloat16(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     assert choose("auto", "auto", [AWKWARD]) == (Kernels("xla", bfloat16=True), None)
     assert choose("auto", "float32", [AWKWARD]) == (Kernels("xla"), None)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_accelerators_convolve_in_bfloat16_and_keep_float32_weights(platform):
+    trunk, frames = (
+        ImpalaTrunk((16,), "torch", Kernels("xla", True)),
+        np.zeros((2, 8, 8, 3), np.uint8),
+    )
+    weights = jax.eval_shape(trunk.init, jax.random.key(0), frames)
+    gradient = jax.jit(jax.grad(lambda w: trunk.apply(w, frames).sum()))
+    lowered = gradient.trace(weights).lower(lowering_platforms=(platform,))
+    convolutions = [line for line in lowered.as_text().splitlines() if ".convolution" in line]
+    assert len(convolutions) >= 13
+    assert all(line.endswith("bf16>") for line in convolutions)
+    assert {x.dtype.name for x in jax.tree.leaves(lowered.out_info)} == {"float32"}

@@ -8,7 +8,7 @@ import envs
 from envs.procgen import GAMES
 from jaxrl import UserError
 from jaxrl.kernels.paths import Kernels
-from jaxrl.training import make_trainer
+from jaxrl.rollout.factory import make_trainer
 
 IDLE = 4
 

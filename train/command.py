@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from jaxrl.errors import RunFailed, UserError
+from jaxrl.run.progress import say
+from jaxrl.run.signals import Stopped
 
 
 def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
@@ -14,7 +16,10 @@ def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     except (UserError, RunFailed) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
+    except Stopped as stop:
+        say(str(stop))
+        sys.exit(stop.exit_status)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        say("Interrupted.")
         sys.exit(130)
     sys.exit(0)

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
@@ -45,6 +46,19 @@ def group_words(argv: Iterable[str]) -> dict[str, list[str]]:
         else:
             grouped[name].append(word)
     return grouped
+
+
+def split_paths(
+    argv: Iterable[str], switches: Iterable[str] = ()
+) -> tuple[list[Path], dict[str, list[str]]]:
+    """Takes paths from anywhere among flags that have one value each or, if switches, none."""
+    words = group_words(argv)
+    paths = []
+    for name, values in words.items():
+        own = 0 if name in ("", "help", *switches) else 1
+        paths += [Path(word).expanduser() for word in values[own:]]
+        del values[own:]
+    return paths, words
 
 
 def single(words: Mapping[str, list[str]], name: str) -> str | None:
@@ -96,7 +110,9 @@ def _checked_argv(words: Mapping[str, list[str]], groups: dict[str, Any]) -> lis
         current = getattr(owners[name], name)
         typed: Any
         if isinstance(current, tuple):
-            typed = " ".join(values).strip("[]()").replace(",", " ").split()
+            typed = (
+                values if get_args(option_types(owners[name])[name])[0] is str else " ".join(values)
+            )
         else:
             typed = (
                 True if isinstance(current, bool) and not values else single({name: values}, name)

@@ -1,5 +1,9 @@
 """The flags of the scripts that this project replaces."""
 
+from typing import Any
+
+from jaxrl.errors import UserError
+
 # A pure rename just works.
 RENAMED = {
     "env_name": "env",
@@ -12,3 +16,11 @@ REPLACED = {
     "batch_size": "--num-minibatches, the number of minibatches in a rollout",
     "rollout_steps": "--num-steps, which counts the steps of each environment",
 }
+
+
+def renamed(values: dict[str, Any]) -> dict[str, Any]:
+    """A file's settings under our names."""
+    for theirs, ours in RENAMED.items():
+        if theirs in values and ours in values:
+            raise UserError(f"{ours} is set twice, once as {theirs}.")
+    return {RENAMED.get(name, name): value for name, value in values.items()}

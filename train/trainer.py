@@ -4,13 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
+from jaxrl.checks import check_declarations
 from jaxrl.config import Config
-from jaxrl.estimators import ESTIMATORS
+from jaxrl.errors import UserError
+from jaxrl.estimators import ESTIMATORS, find_estimator, reference_to
+from jaxrl.run.folder import RunFolder
 from jaxrl.run.machine import select_device
-from jaxrl.settings import override, refuse_unknown, settings, values_of
-from jaxrl.training import run_training
+from jaxrl.run.progress import say
+from jaxrl.settings import option_types, override, refuse_unknown, settings, values_of
+from jaxrl.training import Request, run_training
 from jaxrl.yaml_file import read_settings
 from train import flags
+from train.reference_flags import renamed
 
 
 @settings
@@ -18,39 +23,61 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game, such as bigfish, or a gymnax id, such as CartPole-v1."""
+    """A Procgen game; a gymnax, EnvPool or Gymnasium id; or module:factory for your own."""
     preset: str | None = None
     """Named settings: quick anywhere; reference and easy on Procgen."""
     config: str | None = None
     """A YAML file of settings, such as a run's config.yaml."""
+    estimator: str | None = None
+    """module:Class, for an advantage estimator of your own."""
     run_dir: str | None = None
     """Where to write; by default a new folder under runs/."""
+    resume: str | None = None
+    """A run folder to carry on exactly. It needs no other flag; --total-steps extends it."""
+    fresh_episodes: bool = False
+    """Resume a host environment with new episodes, instead of replaying its actions."""
 
 
 def main(argv: list[str], algo: str, default_env: str, description: str) -> dict[str, Any]:
     words = flags.group_words(argv)
-    config_file = flags.single(words, "config")
-    from_file = read_settings(Path(config_file).expanduser()) if config_file else {}
-    name, preset_name = from_file.pop("env", default_env), from_file.pop("preset", None)
-    entry = registry.find(flags.single(words, "env") or str(name))
-    preset = entry.preset(flags.single(words, "preset") or preset_name)
+    config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
+    from_file = renamed(read_settings(Path(config_file).expanduser())) if config_file else {}
+    stored = read_settings(RunFolder.existing(resume).config) if resume else {}
 
-    config = Config(estimator=ESTIMATORS[algo]())
-    refuse_unknown(
-        from_file,
-        entry.options,
-        *config.groups.values(),
-        *ESTIMATORS.values(),
-        where=f" in {config_file}",
-    )
+    # These decide which other settings there are, so they are read first.
+    named = {
+        name: flags.single(words, name) for name in ("env", "preset", "estimator") if name in words
+    }
+    selection = override(Selection(env=default_env), stored | from_file | named)
+    entry = registry.find(selection.env)
+    preset = entry.preset(selection.preset)
+    config = Config(estimator=find_estimator(selection.estimator or algo)())
+    _check_file(from_file, config_file, entry.options, config)
+
+    values = (stored | preset if selection.preset else preset | stored) | from_file
     defaults = {
-        "selection": Selection(env=entry.name),
-        "environment": override(entry.options, preset | from_file),
-        **config.override(preset | from_file).groups,
+        "selection": selection,
+        "environment": override(entry.options, values),
+        **config.override(values).groups,
     }
     groups = flags.parse(words, defaults, f"python -m train.{algo}", description)
     selection, options = groups.pop("selection"), groups.pop("environment")
     config = Config(**groups)
     config.check()
     select_device(config.run.device)  # Making an environment may already compute.
-    return run_training(config, entry.make(preset, values_of(options)), selection.run_dir)
+    env = entry.make(preset, values_of(options))
+    check_declarations(env)
+    estimator = reference_to(selection.estimator or algo)
+    return run_training(
+        Request(config, env, selection.run_dir, resume, selection.fresh_episodes, estimator)
+    )
+
+
+def _check_file(values: dict[str, Any], path: str | None, env_options: Any, config: Config) -> None:
+    """Another estimator's settings pass, so that one file serves both sides of a comparison."""
+    for name in values.keys() & {"config", "resume", "fresh_episodes"}:
+        raise UserError(f"{name} cannot be set in {path}. Give it as a flag.")
+    ours = [Selection, env_options, *config.groups.values()]
+    refuse_unknown(values, *ours, *ESTIMATORS.values(), where=f" in {path}")
+    if unused := [name for name in values if not any(name in option_types(g) for g in ours)]:
+        say(f"Not used by {config.estimator.algo}, in {path}: {', '.join(unused)}.")

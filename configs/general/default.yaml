@@ -1,4 +1,2 @@
-# With the library's own defaults, these suit small environments. Without the normalisers the value
-# loss swamps the shared gradient limit, and even CartPole fails on some seeds.
-reward_norm: true
-obs_norm: true
+# The library's own defaults suit small environments. Their normalisers matter: without them the
+# value loss swamps the shared gradient limit, and even CartPole fails on some seeds.

@@ -10,6 +10,8 @@ learning_rate: 5.0e-4
 anneal_lr: true
 gamma: 0.999
 advantage_norm: rollout
+reward_norm: false
+obs_norm: false
 bootstrap_time_limits: false  # The benchmark's convention.
 head_sizes: [64]
 init: torch

@@ -40,9 +40,9 @@ class PPOSettings:
     """Skip the remaining epochs once the update's mean approximate KL passes this."""
     advantage_norm: Literal["minibatch", "rollout", "off"] = "minibatch"
     """Over what advantages are standardised."""
-    reward_norm: bool = False
+    reward_norm: bool = True
     """Divide rewards by the running deviation of the discounted return."""
-    obs_norm: bool = False
+    obs_norm: bool = True
     """Standardise observations that are not images with running statistics."""
     bootstrap_time_limits: bool = True
     """Value what would have followed a time limit. Off, a time limit is a true end."""

@@ -1,7 +1,28 @@
 """Advantage estimators, each with its value heads. Any on-policy agent can use any of them."""
 
+from jaxrl.errors import UserError
 from jaxrl.estimators.base import Estimator
 from jaxrl.estimators.gae import GAE
 from jaxrl.estimators.ugtc import UGTC
+from jaxrl.references import is_reference, resolve
 
 ESTIMATORS: dict[str, type[Estimator]] = {"ppo": GAE, "ugtc": UGTC}
+
+
+def find_estimator(algo: str | type[Estimator]) -> type[Estimator]:
+    """A built-in by name, a user's own by `module:Class`, or the class itself."""
+    found = algo
+    if isinstance(algo, str):
+        found = resolve(algo) if is_reference(algo) else ESTIMATORS.get(algo.lower(), algo)
+    if not (isinstance(found, type) and issubclass(found, Estimator)):
+        raise UserError(
+            f"{algo!r} is not {', '.join(ESTIMATORS)} or a subclass of jaxrl.Estimator."
+        )
+    return found
+
+
+def reference_to(algo: str | type[Estimator]) -> str | None:
+    """How to find a user's own estimator again; None for a built-in."""
+    if find_estimator(algo) in ESTIMATORS.values():
+        return None
+    return algo if isinstance(algo, str) else f"{algo.__module__}:{algo.__name__}"

@@ -2,11 +2,13 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import chex
 import jax
 import jax.numpy as jnp
+
+from jaxrl.settings import settings
 
 
 class Transitions(NamedTuple):
@@ -32,11 +34,16 @@ class Estimate(NamedTuple):
     metrics: Mapping[str, jax.Array] = {}
 
 
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Estimator(abc.ABC):
-    """Subclasses are `@settings` dataclasses, whose fields become options of the run."""
+    """A subclass is a frozen dataclass. Its annotated fields become settings of the run."""
 
     algo: ClassVar[str]
-    """The method's name in summaries and reports."""
+    """The method's name in summaries and reports; by default the class's, in lower case."""
+
+    def __init_subclass__(cls) -> None:
+        cls.algo = vars(cls).get("algo", cls.__name__.lower())
+        settings(cls)
 
     @property
     def head_weights(self) -> tuple[float, ...]:

@@ -1,10 +1,9 @@
 """Plain PPO's estimator."""
 
 from jaxrl.estimators.base import Estimate, Estimator, Transitions, gae
-from jaxrl.settings import Fraction, settings
+from jaxrl.settings import Fraction
 
 
-@settings
 class GAE(Estimator):
     """Generalised advantage estimation on one value head."""
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.estimators.base import Estimate, Estimator, Transitions, gae
 from jaxrl.normalisers import weighted_mean
-from jaxrl.settings import Fraction, NonNegative, Range, settings
+from jaxrl.settings import Fraction, NonNegative, Range
 
 SATURATED = 0.95
 
@@ -19,7 +19,6 @@ class UGTCState(NamedTuple):
     started: jax.Array
 
 
-@settings
 class UGTC(Estimator):
     """UGTC: long traces where the slow value heads agree, short ones where they do not."""
 

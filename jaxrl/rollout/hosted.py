@@ -54,7 +54,7 @@ class HostedTrainer(Trainer):
         self.env, agent = env, self.agent
         self._open_pool = contextlib.ExitStack()
         self._start = self._compile(self.initial_state, agent, 0)
-        state = self._start.output_shapes
+        state = self.state_shapes = self._start.output_shapes
         obs, mask = env.spec.observation_shapes(num_envs), env.spec.mask_shape(num_envs)
         row = jax.eval_shape(_record, agent, state.agent, obs, mask, state.key)
         records = jax.tree.map(lambda x: jnp.zeros((num_steps, *x.shape), x.dtype), row)
@@ -80,21 +80,26 @@ class HostedTrainer(Trainer):
         self._open_pool.callback(self.pool.close)
         self.obs, self.mask = self.pool.reset()
 
+    def step_pool(self, actions: np.ndarray) -> Step:
+        step = self.pool.step(actions.astype(self.env.spec.action.dtype, copy=False))
+        self.obs, self.mask = step.obs, step.action_mask
+        return step
+
     def collect(self, state: TrainState) -> tuple[Step, float]:
-        """Fills `self.records`, and returns the stacked steps and the seconds the pool took."""
-        steps, env_seconds = [], 0.0
+        """Fills `records` and `actions`; returns the stacked steps and the pool's seconds."""
+        steps, actions, env_seconds = [], [], 0.0
         for t in range(self.num_steps):
             self.records, action = self._act(
                 self.agent, state, self.records, t, self.obs, self.mask
             )
-            action = np.asarray(action)
+            actions.append(np.asarray(action))
             before = time.perf_counter()
-            step = self.pool.step(action)
+            step = self.step_pool(actions[-1])
             env_seconds += time.perf_counter() - before
             if self.agent.options.bootstrap_time_limits and step.truncated.any():
                 self.records = self._value_final(self.agent, state, self.records, t, step.final_obs)
-            self.obs, self.mask = step.obs, step.action_mask
             steps.append(without_observations(step))
+        self.actions = np.stack(actions)
         return jax.tree.map(lambda *rows: np.stack(rows), *steps), env_seconds
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:

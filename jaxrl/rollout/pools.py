@@ -62,7 +62,7 @@ class JaxPool(Pool):
     """A batch of JAX environments, one compiled call a step."""
 
     def __init__(self, env: JaxEnv, num_envs: int, seed: int) -> None:
-        batch = Batch(env, num_envs)
+        self._env, batch = env, Batch(env, num_envs)
 
         def reset(key: jax.Array) -> tuple[jax.Array, BatchState]:
             key, now = jax.random.split(key)
@@ -85,6 +85,9 @@ class JaxPool(Pool):
         actions = checked_actions(actions, self._space, self.num_envs)
         self._key, self.state, step = self._step(self._key, self.state, actions)
         return jax.device_get(step)
+
+    def render(self) -> np.ndarray | None:
+        return self._env.render(jax.tree.map(lambda x: x[0], jax.device_get(self.state.env)))
 
 
 def open_pool(env: Environment, num_envs: int, seed: int) -> Pool:

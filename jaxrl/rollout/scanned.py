@@ -1,11 +1,12 @@
 """Training on a JAX environment: rollout and update are one compiled program."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.policy import to_environment
+from jaxrl.agents.policy import PolicyState, to_environment
 from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.environment import JaxEnv, Step
 from jaxrl.rollout.batch import Batch, BatchState
@@ -42,30 +43,50 @@ def collect(
 
 
 class ScannedTrainer(Trainer):
-    def __init__(self, agent: PPO, env: JaxEnv, num_envs: int, num_steps: int) -> None:
+    """With several seeds, every array of the state and every metric has a first axis of seeds."""
+
+    def __init__(
+        self, agent: PPO, env: JaxEnv, num_envs: int, num_steps: int, num_seeds: int = 1
+    ) -> None:
         super().__init__(agent, num_envs, num_steps)
-        self.batch = Batch(env, num_envs)
-        self._start = self._compile(self.initial_state, self.agent, 0)
-        self._advance = self._compile(
-            self.train_once, self.agent, self._start.output_shapes, donate=1
-        )
-
-    def initial_state(self, agent: PPO, seed: jax.Array) -> TrainState:
-        agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
-        return TrainState(agent.init(agent_key, self.num_envs), self.batch.reset(env_key), key)
-
-    def train_once(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        key, collect_key, update_key = jax.random.split(state.key, 3)
-        envs, rollout, steps = collect(
-            agent, state.agent, self.batch, state.env, collect_key, self.num_steps
-        )
-        learner, metrics = agent.update(state.agent, rollout, update_key)
-        return keep_if_finite(
-            state, TrainState(learner, envs, key), metrics | episode_totals(steps)
-        )
+        self.batch, self.num_seeds = Batch(env, num_envs), num_seeds
+        self._start = self._compile(self._start_all, self.agent, 0)
+        self.state_shapes = self._start.output_shapes
+        self._advance = self._compile(self._train_all, self.agent, self.state_shapes, donate=1)
 
     def start(self, seed: int) -> TrainState:
         return self._start(self.agent, seed)
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         return self._advance(self.agent, state)
+
+    def policy(self, state: TrainState, index: int) -> PolicyState:
+        return _pick(state.agent.policy, index) if self.num_seeds > 1 else state.agent.policy
+
+    def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
+        agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
+        return TrainState(agent.init(agent_key, self.num_envs), self.batch.reset(env_key), key)
+
+    def _train_one(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+        key, collect_key, update_key = jax.random.split(state.key, 3)
+        envs, rollout, steps = collect(
+            agent, state.agent, self.batch, state.env, collect_key, self.num_steps
+        )
+        learner, metrics = agent.update(state.agent, rollout, update_key)
+        return TrainState(learner, envs, key), metrics | episode_totals(steps)
+
+    def _start_all(self, agent: PPO, first_seed: jax.Array) -> TrainState:
+        seeds = first_seed + jnp.arange(self.num_seeds) if self.num_seeds > 1 else first_seed
+        return self._over_seeds(self._start_one)(agent, seeds)
+
+    def _train_all(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+        return keep_if_finite(state, *self._over_seeds(self._train_one)(agent, state))
+
+    def _over_seeds(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # One seed skips vmap, under which every `cond` would compute both its branches.
+        return jax.vmap(function, in_axes=(None, 0)) if self.num_seeds > 1 else function
+
+
+@jax.jit
+def _pick(stacked: Any, index: int) -> Any:
+    return jax.tree.map(lambda x: x[index], stacked)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.policy import PolicyState
 from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.program import Program
 
@@ -20,6 +21,8 @@ class TrainState(NamedTuple):
 
 class Trainer(abc.ABC):
     """An agent joined to a batch of environments. Making one starts its compilation."""
+
+    state_shapes: TrainState
 
     def __init__(self, agent: PPO, num_envs: int, num_steps: int) -> None:
         self.agent = jax.device_put(agent)  # Once, not each of its numbers at every call.
@@ -37,6 +40,10 @@ class Trainer(abc.ABC):
         If the metric `finite` is false, the update was thrown away and the state is the old one.
         """
 
+    def policy(self, state: TrainState, index: int) -> PolicyState:
+        """The policy of the state's `index`th seed."""
+        return state.agent.policy
+
     def close(self) -> None:  # noqa: B027 - only host environments hold anything
         """Frees the environments."""
 
@@ -53,7 +60,11 @@ class Trainer(abc.ABC):
 def keep_if_finite(
     old: TrainState, new: TrainState, metrics: dict[str, Any]
 ) -> tuple[TrainState, dict[str, Any]]:
-    """Decided inside the program, because afterwards the old state's buffers are gone."""
+    """Decided inside the program, because afterwards the old state's buffers are gone.
+
+    With several seeds, the metric is for each, and one that fails holds all of them back.
+    """
     watched = [metrics["loss"], metrics["grad_norm"], *jax.tree.leaves(new.agent.policy)]
-    finite = jnp.isfinite(jnp.concatenate([x.ravel() for x in watched])).all()
-    return jax.lax.cond(finite, lambda: new, lambda: old), {**metrics, "finite": finite}
+    by_seed = [x.reshape(*metrics["loss"].shape, -1) for x in watched]
+    finite = jnp.isfinite(jnp.concatenate(by_seed, axis=-1)).all(axis=-1)
+    return jax.lax.cond(finite.all(), lambda: new, lambda: old), {**metrics, "finite": finite}

@@ -7,6 +7,8 @@ import contextlib
 import hashlib
 import json
 import logging
+import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrl.errors import RunFailed, UserError
-from jaxrl.run.folder import FORMAT_VERSION, check_format
+from jaxrl.run.folder import FORMAT_VERSION, check_format, saved_steps
 from jaxrl.run.named_arrays import Arrays
 from jaxrl.run.progress import say
 
@@ -25,20 +27,25 @@ class Checkpoint(NamedTuple):
     arrays: Arrays
     note: dict[str, Any]
 
+    @property
+    def step(self) -> int:
+        return int(self.path.name)
+
 
 class CheckpointWriter:
     """Saves in the background, and removes an old checkpoint only once a newer one is whole."""
 
     def __init__(self, folder: Path, keep: int) -> None:
-        ocp, self._folder = _orbax(), folder
+        ocp, self._folder = import_orbax(), folder
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(keep), cleanup_tmp_directories=True
         )
         with self._explained():
             self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+        self.latest_step: int | None = self._manager.latest_step()
 
     def save(self, step: int, arrays: Arrays, note: dict[str, Any]) -> None:
-        args = _orbax().args
+        args = import_orbax().args
         index = {name: [x.dtype.name, list(x.shape), _crc(x)] for name, x in arrays.items()}
         note = {"format_version": FORMAT_VERSION, **note, "arrays": index}
         items = args.Composite(
@@ -46,8 +53,14 @@ class CheckpointWriter:
             note=args.JsonSave({**note, "sha256": _digest(note)}),
         )
         with self._explained():
-            if step != self._manager.latest_step() and not self._manager.save(step, args=items):
+            if not self._manager.save(step, args=items):
                 raise OSError(f"a later checkpoint than step {step} is already there")
+        self.latest_step = step
+
+    def check(self) -> None:
+        """Raises if a save has failed in the background."""
+        with self._explained():
+            self._manager.check_for_errors()
 
     def close(self) -> None:
         """Waits for the last save."""
@@ -59,15 +72,18 @@ class CheckpointWriter:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore report a full disk in many types.
+            _ignore_stragglers()
             raise RunFailed(
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. "
-                "Earlier checkpoints are unharmed."
+                "Earlier checkpoints are unharmed, and --resume carries on from the last."
             ) from error
 
 
-def saved_steps(folder: Path) -> list[int]:
-    """The steps of the finished checkpoints in `folder`, oldest first."""
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+def set_aside_after(folder: Path, step: int) -> None:
+    """Renames later checkpoints, which are damaged, so that those steps can be saved again."""
+    for later in filter(lambda saved: saved > step, saved_steps(folder)):
+        aside = tempfile.mkdtemp(prefix=f"damaged-{later}-", suffix=".d", dir=folder)
+        (folder / str(later)).replace(aside)
 
 
 def read_latest(folder: Path) -> Checkpoint | None:
@@ -79,6 +95,7 @@ def read_latest(folder: Path) -> Checkpoint | None:
         except UserError:
             raise
         except Exception as error:  # A truncated file can surface as a bare Exception.
+            _ignore_stragglers()
             say(
                 f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}), and is passed over."
             )
@@ -94,7 +111,7 @@ def _read(path: Path) -> Checkpoint:
     check_format(note, path)
     index = note.pop("arrays")
     arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
-    with _orbax().StandardCheckpointer() as reader:
+    with import_orbax().StandardCheckpointer() as reader:
         stored = {name: array for name, array in arrays.items() if array.size}
         arrays |= reader.restore((path / "state").absolute(), stored)
     for name, (*_, crc) in index.items():
@@ -103,12 +120,23 @@ def _read(path: Path) -> Checkpoint:
     return Checkpoint(path, {name: np.asarray(array) for name, array in arrays.items()}, note)
 
 
-def _orbax() -> Any:
+def import_orbax() -> Any:
     import orbax.checkpoint
 
     # It logs a traceback for each failure that it also raises.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     return orbax.checkpoint
+
+
+def _ignore_stragglers() -> None:
+    """After a failure, Orbax's other reads and writes each print that its event loop is gone."""
+    previous = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            previous(unraisable)
+
+    sys.unraisablehook = hook
 
 
 def _crc(array: np.ndarray) -> int:

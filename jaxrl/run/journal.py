@@ -1,23 +1,28 @@
-"""Turns the metrics of each update into the rows of `train.csv` and `evals.csv`."""
+"""Turns metrics into the rows of `train.csv` and `evals.csv`, and passes them on to the tracker."""
 
 import dataclasses
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxrl.rollout.evaluation import Episodes
+from jaxrl.run.folder import RunFolder
+from jaxrl.run.tables import append_row
+from jaxrl.run.tracking import Tracker
 
 type Row = dict[str, Any]
 
 
 @dataclasses.dataclass
 class Tally:
-    """One seed's episodes since its last row."""
+    """One seed's episodes since its last row, and how many came before."""
 
     episodes: int = 0
     return_sum: float = 0.0
     length_sum: float = 0.0
+    earlier_episodes: int = 0
 
     def take(self, metrics: dict[str, float]) -> None:
         """Moves the episode totals out of an update's metrics."""
@@ -25,29 +30,65 @@ class Tally:
         self.return_sum += metrics.pop("return_sum")
         self.length_sum += metrics.pop("length_sum")
 
-    def columns(self) -> Row:
+    def flush(self) -> Row:
+        count = self.episodes
+        columns = {
+            "episode_return": self.return_sum / count if count else None,
+            "episode_length": self.length_sum / count if count else None,
+            "episodes": count,
+        }
+        self.earlier_episodes += count
+        self.episodes, self.return_sum, self.length_sum = 0, 0.0, 0.0
+        return columns
+
+
+@dataclasses.dataclass
+class Clock:
+    """Seconds that the whole run has taken, over all the times it was started."""
+
+    earlier_sec: float = 0.0
+    compile_sec: float = 0.0
+    bookkeeping_sec: float = 0.0
+    """Training waited this long for logging and saving."""
+    started: float = dataclasses.field(default_factory=time.perf_counter)
+
+    def totals(self) -> dict[str, float]:
         return {
-            "episode_return": self.return_sum / self.episodes if self.episodes else None,
-            "episode_length": self.length_sum / self.episodes if self.episodes else None,
-            "episodes": self.episodes,
+            "elapsed_sec": self.earlier_sec + time.perf_counter() - self.started,
+            "compile_sec": self.compile_sec,
+            "bookkeeping_sec": self.bookkeeping_sec,
         }
 
-
-def train_row(
-    seed: int, update: int, steps: int, tally: Tally, metrics: Mapping[str, float], sps: float
-) -> Row:
-    timings = {name: value for name, value in metrics.items() if name.endswith("_sec")}
-    learning = {name: value for name, value in metrics.items() if name not in timings}
-    position = {"seed": seed, "update": update, "timesteps": steps}
-    return {**position, **tally.columns(), **learning, "sps": sps, **timings}
+    def carry_on(self, totals: Mapping[str, float]) -> None:
+        self.earlier_sec, self.bookkeeping_sec = totals["elapsed_sec"], totals["bookkeeping_sec"]
+        self.compile_sec += totals["compile_sec"]
 
 
-def eval_row(seed: int, steps: int, episodes: Episodes) -> Row:
-    returns = np.asarray(episodes.returns, float)
-    return {
-        "seed": seed,
-        "timesteps": steps,
-        "eval_mean": float(returns.mean()),
-        "eval_std": float(returns.std()),
-        "eval_length": float(np.mean(episodes.lengths)),
-    }
+@dataclasses.dataclass
+class Journal:
+    folder: RunFolder
+    tracker: Tracker
+    clock: Clock
+
+    def log_training(
+        self, position: Row, tally: Tally, metrics: Mapping[str, float], sps: float
+    ) -> Row:
+        timings = {name: value for name, value in metrics.items() if name.endswith("_sec")}
+        learning = {name: value for name, value in metrics.items() if name not in timings}
+        row = {**position, **tally.flush(), **learning, "sps": sps, **timings}
+        append_row(self.folder.train_log, row)
+        hours = self.clock.totals()["elapsed_sec"] / 3600
+        self.tracker.log({**row, "episode_number": tally.earlier_episodes, "elapsed_hours": hours})
+        return row
+
+    def log_evaluation(self, seed: int, steps: int, episodes: Episodes) -> None:
+        returns = np.asarray(episodes.returns, float)
+        row = {
+            "seed": seed,
+            "timesteps": steps,
+            "eval_mean": float(returns.mean()),
+            "eval_std": float(returns.std()),
+            "eval_length": float(np.mean(episodes.lengths)),
+        }
+        append_row(self.folder.eval_log, row)
+        self.tracker.log(row)

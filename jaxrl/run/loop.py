@@ -2,74 +2,141 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
+from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.config import Config
 from jaxrl.errors import RunFailed
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
+from jaxrl.run.action_log import ActionLog
 from jaxrl.run.checkpoints import CheckpointWriter
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.journal import Tally, eval_row, train_row
+from jaxrl.run.journal import Journal, Tally
 from jaxrl.run.named_arrays import flatten
 from jaxrl.run.progress import Progress
-from jaxrl.run.tables import append_row
 from jaxrl.trained import describe_policy
 
 
 @dataclasses.dataclass
-class Loop:
-    config: Config
-    trainer: Trainer
-    evaluator: Evaluator | None
-    folder: RunFolder
-    checkpoints: CheckpointWriter
-    progress: Progress
+class Standing:
+    """How far a group of seeds has come. A checkpoint's note holds it."""
+
+    tallies: list[Tally]
     update: int = 0
     train_sec: float = 0.0
-    tally: Tally = dataclasses.field(default_factory=Tally)
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> "Standing":
+        saved = note["standing"]
+        return cls(**saved | {"tallies": [Tally(**tally) for tally in saved["tallies"]]})
+
+
+@dataclasses.dataclass
+class Loop:
+    """Trains `seeds`, which share one state."""
+
+    config: Config
+    seeds: range
+    standing: Standing
+    trainer: Trainer
+    evaluator: Evaluator | None
+    journal: Journal
+    checkpoints: CheckpointWriter
+    action_log: ActionLog | None
+    progress: Progress
 
     @property
     def steps(self) -> int:
-        return self.update * self.config.run.steps_per_update
+        return self.standing.update * self.config.run.steps_per_update
 
-    def run(self, state: TrainState) -> None:
-        run = self.config.run
-        while self.update < run.total_updates:
+    def run(self, state: TrainState, should_stop: Callable[[], bool]) -> None:
+        """Returns with a checkpoint of the last update under way, at the end or when told to."""
+        run, standing, saved_at = self.config.run, self.standing, time.monotonic()
+        while standing.update < run.total_updates and not should_stop():
             started = time.perf_counter()
             state, arrays = self.trainer.advance(state)
-            metrics = {name: float(value) for name, value in jax.device_get(arrays).items()}
-            if not metrics.pop("finite"):
-                raise RunFailed(
-                    f"Update {self.update + 1} gave a loss or weights that are not finite."
-                )
-            self.update += 1
-            self.train_sec += time.perf_counter() - started
-            self.progress.update(self.steps, self.steps / self.train_sec)
-            self.tally.take(metrics)
-            if self._due(run.log_interval or 1):
-                self._log(metrics)
-            if self.evaluator and self._due(run.eval_interval):
-                with self.progress.phase("evaluating"):
-                    episodes = self.evaluator(state.agent.policy, run.seed)
-                append_row(self.folder.eval_log, eval_row(run.seed, self.steps, episodes))
-            if self._due(run.checkpoint_interval):
-                policy = describe_policy(self.trainer.agent.network, self.config.ppo.obs_norm)
-                self.checkpoints.save(self.steps, flatten(state), {"policy": policy})
+            metrics = self._by_seed(arrays)
+            trained = time.perf_counter()
+            self._require_finite(state, metrics)
+            standing.update += 1
+            standing.train_sec += trained - started
+            self._record(metrics)
+            recorded = time.perf_counter()
+            if self._due(run.eval_interval):
+                self._evaluate(state)
+            evaluated = time.perf_counter()
+            overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
+            if overdue or self._due(run.checkpoint_interval):
+                self._save(state)
+                saved_at = time.monotonic()
+            self.checkpoints.check()
+            self.journal.clock.bookkeeping_sec += (
+                recorded - trained + time.perf_counter() - evaluated
+            )
+        self._save(state)
+
+    def _by_seed(self, arrays: dict[str, Any]) -> list[dict[str, float]]:
+        columns = {name: np.ravel(x).tolist() for name, x in jax.device_get(arrays).items()}
+        return [{name: x[i] for name, x in columns.items()} for i in range(len(self.seeds))]
+
+    def _require_finite(self, state: TrainState, metrics: list[dict[str, float]]) -> None:
+        failed = [
+            seed for seed, row in zip(self.seeds, metrics, strict=True) if not row.pop("finite")
+        ]
+        if failed:
+            self._save(state)
+            kept = f"The state after update {self.standing.update} is saved."
+            raise RunFailed(
+                f"Update {self.standing.update + 1} of seed {failed[0]} gave a loss or weights "
+                f"that are not finite. {kept if self.standing.update else 'Nothing was saved.'} "
+                "Check the environment's rewards and observations, and the learning rate."
+            )
 
     def _due(self, interval: int) -> bool:
         """Whether the last update passed a multiple of `interval` steps, or ended the run."""
         run = self.config.run
         passed = interval > 0 and self.steps % interval < run.steps_per_update
-        return passed or self.update == run.total_updates
+        return passed or self.standing.update == run.total_updates
 
-    def _log(self, metrics: dict[str, float]) -> None:
-        rate = self.steps / self.train_sec
-        row = train_row(self.config.run.seed, self.update, self.steps, self.tally, metrics, rate)
-        append_row(self.folder.train_log, row)
-        self.tally = Tally()
-        if row["episodes"]:
-            self.progress.note(f"return {row['episode_return']:.4g}")
-        if remark := self.config.estimator.remark(metrics):
-            self.progress.say_once(remark)
+    def _record(self, metrics: list[dict[str, float]]) -> None:
+        standing, run = self.standing, self.config.run
+        rate = len(self.seeds) * self.steps / standing.train_sec
+        self.progress.update(len(self.seeds) * self.steps, rate)
+        if self.action_log:
+            self.action_log.append(metrics[0]["env_sec"])
+        returns = []
+        for seed, tally, values in zip(self.seeds, standing.tallies, metrics, strict=True):
+            tally.take(values)
+            if self._due(run.log_interval or 1):
+                position = {"seed": seed, "update": standing.update, "timesteps": self.steps}
+                row = self.journal.log_training(position, tally, values, rate)
+                returns += [row["episode_return"]] if row["episodes"] else []
+                if remark := self.config.estimator.remark(values):
+                    self.progress.say_once(remark)
+        if returns:
+            self.progress.note(f"return {np.mean(returns):.4g}")
+
+    def _evaluate(self, state: TrainState) -> None:
+        if self.evaluator is None:
+            return
+        with self.progress.phase("evaluating"):
+            for index, seed in enumerate(self.seeds):
+                episodes = self.evaluator(self.trainer.policy(state, index), seed)
+                self.journal.log_evaluation(seed, self.steps, episodes)
+
+    def _save(self, state: TrainState) -> None:
+        """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
+        if self.standing.update == 0 or self.steps == self.checkpoints.latest_step:
+            return
+        network = self.trainer.agent.network
+        note = {
+            "standing": dataclasses.asdict(self.standing),
+            "clock": self.journal.clock.totals(),
+            "policy": describe_policy(network, self.config.ppo.obs_norm),
+            "kernels": dataclasses.asdict(network.kernels),
+            "actions": self.action_log and self.action_log.note(),
+        }
+        self.checkpoints.save(self.steps, flatten(state), note)

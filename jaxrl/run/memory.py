@@ -55,13 +55,18 @@ def estimate(config: Config, env: Environment) -> dict[str, int]:
         assert isinstance(env, HostEnv)
         per_env, evaluated = env.bytes_per_env + 4 * observation, min(evaluated, MAX_HOST_BATCH)
     per_step = observation + 64 + 24 * heads
-    return {
+    parts = {
         "the rollout (lower num_envs or num_steps)": run.steps_per_update * per_step,
         "the shuffles (lower epochs or the rollout)": run.steps_per_update * config.ppo.epochs * 16,
         "the network and optimiser (make the network smaller)": 8 * weights,
         "a minibatch's activations (raise num_minibatches)": at_once * sample,
-        "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,
         ENVIRONMENTS: run.num_envs * per_env,
+    }
+    if isinstance(env, JaxEnv):
+        parts["the other seeds (lower num_seeds)"] = (run.num_seeds - 1) * sum(parts.values())
+    return {
+        **parts,
+        "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,
     }
 
 

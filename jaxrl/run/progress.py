@@ -38,8 +38,13 @@ class Progress:
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
+            layout = LAYOUT if self._total else "{desc}"
             self._bar = tqdm(
-                total=self._total, file=sys.stderr, bar_format=LAYOUT, dynamic_ncols=True
+                total=self._total,
+                file=sys.stderr,
+                bar_format=layout,
+                dynamic_ncols=True,
+                leave=bool(self._total),
             )
         self._thread.start()
         return self
@@ -48,9 +53,17 @@ class Progress:
         self._stop.set()
         self._thread.join()
         self._phase = ""
-        self._draw()
+        if self._total:
+            self._draw()
         if self._bar is not None:
             self._bar.close()
+
+    @classmethod
+    @contextlib.contextmanager
+    def waiting(cls, name: str) -> Iterator[None]:
+        """Shows that something with no measure of progress is still going."""
+        with cls(total=0, stride=0) as progress, progress.phase(name):
+            yield
 
     def update(self, done: int, steps_per_sec: float) -> None:
         self._done, self._rate, self._since = done, steps_per_sec, time.monotonic()
@@ -77,7 +90,7 @@ class Progress:
         done, clock = self._done, tqdm.format_interval(now - self._since)
         if self._rate and self._phase == "training" and done < self._total:
             done += min(int((now - self._since) * self._rate), self._stride - 1)
-        parts = [f"{done:,}/{self._total:,} steps"]
+        parts = [f"{done:,}/{self._total:,} steps" if self._total else ""]
         if self._rate:
             left = tqdm.format_interval((self._total - done) / self._rate)
             parts += [f"{self._rate:,.0f} steps/s", f"{left} left"]
@@ -94,7 +107,7 @@ class Progress:
     def _draw(self) -> None:
         done, text = self.status(time.monotonic())
         if self._bar is None:
-            say(f"{100 * done // self._total:3d}% {text}")
+            say(f"{100 * done // self._total:3d}% {text}" if self._total else text)
         else:
             self._bar.n = done
             self._bar.set_description_str(text)

@@ -1,32 +1,45 @@
 """What a run leaves when it ends: `curves.png` and `summary.json`."""
 
+import statistics
 from typing import Any
 
 from jaxrl.config import Config
 from jaxrl.run.curves import draw_curves
-from jaxrl.run.folder import FORMAT_VERSION, RunFolder, write_json
+from jaxrl.run.folder import FORMAT_VERSION, RunFolder, replacing, write_json
 from jaxrl.run.machine import provenance
 from jaxrl.run.tables import read_rows
+
+
+def plot(folder: RunFolder, config: Config, env_name: str) -> None:
+    if train := read_rows(folder.train_log):
+        title = f"{config.run.label or config.estimator.algo.upper()} on {env_name}"
+        with replacing(folder.curves) as partial:
+            draw_curves(partial, title, train, read_rows(folder.eval_log))
 
 
 def summarise(
     folder: RunFolder, config: Config, env_name: str, facts: dict[str, Any]
 ) -> dict[str, Any]:
     """`facts` are those that the logs do not hold, such as timings."""
-    train, evals, algo = (
-        read_rows(folder.train_log),
-        read_rows(folder.eval_log),
-        config.estimator.algo,
-    )
-    draw_curves(folder.curves, f"{algo.upper()} on {env_name}", train, evals)
+    evals, seeds, steps = read_rows(folder.eval_log), [], config.run.rounded_steps
+    for seed in config.run.seeds:
+        scores = {row["timesteps"]: row["eval_mean"] for row in evals if row["seed"] == seed}
+        best = max(scores.values(), default=None)
+        seeds.append({"seed": seed, "final_eval": scores.get(steps), "best_eval": best})
+
+    def over_seeds(name: str) -> float | None:
+        values: list[Any] = [seed[name] for seed in seeds]
+        return None if None in values else statistics.fmean(values)
+
     summary = {
         "format_version": FORMAT_VERSION,
-        "algo": algo,
+        "algo": config.estimator.algo,
         "env_name": env_name,
         **config.estimator.summary(),
-        "total_timesteps": int(train[-1]["timesteps"]),
-        "final_eval": evals[-1]["eval_mean"] if evals else None,
-        "best_eval": max((row["eval_mean"] for row in evals), default=None),
+        "total_timesteps": steps,
+        "final_eval": over_seeds("final_eval"),
+        "best_eval": over_seeds("best_eval"),
+        "seeds": seeds,
         **facts,
         **provenance(),
     }

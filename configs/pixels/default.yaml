@@ -1,0 +1,6 @@
+# An untuned starting point for image environments other than Procgen.
+total_steps: 1_000_000
+epochs: 3
+learning_rate: 2.5e-4
+head_sizes: []
+init: glorot

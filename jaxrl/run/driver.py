@@ -1,0 +1,110 @@
+"""Takes a run from its folder's present state to its end, one group of seeds after another."""
+
+import contextlib
+import dataclasses
+import shlex
+import time
+from typing import Any
+
+import jax
+
+from jaxrl.config import Config
+from jaxrl.environment import Environment
+from jaxrl.kernels.paths import Kernels
+from jaxrl.rollout.evaluation import Evaluator
+from jaxrl.rollout.factory import make_trainer
+from jaxrl.rollout.trainer import Trainer
+from jaxrl.run.checkpoints import CheckpointWriter, import_orbax
+from jaxrl.run.journal import Journal, Tally
+from jaxrl.run.loop import Loop, Standing
+from jaxrl.run.progress import Progress, say
+from jaxrl.run.resume import Saved, restore
+from jaxrl.run.signals import Stopped, StopRequest
+from jaxrl.run.summary import plot, summarise
+
+
+@dataclasses.dataclass
+class Driver:
+    config: Config
+    env: Environment
+    kernels: Kernels
+    journal: Journal
+    saved: Saved
+    fresh_episodes: bool
+
+    def run(self) -> dict[str, Any]:
+        run, folder = self.config.run, self.journal.folder
+        standings = {
+            seeds: Standing.from_note(checkpoint.note)
+            if checkpoint
+            else Standing([Tally() for _ in seeds])
+            for seeds, checkpoint in self.saved.items()
+        }
+        if unfinished := [
+            s for s, standing in standings.items() if standing.update < run.total_updates
+        ]:
+            trainer, evaluator = self._compile()
+            with contextlib.closing(trainer):
+                for seeds in unfinished:
+                    self._train(seeds, standings[seeds], trainer, evaluator)
+        else:
+            say("The run has used its budget. A larger --total-steps extends it.")
+        plot(folder, self.config, self.env.name)
+        facts = {
+            **self.journal.clock.totals(),
+            "steps_per_sec": run.num_seeds
+            * run.rounded_steps
+            / sum(s.train_sec for s in standings.values()),
+            "kernels": self.kernels.path,
+            "precision": self.kernels.precision,
+        }
+        return summarise(folder, self.config, self.env.name, facts)
+
+    def _compile(self) -> tuple[Trainer, Evaluator | None]:
+        run, started, evaluator = self.config.run, time.perf_counter(), None
+        with Progress.waiting("compiling"):
+            trainer = make_trainer(self.config, self.env, self.kernels)
+            if run.eval_episodes:
+                policy = jax.eval_shape(lambda s: trainer.policy(s, 0), trainer.state_shapes)
+                env, greedy = self.env.with_split(run.eval_levels), run.eval_actions == "greedy"
+                evaluator = Evaluator(trainer.agent.network, policy, env, run.eval_episodes, greedy)
+                trainer.programs.append(evaluator.program)
+            import_orbax()  # While the compiler has the other cores.
+            trainer.wait()
+        self.journal.clock.compile_sec += time.perf_counter() - started
+        return trainer, evaluator
+
+    def _train(
+        self, seeds: range, standing: Standing, trainer: Trainer, evaluator: Evaluator | None
+    ) -> None:
+        run, folder, checkpoint = self.config.run, self.journal.folder, self.saved[seeds]
+        if len(self.saved) > 1:
+            say(f"Seed {seeds.start} ({seeds.start - run.seed + 1} of {run.num_seeds})")
+        if checkpoint:
+            say(f"Resuming from step {checkpoint.step:,}.")
+        state, actions = restore(trainer, folder, seeds, checkpoint, self.fresh_episodes)
+        stride = len(seeds) * run.steps_per_update
+        with (
+            StopRequest() as stop,
+            contextlib.closing(
+                CheckpointWriter(folder.checkpoints_of(seeds), run.keep_checkpoints)
+            ) as writer,
+            Progress(stride * run.total_updates, stride, stride * standing.update) as progress,
+        ):
+            loop = Loop(
+                self.config,
+                seeds,
+                standing,
+                trainer,
+                evaluator,
+                self.journal,
+                writer,
+                actions,
+                progress,
+            )
+            loop.run(state, lambda: stop.signal_number is not None)
+        self.journal.tracker.close()
+        if stop.signal_number is not None:
+            plot(folder, self.config, self.env.name)
+            how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
+            raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", stop.signal_number)

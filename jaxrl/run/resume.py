@@ -1,0 +1,113 @@
+"""What a run folder lets a resumed run change, and where each seed carries on from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.config import FREE_ON_RESUME, Config
+from jaxrl.environment import Environment
+from jaxrl.errors import UserError
+from jaxrl.rollout.hosted import HostedTrainer
+from jaxrl.rollout.trainer import Trainer, TrainState
+from jaxrl.run.action_log import ActionLog, Position
+from jaxrl.run.checkpoints import Checkpoint, read_latest, set_aside_after
+from jaxrl.run.folder import RunFolder
+from jaxrl.run.named_arrays import unflatten
+from jaxrl.run.progress import say
+from jaxrl.run.tables import keep_rows
+from jaxrl.settings import override, values_of
+from jaxrl.yaml_file import read_settings
+
+type Saved = dict[range, Checkpoint | None]
+
+
+def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
+    """The settings that the run had, once it is clear that `config` only changes what it may."""
+    if (algo := folder.identity()["algo"]) != config.estimator.algo:
+        raise UserError(
+            f"{folder.path} is a run of {algo}, so {config.estimator.algo} cannot resume it."
+        )
+    stored = read_settings(folder.config)
+    before = config.override(stored)
+    old = {"env": stored.get("env"), **values_of(override(env.options, stored)), **before.values()}
+    for name, value in {"env": env.name, **values_of(env.options), **config.values()}.items():
+        if value != old[name] and name not in FREE_ON_RESUME:
+            raise UserError(
+                f"{folder.path} was trained with {name} {old[name]}, so it cannot resume with "
+                f"{value}. Only the budget, the device and what is reported can change."
+            )
+    return before
+
+
+def find_checkpoints(
+    folder: RunFolder, groups: list[range], config: Config, before: Config
+) -> Saved:
+    saved = {group: read_latest(folder.checkpoints_of(group)) for group in groups}
+    if None in saved.values() and folder.summary.exists():
+        raise UserError(
+            f"{folder.path} finished, but its checkpoints are gone, so it cannot resume."
+        )
+    if not any(saved.values()):
+        say("There is no checkpoint yet, so the run starts from its beginning.")
+    run = config.run
+    done = max(checkpoint.step if checkpoint else 0 for checkpoint in saved.values())
+    if done > run.rounded_steps:
+        raise UserError(f"{folder.path} has already taken {done:,} steps, more than total_steps.")
+    if run.total_updates != before.run.total_updates and config.ppo.anneal_lr:
+        old, new = (
+            config.ppo.learning_rate * max(0, 1 - done / c.run.rounded_steps)
+            for c in (before, config)
+        )
+        say(
+            f"The learning rate's schedule follows the new budget: from {old:.3g} to {new:.3g} now."
+        )
+    return saved
+
+
+def rewind(folder: RunFolder, saved: Saved) -> None:
+    """Removes what came after the checkpoints, since it is about to happen again."""
+    steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
+    for group, step in steps.items():
+        set_aside_after(folder.checkpoints_of(group), step)
+    for log in (folder.train_log, folder.eval_log):
+        keep_rows(log, {seed: step for group, step in steps.items() for seed in group})
+    folder.summary.unlink(missing_ok=True)
+
+
+def restore(
+    trainer: Trainer,
+    folder: RunFolder,
+    seeds: range,
+    checkpoint: Checkpoint | None,
+    fresh_episodes: bool,
+) -> tuple[TrainState, ActionLog | None]:
+    """The state to go on from, with a host environment brought to match it."""
+    if checkpoint is None:
+        state, note = trainer.start(seeds.start), {}
+    else:
+        state, note = unflatten(checkpoint.arrays, trainer.state_shapes), checkpoint.note
+        _warn_of_other_kernels(note["kernels"], trainer)
+    if not isinstance(trainer, HostedTrainer):
+        return state, None
+    position = Position(**note["actions"]) if note else Position(seeds.start)
+    if note and fresh_episodes:
+        update = note["standing"]["update"]
+        position = Position(
+            int(np.random.default_rng([seeds.start, update]).integers(2**31)), update
+        )
+        if (scale := state.agent.reward_scale) is not None:
+            scale = scale._replace(returns=jnp.zeros_like(scale.returns))
+            state = state._replace(agent=state.agent._replace(reward_scale=scale))
+    log = ActionLog(folder.checkpoints_of(seeds), trainer, position)
+    if note:
+        log.replay()
+    return state, log
+
+
+def _warn_of_other_kernels(saved: Mapping[str, Any], trainer: Trainer) -> None:
+    now = trainer.agent.network.kernels
+    if (then := dataclasses.replace(now, **saved)) != now:
+        say(f"The run used another path until now ({then}), so its rounding differs from here on.")

@@ -1,0 +1,41 @@
+"""Turns Ctrl-C and SIGTERM into a request to stop between two updates."""
+
+import contextlib
+import os
+import signal
+import threading
+from typing import Any, Self
+
+
+class Stopped(KeyboardInterrupt):
+    """The run saved and stopped because it was told to."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_status = 128 + signal_number
+
+
+class StopRequest:
+    """A second Ctrl-C stops at once. A second SIGTERM does not: schedulers often send several."""
+
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._before[number] = signal.signal(number, self._handle)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.signal_number is None:
+            self.signal_number = number
+            with contextlib.suppress(OSError):  # Not `print`, whose lock this thread may hold.
+                os.write(2, b"\nFinishing this update, then saving. Ctrl-C again quits at once.\n")
+        elif number == signal.SIGINT:
+            raise KeyboardInterrupt

@@ -1,0 +1,61 @@
+import csv
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from jaxrl.run.checkpoints import read_latest
+from jaxrl.run.folder import RunFolder
+
+# Twelve updates of a linear network: one compiled program serves most tests of the run machinery.
+TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "total_steps": 768}
+TINY |= {"log_interval": 128, "eval_interval": 256, "eval_episodes": 2, "checkpoint_interval": 192}
+
+
+def words_of(settings):
+    pairs = ((name, v if isinstance(v, list) else [v]) for name, v in settings.items())
+    return [str(word) for name, values in pairs for word in (f"--{name}", *values)]
+
+
+def launch(*words, **options):
+    words = [sys.executable, "-m", *map(str, words)]
+    return subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+    )
+
+
+def command(*words, **options):
+    process = launch(*words, **options)
+    output, errors = process.communicate()
+    return subprocess.CompletedProcess(words, process.returncode, output, errors)
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, f"it ended first: {process.communicate()[1]}"
+        time.sleep(0.001)
+
+
+def logged(run, name="train.csv"):
+    """A log's rows as written, timings aside."""
+    with (run / name).open() as file:
+        rows = list(csv.DictReader(file))
+    return [{k: v for k, v in row.items() if k != "sps" and not k.endswith("_sec")} for row in rows]
+
+
+def final_state(run):
+    folder = RunFolder(run)
+    return [read_latest(folder.checkpoints_of(seeds)).arrays for seeds in folder.seed_groups()]
+
+
+def assert_same_state(run, other):
+    states = final_state(run)
+    assert states
+    np.testing.assert_equal(states, final_state(other))
+
+
+def assert_same_run(run, other):
+    assert_same_state(run, other)
+    for log in ("train.csv", "evals.csv"):
+        assert logged(run, log) == logged(other, log)

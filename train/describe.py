@@ -1,0 +1,63 @@
+"""Prints an environment's contract, and checks it by random play."""
+
+import statistics
+
+from envs import registry
+from jaxrl.checks import check_declarations, play_randomly
+from jaxrl.environment import JaxEnv
+from jaxrl.errors import UserError
+from jaxrl.settings import Count, override, settings, values_of
+from jaxrl.spaces import Box, is_image
+from train import flags
+from train.command import run
+
+NUM_ENVS = 4
+
+
+@settings
+class DescribeOptions:
+    """The check."""
+
+    env: str = ""
+    """Any name that the trainers take."""
+    num_steps: Count = 1200
+    """Random steps in each of four environments."""
+
+
+def main(argv: list[str]) -> None:
+    words, prog = flags.group_words(argv), "python -m train.describe"
+    if (name := flags.single(words, "env")) is None:
+        flags.parse(words, {"options": DescribeOptions()}, prog, __doc__)
+        raise UserError("Name an environment with --env.")
+    entry = registry.find(name)
+    groups = {
+        "options": DescribeOptions(),
+        "environment": override(entry.options, entry.preset(None)),
+    }
+    options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    env = entry.make({}, values_of(env_options))
+    check_declarations(env)
+
+    spec = env.spec
+    print(f"{env}: {'pure JAX' if isinstance(env, JaxEnv) else 'stepped from the host'}")
+    parts = spec.observation if isinstance(spec.observation, dict) else {"": spec.observation}
+    for key, space in parts.items():
+        print(f"Observation{key and f' {key!r}'}: {space}{', an image' if is_image(space) else ''}")
+    bounds = (
+        f", from {spec.action.low} to {spec.action.high}" if isinstance(spec.action, Box) else ""
+    )
+    print(f"Action: {spec.action}{bounds}{', masked' if spec.masked else ''}", flush=True)
+
+    trial = play_randomly(env, NUM_ENVS, options.num_steps)
+    ends = f"{trial.terminated:,} episodes terminated and {trial.truncated:,} were truncated"
+    print(f"In {NUM_ENVS} x {options.num_steps:,} random steps, {ends}.")
+    if trial.returns:
+        mean_return, mean_length = statistics.fmean(trial.returns), statistics.fmean(trial.lengths)
+        print(f"Their mean return was {mean_return:.4g}, and their mean length {mean_length:.4g}.")
+    for warning in sorted(trial.warnings):
+        print(f"Warning: {warning}")
+    print("The contract holds.")
+
+
+if __name__ == "__main__":
+    run(main)
