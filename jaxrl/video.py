@@ -1,0 +1,82 @@
+"""Films one episode of a policy into an MP4."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.environment import Environment, HostEnv, Pool
+from jaxrl.errors import UserError
+from jaxrl.rollout.pools import open_pool
+from jaxrl.run.folder import replacing
+from jaxrl.trained import Policy
+
+FRAMES_PER_SECOND = 30
+MAX_FRAMES = 6000
+LEAST_SIDE = 384
+
+
+def import_av() -> Any:
+    try:
+        import av
+    except ImportError:
+        raise UserError("Videos need two more packages: `pip install av pygame-ce`.") from None
+    return av
+
+
+def film(policy: Policy, env: Environment, seed: int, greedy: bool, path: Path) -> None:
+    av = import_av()
+    pool = env.open_for_video(seed) if isinstance(env, HostEnv) else open_pool(env, 1, seed)
+    with (
+        contextlib.closing(pool),
+        replacing(path) as partial,
+        av.open(str(partial), "w", "mp4") as file,
+    ):
+        stream = file.add_stream("h264", rate=FRAMES_PER_SECOND, options={"crf": "18"})
+        for index, picture in enumerate(_pictures(policy, env, pool, seed, greedy)):
+            picture = _enlarged(picture)
+            if index == 0:
+                codec = stream.cctx
+                codec.height, codec.width, codec.pix_fmt = *picture.shape[:2], "yuv420p"
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        file.mux(stream.encode())
+
+
+def _pictures(
+    policy: Policy, env: Environment, pool: Pool, seed: int, greedy: bool
+) -> Iterator[np.ndarray]:
+    obs, mask = pool.reset()
+    for t in range(MAX_FRAMES):
+        picture = pool.render()
+        yield _observation_picture(env, obs) if picture is None else np.asarray(picture)
+        key = None if greedy else jax.random.fold_in(jax.random.key(seed), t)
+        step = pool.step(policy.act(obs, mask=mask, key=key))
+        if step.ended[0]:
+            return
+        obs, mask = step.obs, step.action_mask
+
+
+def _observation_picture(env: Environment, obs: Any) -> np.ndarray:
+    """An image as it is (the newest of a stack of grey ones), or a grid with a colour a plane."""
+    grids = [part[0] for part in jax.tree.leaves(obs) if part.ndim in (3, 4)]
+    if not grids:
+        raise UserError(
+            f"{env.name} has no picture to film: it needs an image or a `render` method."
+        )
+    grid = np.atleast_3d(max(grids, key=np.size))
+    if grid.dtype == np.uint8 and grid.max() > 1:
+        return grid if grid.shape[-1] == 3 else grid[..., -1:].repeat(3, -1)
+    from matplotlib import colormaps
+
+    colours = colormaps["tab10"](np.arange(grid.shape[-1]) % 10)[:, :3]
+    return (255 * (grid.clip(0, 1) @ colours).clip(0, 1)).astype(np.uint8)
+
+
+def _enlarged(picture: np.ndarray) -> np.ndarray:
+    """By a whole factor, so that pixels stay sharp, and to even sides, which H.264 needs."""
+    factor = max(1, LEAST_SIDE // max(picture.shape[:2]))
+    picture = picture[..., :3].astype(np.uint8).repeat(factor, 0).repeat(factor, 1)
+    return np.pad(picture, [(0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)], "edge")

@@ -1,0 +1,182 @@
+"""Plays the policy of a run folder, or of the reference's model.pt."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from envs import registry
+from jaxrl.cache import enable_compilation_cache
+from jaxrl.checks import check_declarations
+from jaxrl.environment import Environment
+from jaxrl.errors import UserError
+from jaxrl.rollout.evaluation import Evaluator
+from jaxrl.run.folder import RunFolder
+from jaxrl.run.machine import select_device
+from jaxrl.run.progress import Progress, say
+from jaxrl.settings import Index, Range, override, settings, values_of
+from jaxrl.statistics import mean_interval
+from jaxrl.trained import Policy, load
+from jaxrl.video import film, import_av
+from jaxrl.yaml_file import read_settings
+from train import flags, reference_model
+from train.command import run
+from train.reference_flags import renamed
+
+
+@settings
+class EvaluateOptions:
+    """The evaluation."""
+
+    episodes: Annotated[int, Range(1, 100_000)] = 100
+    """Episodes for each of the run's seeds."""
+    actions: Literal["greedy", "sampled"] = "greedy"
+    """How actions are picked."""
+    levels: Literal["test", "train"] = "test"
+    """Which levels are played, where there are levels."""
+    seed: Index = 0
+    """Seeds the levels and the sampling."""
+    env: str | None = None
+    """Another environment than the one it trained on, with the same spaces."""
+    video: bool = False
+    """Also film one episode, into the run's videos/ folder or beside the model.pt."""
+    json: bool = False
+    """Print the result as JSON, with every episode's return."""
+    device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
+    """Where to compute."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the convolutions."""
+
+
+type Policies = Callable[[str], dict[str, Policy]]
+
+
+def main(argv: list[str]) -> dict[str, Any]:
+    paths, words = flags.split_paths(argv, switches=("video", "json"))
+    # The trainers' names for the same things work too.
+    words = {name.removeprefix("eval_"): values for name, values in words.items()}
+    prog, groups = "python -m train.evaluate RUN", {"options": EvaluateOptions()}
+    if len(paths) != 1:
+        flags.parse(
+            {name: words[name] for name in ("", "help") if name in words}, groups, prog, __doc__
+        )
+        raise UserError("Name one run folder, or one model.pt.")
+    stored, policies, videos = _open(paths[0])
+    if (name := flags.single(words, "env") or stored.get("env")) is None:
+        raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
+    entry = registry.find(str(name))
+    groups["environment"] = override(entry.options, stored | dict(entry.fixed))
+    options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    if options.video:
+        import_av()
+    select_device(options.device)
+    enable_compilation_cache()
+    env = entry.make({}, values_of(env_options)).with_split(options.levels)
+    check_declarations(env)
+
+    loaded = policies(options.precision)
+    result = _evaluate(loaded, env, options)
+    print(
+        json.dumps(result, ensure_ascii=False) if options.json else "\n".join(_lines(result)),
+        flush=True,
+    )
+    if options.video:
+        _film_all(loaded, env, options, videos)
+    return result
+
+
+def _open(path: Path) -> tuple[dict[str, Any], Policies, Path]:
+    """The stored settings, a way to load the policies by name, and the folder for videos."""
+    if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
+        path /= "model.pt"
+    if path.is_file():
+        tensors, stored = reference_model.read_model(path)
+        return (
+            renamed(stored),
+            lambda p: {path.stem: reference_model.as_policy(tensors, path, p)},
+            path.parent,
+        )
+    folder = RunFolder.existing(path)
+    if not (seeds := folder.saved_seeds()):
+        raise UserError(f"{path} has no checkpoint yet.")
+
+    def policies(precision: str) -> dict[str, Policy]:
+        return {f"seed {seed}": load(path, seed=seed, precision=precision) for seed in seeds}
+
+    return read_settings(folder.config), policies, folder.videos
+
+
+def _evaluate(
+    policies: dict[str, Policy], env: Environment, options: EvaluateOptions
+) -> dict[str, Any]:
+    first, rows = next(iter(policies.values())), []
+    if first.spec.outline() != env.spec.outline():
+        raise UserError(
+            f"The policy takes {first.spec.outline()}, and {env.name} has {env.spec.outline()}."
+        )
+    with Progress.waiting("evaluating"):
+        evaluator = Evaluator(
+            first.network, first.state, env, options.episodes, options.actions == "greedy"
+        )
+        for name, policy in policies.items():
+            episodes = evaluator(policy.state, options.seed)
+            about = {
+                "policy": name,
+                "timesteps": policy.timesteps,
+                "mean_length": float(np.mean(episodes.lengths)),
+            }
+            rows.append(
+                {**about, **_estimate(episodes.returns), "returns": episodes.returns.tolist()}
+            )
+    # Several seeds are the independent units; one seed's interval is over its episodes.
+    overall = _estimate([row["mean"] for row in rows] if len(rows) > 1 else rows[0]["returns"])
+    protocol = {"env": str(env), "actions": options.actions, "episodes": options.episodes}
+    return {**protocol, **overall, "policies": rows}
+
+
+def _estimate(values: Any) -> dict[str, Any]:
+    mean, low, high = mean_interval(values)
+    return {"mean": mean, "low": low, "high": high}
+
+
+def _lines(result: dict[str, Any]) -> Iterator[str]:
+    def shown(row: dict[str, Any], unit: str) -> str:
+        interval = (
+            ""
+            if row["low"] is None
+            else f" (95% confidence interval over {unit}: {row['low']:.4g} to {row['high']:.4g})"
+        )
+        return f"mean return {row['mean']:.4g}{interval}"
+
+    yield f"{result['env']}: {result['episodes']:,} {result['actions']} episodes"
+    for row in result["policies"]:
+        trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
+        yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"
+    if len(result["policies"]) > 1:
+        yield f"all {len(result['policies'])} seeds: {shown(result, 'seeds')}"
+
+
+def _film_all(
+    policies: dict[str, Policy], env: Environment, options: EvaluateOptions, folder: Path
+) -> None:
+    for name, policy in policies.items():
+        parts = (
+            name.replace(" ", ""),
+            policy.timesteps,
+            options.levels,
+            options.actions,
+            options.seed,
+        )
+        path = folder / f"{'-'.join(str(part) for part in parts if part is not None)}.mp4"
+        try:
+            folder.mkdir(exist_ok=True)
+            film(policy, env, options.seed, options.actions == "greedy", path)
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+        say(f"Video: {path}")
+
+
+if __name__ == "__main__":
+    run(main)
