@@ -1,0 +1,55 @@
+"""Compares methods over seeds: `python -m train.report RUN... --out DIR`."""
+
+from pathlib import Path
+from typing import Literal
+
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder, write_text
+from jaxrl.run.progress import say
+from jaxrl.settings import settings
+from train import flags
+from train.command import run
+from train.reporting import tables
+from train.reporting.comparison import compare
+from train.reporting.runs import find_folders, read_runs
+
+
+@settings
+class ReportOptions:
+    """The report. Each RUN is a run folder, or a folder of them."""
+
+    out: str = "report"
+    """The folder to write; an earlier report there is replaced."""
+    metric: Literal["eval", "train"] = "eval"
+    """A run's score: its final evaluation, or its training return in the last tenth."""
+
+
+def main(argv: list[str]) -> None:
+    paths, words = flags.split_paths(argv)
+    prog = "python -m train.report RUN..."
+    options = flags.parse(words, {"options": ReportOptions()}, prog, __doc__)["options"]
+    if not paths:
+        raise UserError("Name the run folders to compare, or a folder that holds them.")
+    out = Path(options.out).expanduser()
+    if RunFolder(out).identity_file.exists():
+        raise UserError(f"{out} holds a run, whose curves.png a report would replace.")
+    runs, unfinished = read_runs(find_folders(paths), options.metric)
+    comparisons = compare(runs)
+    text = tables.markdown(comparisons, options.metric, unfinished)
+
+    from train.reporting.figures import draw
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        write_text(out / "report.md", text)
+        write_text(out / "report.csv", tables.statistics_csv(comparisons))
+        write_text(out / "runs.csv", tables.runs_csv(runs))
+        draw(runs, comparisons, out)
+    except OSError as error:
+        raise UserError(f"Cannot write the report in {out}: {error.strerror}.") from None
+    print(text.partition("\n![Learning")[0])
+    say(f"Report: {out / 'report.md'}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,76 @@
+"""The report's statistics: for each task, and over all the tasks that every method ran."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from jaxrl import statistics
+from jaxrl.statistics import Interval
+from train.reporting.runs import Run
+
+
+@dataclasses.dataclass
+class Comparison:
+    title: str
+    unit: str
+    runs: dict[str, int]
+    """By method, as are `iqm` and `mean`."""
+    iqm: dict[str, Interval]
+    mean: dict[str, Interval]
+    improvement: dict[tuple[str, str], Interval]
+    """The probability that the first beats the second; the likelier winner comes first."""
+
+
+def by_method(runs: list[Run], task: str) -> dict[str, list[Run]]:
+    methods = sorted({run.method for run in runs if run.task == task})
+    return {m: [run for run in runs if (run.task, run.method) == (task, m)] for m in methods}
+
+
+def compare(runs: list[Run]) -> list[Comparison]:
+    """Each task's returns, then normalised scores wherever they add something."""
+    tasks = {task: by_method(runs, task) for task in sorted({run.task for run in runs})}
+    scores = {
+        task: {m: np.array([run.score for run in group]) for m, group in methods.items()}
+        for task, methods in tasks.items()
+    }
+    comparisons = [
+        _compare(task, "return", {m: [x] for m, x in scores[task].items()}) for task in tasks
+    ]
+
+    methods = sorted({run.method for run in runs})
+    published = {run.task: run.score_range for run in runs}
+    shared = [task for task in tasks if list(tasks[task]) == methods]
+    if len(shared) > 1 or (shared and published[shared[0]]):
+        ranges = {task: published[task] or _observed_range(scores[task]) for task in shared}
+        normalised = {
+            m: [(scores[task][m] - low) / (high - low) for task, (low, high) in ranges.items()]
+            for m in methods
+        }
+        title = f"all {len(shared)} shared tasks" if len(shared) > 1 else f"{shared[0]}, normalised"
+        unit = "normalised score" if all(published[task] for task in shared) else "relative score"
+        comparisons.append(_compare(title, unit, normalised))
+    return comparisons
+
+
+def _observed_range(scores: dict[str, np.ndarray]) -> tuple[float, float]:
+    pooled = np.concatenate(list(scores.values()))
+    return (pooled.min(), pooled.max()) if np.ptp(pooled) else (pooled[0] - 1, pooled[0] + 1)
+
+
+def _compare(title: str, unit: str, scores: dict[str, list[np.ndarray]]) -> Comparison:
+    improvement = {}
+    for a, b in itertools.combinations(scores, 2):
+        if statistics.probability_of_improvement(scores[a], scores[b]) < 0.5:
+            a, b = b, a
+        improvement[a, b] = statistics.bootstrap(
+            statistics.probability_of_improvement, scores[a], scores[b]
+        )
+    return Comparison(
+        title,
+        unit,
+        runs={method: sum(map(len, tasks)) for method, tasks in scores.items()},
+        iqm={m: statistics.bootstrap(statistics.interquartile_mean, x) for m, x in scores.items()},
+        mean={m: statistics.bootstrap(statistics.mean, x) for m, x in scores.items()},
+        improvement=improvement,
+    )

@@ -1,0 +1,155 @@
+"""Reads run folders, and sorts their seeds into tasks and methods."""
+
+import collections
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.procgen import GAMES, ProcgenOptions
+from envs.procgen_scores import SCORE_RANGES
+from jaxrl.config import INCIDENTAL, RunSettings
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder
+from jaxrl.run.tables import read_rows
+from jaxrl.settings import option_types, override
+from jaxrl.yaml_file import read_settings
+
+# The training score is the mean return over this last share of the budget.
+TRAINING_TAIL = 0.1
+TASK_SETTINGS = frozenset([*option_types(ProcgenOptions), "eval_levels"])
+NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator"}
+
+
+@dataclasses.dataclass
+class Run:
+    """One seed."""
+
+    folder: Path
+    seed: int
+    algo: str
+    settings: dict[str, Any]
+    score: float
+    curve: np.ndarray
+    """Rows of steps and training return."""
+    task: str = ""
+    method: str = ""
+
+    @property
+    def env(self) -> str:
+        return str(self.settings.get("env"))
+
+    @property
+    def score_range(self) -> tuple[float, float] | None:
+        return SCORE_RANGES.get(str(self.settings.get("distribution_mode")), {}).get(self.env)
+
+
+def find_folders(paths: Iterable[Path]) -> list[RunFolder]:
+    """A path is a run, or a folder with runs somewhere beneath it."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        inside = sorted(file.parent for file in path.rglob("run.json")) if path.is_dir() else []
+        for folder in inside or [path]:
+            found.setdefault(folder.resolve(), folder)
+    return [RunFolder.existing(found[resolved]) for resolved in sorted(found)]
+
+
+def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Path]]:
+    """The named seeds of the finished runs, and the folders of the unfinished."""
+    unfinished = [folder.path for folder in folders if not folder.summary.exists()]
+    runs = [run for f in folders if f.summary.exists() for run in _read_folder(f, metric)]
+    if not runs:
+        raise UserError(f"No run has finished. Carry on with --resume {unfinished[0]}.")
+    _name_tasks(runs)
+    _name_methods(runs)
+    seen: dict[tuple[str, str, int], Run] = {}
+    for run in runs:
+        if (twin := seen.setdefault((run.task, run.method, run.seed), run)) is not run:
+            raise UserError(
+                f"{twin.folder} and {run.folder} both hold seed {run.seed} of {run.method} on "
+                f"{run.task}. They are not independent, so leave one out."
+            )
+    return [seen[key] for key in sorted(seen)], unfinished
+
+
+def _read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
+    algo, settings = folder.identity()["algo"], read_settings(folder.config)
+    run, train, evals = (
+        override(RunSettings(), settings),
+        read_rows(folder.train_log),
+        read_rows(folder.eval_log),
+    )
+    settings["total_steps"] = str(run.rounded_steps)
+    if metric == "train":
+        settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
+    for seed in run.seeds:
+        rows = [row for row in train if row["seed"] == seed and row.get("episodes", 0) > 0]
+        if metric == "eval":
+            final = [
+                (r.get("eval_mean", math.nan), 1.0)
+                for r in evals
+                if (r["seed"], r["timesteps"]) == (seed, run.rounded_steps)
+            ]
+            lack = "has no final evaluation. Try --metric train"
+        else:
+            final = [
+                (r["episode_return"], r["episodes"])
+                for r in rows
+                if r["timesteps"] > (1 - TRAINING_TAIL) * run.rounded_steps
+            ]
+            lack = "ended no episode in the last tenth of its training"
+        if not final or not np.isfinite(final).all():
+            raise UserError(f"Seed {seed} in {folder.path} {lack}.")
+        values, weights = np.transpose(final)
+        curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
+        yield Run(
+            folder.path, seed, algo, settings, float(np.average(values, weights=weights)), curve
+        )
+
+
+def _differing(
+    runs: list[Run], group: Callable[[Run], Any], counts: Callable[[str], bool]
+) -> list[str]:
+    """The settings that take several values within some one group."""
+    values = collections.defaultdict(set)
+    for run in runs:
+        for name in filter(counts, run.settings):
+            values[name, group(run)].add(json.dumps(run.settings[name]))
+    return sorted({name for (name, _), seen in values.items() if len(seen) > 1})
+
+
+def _qualified(name: str, run: Run, settings: list[str]) -> str:
+    def shown(value: Any) -> str:
+        return "-".join(value) or "none" if isinstance(value, list) else value or "none"
+
+    details = [f"{key}={shown(run.settings[key])}" for key in settings if key in run.settings]
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def _name_tasks(runs: list[Run]) -> None:
+    def base(run: Run) -> str:
+        return f"{run.env} {run.settings.get('distribution_mode')}" if run.env in GAMES else run.env
+
+    for run in runs:
+        peers = [other for other in runs if base(other) == base(run) and run.env in GAMES]
+        run.task = _qualified(base(run), run, _differing(peers, base, TASK_SETTINGS.__contains__))
+
+
+def _name_methods(runs: list[Run]) -> None:
+    """Runs are never pooled across settings: those that differ on one task join the name."""
+
+    def base(run: Run) -> str:
+        return " ".join(str(run.settings.get("label") or run.algo).split())
+
+    for name in {base(run) for run in runs}:
+        peers = [run for run in runs if base(run) == name]
+        settings = _differing(
+            peers, lambda run: (run.task, run.algo), lambda key: key not in NOT_THE_METHOD
+        )
+        for run in peers:
+            shared_label = len({other.algo for other in peers}) > 1
+            run.method = _qualified(f"{name} {run.algo}" if shared_label else name, run, settings)

@@ -1,0 +1,104 @@
+"""The report as Markdown and CSV. A user's names never become markup or formulae."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxrl.statistics import RESAMPLES, Interval
+from train.reporting.comparison import Comparison
+from train.reporting.runs import Run
+
+SCORES = {
+    "eval": "A run's score is the mean return of its final evaluation.",
+    "train": "A run's score is its mean training return over the last tenth of its budget.",
+}
+UNITS = {
+    "normalised score": "Returns are mapped to 0 and 1 by Procgen's published ranges.",
+    "relative score": "Where a task has no published range, its worst run here is 0 and its best "
+    "is 1, so these scores compare only within this report.",
+}
+# With fewer, one method sweeps the other by chance too often: 1 time in 10 with three runs each.
+LEAST_RUNS = 4
+
+
+def markdown(comparisons: list[Comparison], metric: str, unfinished: list[Path]) -> str:
+    lines = [
+        "# Report",
+        "",
+        f"{SCORES[metric]} Brackets hold 95% intervals from a stratified bootstrap over runs "
+        f"({RESAMPLES:,} resamples). With few runs they are somewhat too narrow.",
+    ]
+    if unfinished:
+        lines += ["", f"Left out as unfinished: {', '.join(_escaped(str(p)) for p in unfinished)}."]
+    for comparison in comparisons:
+        lines += ["", *_section(comparison)]
+    return "\n".join(
+        [*lines, "", "![Learning curves](curves.png)", "", "![Scores](scores.png)", ""]
+    )
+
+
+def _section(c: Comparison) -> Iterator[str]:
+    yield from (f"## {_escaped(c.title)}", "")
+    if c.unit in UNITS:
+        yield from (UNITS[c.unit], "")
+    yield from (f"| Method | Runs | IQM {c.unit} | Mean {c.unit} |", "|---|---|---|---|")
+    for method, runs in c.runs.items():
+        iqm, mean = _shown(c.iqm[method]), _shown(c.mean[method])
+        yield f"| {_escaped(method)} | {runs} | {iqm} | {mean} |"
+    if c.improvement:
+        yield from (
+            "",
+            "| A | B | Probability of improvement | Is A better than B? |",
+            "|---|---|---|---|",
+        )
+    for (a, b), chance in c.improvement.items():
+        answer = "too few runs to say"
+        if chance.low is not None and min(c.runs[a], c.runs[b]) >= LEAST_RUNS:
+            answer = "yes" if chance.low > 0.5 else "not shown: the interval includes 0.5"
+        yield f"| {_escaped(a)} | {_escaped(b)} | {_shown(chance, '.2f')} | {answer} |"
+
+
+def statistics_csv(comparisons: list[Comparison]) -> str:
+    rows: list[Any] = [
+        ("task", "unit", "statistic", "method", "versus", "runs", "estimate", "low", "high")
+    ]
+    for c in comparisons:
+        for name, intervals in {"iqm": c.iqm, "mean": c.mean}.items():
+            rows += [(c.title, c.unit, name, m, "", c.runs[m], *x) for m, x in intervals.items()]
+        for (a, b), x in c.improvement.items():
+            rows.append((c.title, "probability", "improvement", a, b, c.runs[a], *x))
+    return _csv(rows)
+
+
+def runs_csv(runs: list[Run]) -> str:
+    def normalised(run: Run) -> float | None:
+        span = run.score_range
+        return span and (run.score - span[0]) / (span[1] - span[0])
+
+    rows = [(r.task, r.method, r.seed, r.score, normalised(r), str(r.folder)) for r in runs]
+    return _csv([("task", "method", "seed", "score", "normalised_score", "folder"), *rows])
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")):
+            return f"'{value}"  # A spreadsheet would run it as a formula.
+        return f"{value:.6g}" if isinstance(value, float) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([cell(value) for value in row] for row in rows)
+    return text.getvalue()
+
+
+def _escaped(text: str) -> str:
+    """An underscore inside a word means nothing in Markdown, so it can stay readable."""
+    markup = r"[\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda match: f"\\{match[0]}", " ".join(text.split()))
+
+
+def _shown(interval: Interval, style: str = ".4g") -> str:
+    bounds = "" if interval.low is None else f" [{interval.low:{style}}, {interval.high:{style}}]"
+    return f"{interval.estimate:{style}}{bounds}"
