@@ -1,4 +1,4 @@
-"""Checks that the agents learn: `python -m benchmarks.learning {classic,starpilot} --out DIR`."""
+"""Measures whole training runs: `python -m benchmarks.learning {classic,starpilot,upkeep}`."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ import numpy as np
 
 import envs
 import jaxrl
+from benchmarks.upkeep import measure
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
 from jaxrl.run.folder import RunFolder, write_json
@@ -90,8 +91,17 @@ def starpilot(runs: Path, out: Path) -> None:
     write_json(out / "starpilot.json", {"command": command, **results, "published": PUBLISHED})
 
 
+def upkeep(_: Path, out: Path) -> None:
+    results = {"command": "python -m benchmarks.learning upkeep", **provenance(), **measure()}
+    write_json(out / "upkeep.json", results)
+    print(json.dumps(results, indent=2))
+
+
 def main(argv: list[str]) -> None:
-    words, checks = flags.group_words(argv), {"classic": classic, "starpilot": starpilot}
+    words, checks = (
+        flags.group_words(argv),
+        {"classic": classic, "starpilot": starpilot, "upkeep": upkeep},
+    )
     name = words[""].pop(0) if words[""] else ""
     prog = "python -m benchmarks.learning NAME"
     options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
