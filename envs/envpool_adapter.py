@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import warnings
 from types import ModuleType
 from typing import Any
 
@@ -41,9 +42,10 @@ class EnvPoolBatch(Pool):
         seeds = environment_seeds(seed, num_envs)
         self.num_envs, self._spec, self._translator = num_envs, spec, translator
         self._draws = "render_mode" in options
-        self._pool = import_envpool().make(
-            task, "gymnasium", num_envs=num_envs, seed=seeds, **options
-        )
+        with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.
+            self._pool = import_envpool().make(
+                task, "gymnasium", num_envs=num_envs, seed=seeds, **options
+            )
         self._totals: EpisodeTotals | None = None
         self.info: dict[str, Any] = {}
         """EnvPool's own info from the last call. After an ending it is of the finished episode."""

@@ -1,6 +1,7 @@
 """Any `gymnasium.Env` as a `HostEnv`, stepped one copy after another in this process."""
 
 import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,7 @@ class GymnasiumEnv(HostEnv):
     ) -> None:
         self._factory, self._for_video = factory, for_video or factory
         with contextlib.closing(factory()) as sample:
-            masked = _separate_mask(sample, sample.reset(seed=0)[1]) is not None
+            masked = _separate_mask(sample, _first_info(name, sample)) is not None
             self._translator = Translator(
                 name, sample.observation_space, sample.action_space, masked
             )
@@ -86,9 +87,14 @@ class GymnasiumPool(Pool):
             self._envs, checked_actions(actions, space, self.num_envs), strict=True
         ):
             is_discrete = isinstance(space, Discrete)
-            raw, reward, terminated, truncated, info = env.step(
+            result = env.step(
                 int(action) + self._translator.first_action if is_discrete else action
             )
+            if len(result) != 5:
+                raise UserError(
+                    "Gymnasium's step returns (obs, reward, terminated, truncated, info)."
+                )
+            raw, reward, terminated, truncated, info = result
             if terminated or truncated:
                 final, (obs, mask) = (
                     self._translator.observation(raw),
@@ -117,6 +123,16 @@ class GymnasiumPool(Pool):
             if mask is None:
                 raise UserError(f"reset gave an {MASK} in its info, so every step must too.")
         return self._translator.observation(raw), mask
+
+
+def _first_info(name: str, env: gymnasium.Env) -> dict[str, Any]:
+    """Refuses an environment written for the older Gym."""
+    accepted = inspect.signature(env.unwrapped.reset).parameters.values()
+    if any(p.name == "seed" or p.kind == p.VAR_KEYWORD for p in accepted):
+        result = env.reset(seed=0)
+        if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict):
+            return result[1]
+    raise UserError(f"{name}: Gymnasium's reset takes `seed` and returns (obs, info).")
 
 
 def _separate_mask(env: gymnasium.Env, info: dict[str, Any]) -> np.ndarray | None:

@@ -46,6 +46,10 @@ class Translator:
         for key in path:
             raw = raw[key]
         theirs, array = self._parts[path], np.asarray(raw)
+        if array.shape[array.ndim - len(theirs.shape) :] != theirs.shape:
+            raise UserError(
+                f"{self._name} declares the shape {theirs.shape}, and gave {array.shape}."
+            )
         if isinstance(theirs, spaces.Discrete):
             array = array - theirs.start
         elif _is_channels_first(theirs):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -55,6 +56,12 @@ def find(name: str) -> Entry:
     name = name.strip()
     if is_reference(name):
         return _outside_entry(name, custom.from_factory(name))
+    if original := re.fullmatch(r"(?:procgen:)?procgen-(\w+)-v0", name):
+        raise UserError(
+            f"Procgen's games go by their names.{suggestion(original[1], procgen.GAMES)}"
+        )
+    if name.endswith(".py"):
+        raise UserError(f"Name the class or function in that file too, as in {name}:make_env.")
     known = {entry.name.lower(): entry for entry in ENTRIES}
     if name.lower() in known:
         return known[name.lower()]

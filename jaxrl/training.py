@@ -100,10 +100,10 @@ def run_training(request: Request) -> dict[str, Any]:
             f"Cannot write in {folder.path}: {error.strerror}. Earlier checkpoints are unharmed, "
             "and --resume carries on from the last."
         ) from error
-    score = (
-        "" if summary["final_eval"] is None else f"Final evaluation: {summary['final_eval']:.4g}. "
-    )
-    say(f"{score}Curves: {folder.curves}")
+    if summary["final_eval"] is not None:
+        episodes = f"{run.num_seeds * run.eval_episodes:,} {run.eval_actions} episodes"
+        say(f"Final evaluation: mean return {summary['final_eval']:.4g} over {episodes}.")
+    say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
 
 
@@ -133,7 +133,7 @@ def _prepare(folder: RunFolder, request: Request, before: Config | None, clock: 
         folder.initialise(request.config.estimator.algo, text)
     else:
         saved = find_checkpoints(folder, groups, request.config, before)
-        rewind(folder, saved)
+        rewind(folder, saved, request.config, before)
         write_text(folder.config, text)
         if clocks := [checkpoint.note["clock"] for checkpoint in saved.values() if checkpoint]:
             clock.carry_on(max(clocks, key=lambda totals: totals["elapsed_sec"]))

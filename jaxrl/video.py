@@ -1,6 +1,7 @@
 """Films one episode of a policy into an MP4."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ def import_av() -> Any:
 
 def film(policy: Policy, env: Environment, seed: int, greedy: bool, path: Path) -> None:
     av = import_av()
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Or pygame looks for devices each frame.
+        os.environ.setdefault(driver, "dummy")
     pool = env.open_for_video(seed) if isinstance(env, HostEnv) else open_pool(env, 1, seed)
     with (
         contextlib.closing(pool),

@@ -76,7 +76,8 @@ def test_mistakes(run, tmp_path):
         ([tmp_path], "not a run folder"),
         ([run, "--env", "Acrobot-v1"], "The policy takes observations Box"),
         ([run, "--episodes", "0"], "at least 1"),
-        ([run / "train.csv"], "not a whole file from PyTorch"),
+        ([run / "train.csv"], "not a run folder.*Did you mean"),
+        ([__file__], "not a whole file from PyTorch"),
     ]:
         with pytest.raises(jaxrl.UserError, match=message):
             evaluate.main(list(map(str, words)))

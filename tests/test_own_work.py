@@ -15,6 +15,7 @@ from probes import Corridor, MaskedBandit
 
 import envs
 import jaxrl
+from envs.gymnasium_adapter import GymnasiumEnv
 from jaxrl import Box, Discrete, Spec
 from jaxrl.checks import play_randomly
 from train import describe, evaluate
@@ -86,6 +87,22 @@ def test_other_libraries_ids_train_and_resume_exactly(name, tmp_path):
     jaxrl.train(env, run_dir=tmp_path / "parts", **settings)
     jaxrl.train(envs.make(env.name), resume=tmp_path / "parts", total_steps=1024)
     assert_same_state(tmp_path / "parts", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ({"reset": lambda self: self.view()}, "reset takes `seed`"),
+        ({"step": lambda self, action: (self.view(), 0, True, {})}, "step returns"),
+        (
+            {"view": lambda self: {"room/id": 1, "rest": ([1, 2],)}},
+            r"shape \(1,\), and gave \(2,\)",
+        ),
+    ],
+)
+def test_gymnasium_mistakes(method, message):
+    with pytest.raises(jaxrl.UserError, match=message):
+        play_randomly(GymnasiumEnv("doors", type("Faulty", (Doors,), method)), 2, 2)
 
 
 def test_names():

@@ -23,7 +23,7 @@ from probes import Lottery, OnHost, Target
 import envs
 import jaxrl
 from jaxrl.run.folder import saved_steps
-from train import trainer
+from train import report, trainer
 
 CARTPOLE = {"env": "CartPole-v1", "total_steps": 400_000, "checkpoint_interval": 30_000}
 BIGFISH = {"env": "bigfish", "num_envs": 4, "num_steps": 32, "num_minibatches": 2}
@@ -163,6 +163,10 @@ def test_extending_stretches_the_schedule_and_says_so(cartpole, tmp_path, capsys
     run = rewound(cartpole, tmp_path / "run", 768)
     trainer.main(["--resume", str(run), "--total-steps", "1536"], "ppo", "", "")
     assert "from 0 to 0.0005" in capsys.readouterr().err
+    assert saved_steps(run / "checkpoints" / "seed-1") == [768, 1152, 1344, 1536]
+    assert (run / "summary-768.json").read_text() == (cartpole / "summary.json").read_text()
+    report.main([str(run), "--out", str(tmp_path / "report")])
+    assert "1,536 steps (extended" in capsys.readouterr().out
     assert float(logged(run)[6]["learning_rate"]) == pytest.approx(1e-3 * (1 - 13 / 24))
 
 

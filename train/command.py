@@ -1,5 +1,6 @@
 """How every command ends."""
 
+import io
 import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -11,6 +12,8 @@ from jaxrl.run.signals import Stopped
 
 def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     """Calls `main` with the command line's words first. A user's mistake is one message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail in an ASCII locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main(sys.argv[1:], *args, **kwargs)
     except (UserError, RunFailed) as error:

@@ -49,8 +49,8 @@ def main(argv: list[str]) -> None:
     print(f"Action: {spec.action}{bounds}{', masked' if spec.masked else ''}", flush=True)
 
     trial = play_randomly(env, NUM_ENVS, options.num_steps)
-    ends = f"{trial.terminated:,} episodes terminated and {trial.truncated:,} were truncated"
-    print(f"In {NUM_ENVS} x {options.num_steps:,} random steps, {ends}.")
+    ends = f"{trial.terminated:,} terminated, {trial.truncated:,} truncated"
+    print(f"Episodes in {NUM_ENVS} x {options.num_steps:,} random steps: {ends}.")
     if trial.returns:
         mean_return, mean_length = statistics.fmean(trial.returns), statistics.fmean(trial.lengths)
         print(f"Their mean return was {mean_return:.4g}, and their mean length {mean_length:.4g}.")

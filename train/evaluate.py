@@ -91,7 +91,7 @@ def _open(path: Path) -> tuple[dict[str, Any], Policies, Path]:
     """The stored settings, a way to load the policies by name, and the folder for videos."""
     if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
         path /= "model.pt"
-    if path.is_file():
+    if path.is_file() and not RunFolder(path.parent).identity_file.exists():
         tensors, stored = reference_model.read_model(path)
         return (
             renamed(stored),

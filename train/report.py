@@ -35,7 +35,7 @@ def main(argv: list[str]) -> None:
         raise UserError(f"{out} holds a run, whose curves.png a report would replace.")
     runs, unfinished = read_runs(find_folders(paths), options.metric)
     comparisons = compare(runs)
-    text = tables.markdown(comparisons, options.metric, unfinished)
+    text = tables.markdown(runs, comparisons, options.metric, unfinished)
 
     from train.reporting.figures import draw
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
+from envs.procgen import ProcgenOptions
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
 from jaxrl.errors import UserError
@@ -54,6 +55,8 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
     config = Config(estimator=find_estimator(selection.estimator or algo)())
     _check_file(from_file, config_file, entry.options, config)
 
+    _refuse_foreign_flags(words, entry.options, config)
+
     values = (stored | preset if selection.preset else preset | stored) | from_file
     defaults = {
         "selection": selection,
@@ -71,6 +74,15 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
     return run_training(
         Request(config, env, selection.run_dir, resume, selection.fresh_episodes, estimator)
     )
+
+
+def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:
+    """A real flag of another command or environment is no misspelling of one of ours."""
+    homes = {f"`python -m train.{algo}`": estimator for algo, estimator in ESTIMATORS.items()}
+    ours = {*option_types(env_options), *config.values()}
+    for home, group in {**homes, "Procgen": ProcgenOptions}.items():
+        for name in words.keys() & option_types(group).keys() - ours:
+            raise UserError(f"{flags.as_flag(name)} applies only to {home}.")
 
 
 def _check_file(values: dict[str, Any], path: str | None, env_options: Any, config: Config) -> None:

@@ -10,7 +10,7 @@ import logging
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,10 +35,14 @@ class Checkpoint(NamedTuple):
 class CheckpointWriter:
     """Saves in the background, and removes an old checkpoint only once a newer one is whole."""
 
-    def __init__(self, folder: Path, keep: int) -> None:
+    def __init__(self, folder: Path, keep: int, also_keep: Sequence[int] = ()) -> None:
         ocp, self._folder = import_orbax(), folder
+        policies = ocp.checkpoint_managers
+        kept = policies.AnyPreservationPolicy(
+            [policies.LatestN(keep), policies.CustomSteps(also_keep)]
+        )
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.LatestN(keep), cleanup_tmp_directories=True
+            preservation_policy=kept, cleanup_tmp_directories=True
         )
         with self._explained():
             self._manager = ocp.CheckpointManager(folder.absolute(), options=options)

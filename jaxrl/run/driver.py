@@ -84,12 +84,17 @@ class Driver:
             say(f"Resuming from step {checkpoint.step:,}.")
         state, actions = restore(trainer, folder, seeds, checkpoint, self.fresh_episodes)
         stride = len(seeds) * run.steps_per_update
+        unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
         with (
             StopRequest() as stop,
             contextlib.closing(
-                CheckpointWriter(folder.checkpoints_of(seeds), run.keep_checkpoints)
+                CheckpointWriter(
+                    folder.checkpoints_of(seeds), run.keep_checkpoints, folder.earlier_ends()
+                )
             ) as writer,
-            Progress(stride * run.total_updates, stride, stride * standing.update) as progress,
+            Progress(
+                stride * run.total_updates, stride, stride * standing.update, unit
+            ) as progress,
         ):
             loop = Loop(
                 self.config,

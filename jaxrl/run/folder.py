@@ -38,7 +38,13 @@ class RunFolder:
         for needed in (folder.path, folder.identity_file, folder.config):
             if not needed.exists():
                 problem = "does not exist" if needed == folder.path else f"has no {needed.name}"
-                raise UserError(f"{folder.path} is not a run folder: it {problem}.")
+                near = [
+                    *folder.path.glob("*/run.json"),
+                    *(p / "run.json" for p in folder.path.parents),
+                ]
+                runs = [file.parent for file in near if os.path.isfile(file)]
+                hint = f" Did you mean {runs[0]}?" if runs and folder.path.exists() else ""
+                raise UserError(f"{folder.path} is not a run folder: it {problem}.{hint}")
         return folder
 
     @classmethod
@@ -97,6 +103,14 @@ class RunFolder:
         """Seeds that train as one state share their checkpoints."""
         span = f"seeds-{seeds[0]}-{seeds[-1]}" if len(seeds) > 1 else f"seed-{seeds[0]}"
         return self.checkpoints / span
+
+    def earlier_summary(self, steps: int) -> Path:
+        return self.path / f"summary-{steps}.json"
+
+    def earlier_ends(self) -> list[int]:
+        """The steps at which the run had finished before it was extended."""
+        names = (re.fullmatch(r"summary-(\d+)\.json", path.name) for path in self.path.glob("*"))
+        return sorted(int(name[1]) for name in names if name)
 
     def saved_seeds(self) -> list[int]:
         return [seed for group in self.seed_groups() for seed in group]

@@ -26,7 +26,8 @@ class Progress:
     While an update runs, the count moves at the measured rate and stops short of the update's end.
     """
 
-    def __init__(self, total: int, stride: int, done: int = 0) -> None:
+    def __init__(self, total: int, stride: int, done: int = 0, unit: str = "steps") -> None:
+        self._unit = unit
         self._said: set[str] = set()
         self._total, self._stride, self._done = total, stride, done
         self._since = time.monotonic()
@@ -90,7 +91,7 @@ class Progress:
         done, clock = self._done, tqdm.format_interval(now - self._since)
         if self._rate and self._phase == "training" and done < self._total:
             done += min(int((now - self._since) * self._rate), self._stride - 1)
-        parts = [f"{done:,}/{self._total:,} steps" if self._total else ""]
+        parts = [f"{done:,}/{self._total:,} {self._unit}" if self._total else ""]
         if self._rate:
             left = tqdm.format_interval((self._total - done) / self._rate)
             parts += [f"{self._rate:,.0f} steps/s", f"{left} left"]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl.config import FREE_ON_RESUME, Config
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
+from jaxrl.estimators import ESTIMATORS
 from jaxrl.rollout.hosted import HostedTrainer
 from jaxrl.rollout.trainer import Trainer, TrainState
 from jaxrl.run.action_log import ActionLog, Position
@@ -27,9 +28,8 @@ type Saved = dict[range, Checkpoint | None]
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
     """The settings that the run had, once it is clear that `config` only changes what it may."""
     if (algo := folder.identity()["algo"]) != config.estimator.algo:
-        raise UserError(
-            f"{folder.path} is a run of {algo}, so {config.estimator.algo} cannot resume it."
-        )
+        command = f"`python -m train.{algo}`" if algo in ESTIMATORS else "its own estimator"
+        raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
     stored = read_settings(folder.config)
     before = config.override(stored)
     old = {"env": stored.get("env"), **values_of(override(env.options, stored)), **before.values()}
@@ -56,7 +56,7 @@ def find_checkpoints(
     done = max(checkpoint.step if checkpoint else 0 for checkpoint in saved.values())
     if done > run.rounded_steps:
         raise UserError(f"{folder.path} has already taken {done:,} steps, more than total_steps.")
-    if run.total_updates != before.run.total_updates and config.ppo.anneal_lr:
+    if done and run.total_updates != before.run.total_updates and config.ppo.anneal_lr:
         old, new = (
             config.ppo.learning_rate * max(0, 1 - done / c.run.rounded_steps)
             for c in (before, config)
@@ -67,13 +67,15 @@ def find_checkpoints(
     return saved
 
 
-def rewind(folder: RunFolder, saved: Saved) -> None:
+def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> None:
     """Removes what came after the checkpoints, since it is about to happen again."""
     steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
     for group, step in steps.items():
         set_aside_after(folder.checkpoints_of(group), step)
     for log in (folder.train_log, folder.eval_log):
         keep_rows(log, {seed: step for group, step in steps.items() for seed in group})
+    if folder.summary.exists() and config.run.rounded_steps > before.run.rounded_steps:
+        folder.summary.replace(folder.earlier_summary(before.run.rounded_steps))
     folder.summary.unlink(missing_ok=True)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ def _curves(runs: list[Run], styles: dict[str, Any]) -> Figure:
     across = min(4, math.ceil(len(tasks) / math.ceil(len(tasks) / 4)))
     down = math.ceil(len(tasks) / across)
     columns = max(1, min(len(styles), 45 * across // (8 + max(map(len, styles)))))
-    height = 2.5 * down + 0.2 * math.ceil(len(styles) / columns) + 0.2
+    height = 2.5 * down + 0.2 * math.ceil(len(styles) / columns) + 0.4
     figure = Figure(figsize=(3.2 * across + 0.8, height), layout="constrained")
     for index, task in enumerate(tasks):
         axes = figure.add_subplot(down, across, index + 1, title=textwrap.fill(task, 36))
@@ -95,8 +96,14 @@ def _curves(runs: list[Run], styles: dict[str, Any]) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5))
     handles = [Line2D([], [], **style) for style in styles.values()]
     # The leading space keeps Matplotlib from hiding a name that starts with an underscore.
+    names, seeds = (
+        [f" {m}" for m in styles],
+        Counter((run.task, run.method) for run in runs).values(),
+    )
+    count = "-".join(map(str, sorted({min(seeds), max(seeds)})))
+    caption = f"Mean of {count} seeds, with a 95% interval" if max(seeds) > 1 else "One seed each"
     figure.legend(
-        handles, [f" {m}" for m in styles], loc="outside lower center", ncols=columns, frameon=False
+        handles, names, title=caption, loc="outside lower center", ncols=columns, frameon=False
     )
     return figure
 
@@ -113,9 +120,9 @@ def _band(curves: list[np.ndarray]) -> tuple[np.ndarray, Interval]:
 
 
 def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
-    heights = [1.0 + 0.32 * max(len(c.runs), len(c.improvement)) for c in comparisons]
+    heights = [1.2 + 0.32 * max(len(c.runs), len(c.improvement)) for c in comparisons]
     across = 3 if any(c.improvement for c in comparisons) else 2
-    figure = Figure(figsize=(2.8 * across + 0.6, sum(heights)), layout="constrained")
+    figure = Figure(figsize=(2.2 * across + 0.4, sum(heights)), layout="constrained")
     rows = figure.subfigures(len(comparisons), squeeze=False, height_ratios=heights)[:, 0]
     for row, c in zip(rows, comparisons, strict=True):
         row.suptitle(c.title, fontsize=10)
@@ -135,7 +142,7 @@ def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
                 colours,
             )
             panels[2].axvline(0.5, color="grey", linestyle="--", linewidth=0.8)
-            panels[2].set_xlim(-0.02, 1.02)
+            panels[2].set(xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
         elif across == 3:
             panels[2].set_axis_off()
     return figure

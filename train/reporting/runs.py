@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import json
 import math
+import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -36,12 +37,26 @@ class Run:
     score: float
     curve: np.ndarray
     """Rows of steps and training return."""
+    extended: bool
+    """It had finished once, and was then given a larger budget."""
     task: str = ""
     method: str = ""
 
     @property
     def env(self) -> str:
         return str(self.settings.get("env"))
+
+    @property
+    def protocol(self) -> str:
+        """The budget and the evaluation behind the score."""
+        text = f"{int(self.settings['total_steps']):,} steps"
+        if self.extended:
+            text += " (extended after a first end, which changes an annealed rate)"
+        if "eval_episodes" in self.settings:
+            episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
+            levels = f" on {self.settings.get('eval_levels')} levels" * (self.env in GAMES)
+            text += f", then {episodes} {actions} episodes{levels}"
+        return text
 
     @property
     def score_range(self) -> tuple[float, float] | None:
@@ -63,7 +78,8 @@ def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Pa
     unfinished = [folder.path for folder in folders if not folder.summary.exists()]
     runs = [run for f in folders if f.summary.exists() for run in _read_folder(f, metric)]
     if not runs:
-        raise UserError(f"No run has finished. Carry on with --resume {unfinished[0]}.")
+        names = " ".join(shlex.quote(str(path)) for path in unfinished)
+        raise UserError(f"No run has finished. These can carry on with --resume: {names}")
     _name_tasks(runs)
     _name_methods(runs)
     seen: dict[tuple[str, str, int], Run] = {}
@@ -107,7 +123,13 @@ def _read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
         values, weights = np.transpose(final)
         curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
         yield Run(
-            folder.path, seed, algo, settings, float(np.average(values, weights=weights)), curve
+            folder.path,
+            seed,
+            algo,
+            settings,
+            float(np.average(values, weights=weights)),
+            curve,
+            bool(folder.earlier_ends()),
         )
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from train.reporting.comparison import Comparison
 from train.reporting.runs import Run
 
 SCORES = {
-    "eval": "A run's score is the mean return of its final evaluation.",
-    "train": "A run's score is its mean training return over the last tenth of its budget.",
+    "eval": "A run is one seed, and its score the mean return of its final evaluation.",
+    "train": "A run is one seed, and its score the mean training return "
+    "over the last tenth of its budget.",
 }
 UNITS = {
     "normalised score": "Returns are mapped to 0 and 1 by Procgen's published ranges.",
@@ -24,7 +26,9 @@ UNITS = {
 LEAST_RUNS = 4
 
 
-def markdown(comparisons: list[Comparison], metric: str, unfinished: list[Path]) -> str:
+def markdown(
+    runs: list[Run], comparisons: list[Comparison], metric: str, unfinished: list[Path]
+) -> str:
     lines = [
         "# Report",
         "",
@@ -35,6 +39,11 @@ def markdown(comparisons: list[Comparison], metric: str, unfinished: list[Path])
         lines += ["", f"Left out as unfinished: {', '.join(_escaped(str(p)) for p in unfinished)}."]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
+    lines += ["", "## Protocol", "", "| Task | Method | Runs | Each run |", "|---|---|---|---|"]
+    for (task, method, text), count in Counter(
+        (r.task, r.method, r.protocol) for r in runs
+    ).items():
+        lines.append(f"| {_escaped(task)} | {_escaped(method)} | {count} | {_escaped(text)} |")
     return "\n".join(
         [*lines, "", "![Learning curves](curves.png)", "", "![Scores](scores.png)", ""]
     )
@@ -57,7 +66,7 @@ def _section(c: Comparison) -> Iterator[str]:
     for (a, b), chance in c.improvement.items():
         answer = "too few runs to say"
         if chance.low is not None and min(c.runs[a], c.runs[b]) >= LEAST_RUNS:
-            answer = "yes" if chance.low > 0.5 else "not shown: the interval includes 0.5"
+            answer = "yes" if chance.low > 0.5 else "undecided: the interval includes 0.5"
         yield f"| {_escaped(a)} | {_escaped(b)} | {_shown(chance, '.2f')} | {answer} |"
 
 
