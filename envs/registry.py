@@ -10,6 +10,7 @@ from typing import Any
 import configs
 from envs import custom, gymnax_ids, procgen
 from envs.envpool_adapter import import_envpool
+from envs.lazy_imports import import_deferring
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
 from jaxrl.references import is_reference
@@ -39,7 +40,8 @@ class Entry:
 
 
 def _gymnax(name: str, _: NoOptions) -> Environment:
-    return importlib.import_module("envs.gymnax_adapter").from_id(name)
+    # gymnax imports these only to draw, and they take most of its start-up.
+    return import_deferring("envs.gymnax_adapter", ("seaborn", "matplotlib.pyplot")).from_id(name)
 
 
 ENTRIES = [

@@ -1,5 +1,6 @@
 """How every command ends."""
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -25,4 +26,5 @@ def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(130)
+    gc.freeze()  # Spares the interpreter a last, slow collection.
     sys.exit(0)
