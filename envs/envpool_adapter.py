@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.environment import Observation, Pool, Step
 from jaxrl.errors import UserError
-from jaxrl.rollout.pools import EpisodeTotals, checked_actions, environment_seeds
+from jaxrl.rollout.pools import EpisodeTotals, checked_actions
 from jaxrl.spaces import Spec
 
 
@@ -34,12 +34,11 @@ class EnvPoolBatch(Pool):
         self,
         task: str,
         spec: Spec,
-        num_envs: int,
-        seed: int,
+        seeds: list[int],
         translator: Any = None,
         **options: Any,
     ) -> None:
-        seeds = environment_seeds(seed, num_envs)
+        num_envs = len(seeds)
         self.num_envs, self._spec, self._translator = num_envs, spec, translator
         self._draws = "render_mode" in options
         with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.

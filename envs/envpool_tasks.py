@@ -6,8 +6,8 @@ import warnings
 
 from envs.envpool_adapter import EnvPoolBatch, import_envpool
 from envs.gymnasium_spaces import Translator
-from jaxrl.environment import HostEnv
 from jaxrl.errors import UserError
+from jaxrl.rollout.pools import SeededByIndex, environment_seeds
 
 # A task that lacks a file or a display ends its process, so a throwaway process tries it first.
 PROBE = """
@@ -28,7 +28,9 @@ pool.render()
 """
 
 
-class EnvPoolTask(HostEnv):
+class EnvPoolTask(SeededByIndex):
+    steps_in_threads = True
+
     def __init__(self, name: str, task: str) -> None:
         theirs = import_envpool().make_spec(task)
         if theirs.config.max_num_players > 1:
@@ -47,12 +49,13 @@ class EnvPoolTask(HostEnv):
         growth = int(trial.stdout.split()[-1])
         self.bytes_per_env = growth if growth > 2**20 else 10_000  # Less is the pool's own.
 
-    def open(self, num_envs: int, seed: int, **options: str) -> EnvPoolBatch:
-        return EnvPoolBatch(self._task, self.spec, num_envs, seed, self._translator, **options)
+    def open_seeded(self, seeds: list[int], **options: str) -> EnvPoolBatch:
+        return EnvPoolBatch(self._task, self.spec, seeds, self._translator, **options)
 
     def open_for_video(self, seed: int) -> EnvPoolBatch:
         can_draw = _probe(DRAWING_PROBE, self._task).returncode == 0
-        return self.open(1, seed, render_mode="rgb_array") if can_draw else self.open(1, seed)
+        options = {"render_mode": "rgb_array"} if can_draw else {}
+        return self.open_seeded(environment_seeds(seed, 1), **options)
 
 
 def _probe(script: str, task: str) -> subprocess.CompletedProcess[str]:

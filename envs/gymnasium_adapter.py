@@ -11,13 +11,13 @@ import numpy as np
 import psutil
 
 from envs.gymnasium_spaces import MASK, Translator
-from jaxrl.environment import HostEnv, Observation, Pool, Step
+from jaxrl.environment import Observation, Pool, Step
 from jaxrl.errors import UserError
-from jaxrl.rollout.pools import EpisodeTotals, checked_actions, environment_seeds
+from jaxrl.rollout.pools import EpisodeTotals, SeededByIndex, checked_actions, environment_seeds
 from jaxrl.spaces import Discrete
 
 
-class GymnasiumEnv(HostEnv):
+class GymnasiumEnv(SeededByIndex):
     """A mask is read from the observation's or the info's `action_mask`, or `action_masks()`."""
 
     def __init__(
@@ -41,11 +41,11 @@ class GymnasiumEnv(HostEnv):
         # Small growths are the allocator's, not the environment's.
         self.bytes_per_env = growth if growth > 2**22 else 10_000
 
-    def open(self, num_envs: int, seed: int) -> Pool:
-        return GymnasiumPool(self._factory, self._translator, num_envs, seed)
+    def open_seeded(self, seeds: list[int]) -> Pool:
+        return GymnasiumPool(self._factory, self._translator, seeds)
 
     def open_for_video(self, seed: int) -> Pool:
-        return GymnasiumPool(self._for_video, self._translator, 1, seed)
+        return GymnasiumPool(self._for_video, self._translator, environment_seeds(seed, 1))
 
 
 def from_id(name: str, env_id: str) -> GymnasiumEnv:
@@ -67,11 +67,11 @@ def from_id(name: str, env_id: str) -> GymnasiumEnv:
 
 class GymnasiumPool(Pool):
     def __init__(
-        self, factory: Callable[[], gymnasium.Env], translator: Translator, num_envs: int, seed: int
+        self, factory: Callable[[], gymnasium.Env], translator: Translator, seeds: list[int]
     ) -> None:
-        self._seeds: list[Any] = environment_seeds(seed, num_envs)
-        self.num_envs, self._translator = num_envs, translator
-        self._envs = [factory() for _ in range(num_envs)]
+        self._seeds: list[Any] = seeds
+        self.num_envs, self._translator = len(seeds), translator
+        self._envs = [factory() for _ in seeds]
 
     def reset(self) -> tuple[Observation, np.ndarray | None]:
         views = [

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from envs.envpool_adapter import EnvPoolBatch, import_envpool
-from jaxrl.environment import HostEnv, Split
+from jaxrl.environment import Split
 from jaxrl.errors import UserError
+from jaxrl.rollout.pools import SeededByIndex
 from jaxrl.settings import INT32_MAX, Index, settings
 from jaxrl.spaces import Box, Discrete, Spec
 
@@ -56,9 +57,10 @@ class ProcgenOptions:
         return range(start, start + count) if restricted else range(0)
 
 
-class Procgen(HostEnv):
+class Procgen(SeededByIndex):
     spec = SPEC
     bytes_per_env = 1_300_000
+    steps_in_threads = True
 
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         mode, train, test = (
@@ -90,13 +92,12 @@ class Procgen(HostEnv):
         other._split = split
         return other
 
-    def open(self, num_envs: int, seed: int) -> EnvPoolBatch:
+    def open_seeded(self, seeds: list[int]) -> EnvPoolBatch:
         levels = self._options.levels(self._split)
         return EnvPoolBatch(
             self._task,
             self.spec,
-            num_envs,
-            seed,
+            seeds,
             channel_first=False,
             start_level=levels.start,
             num_levels=len(levels),

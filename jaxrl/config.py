@@ -41,6 +41,14 @@ class RunSettings:
     """The method's name in plots and reports."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
     """Where to compute. Asking for a platform that is missing is an error."""
+    num_devices: Count | None = None
+    """How many devices to use; by default all."""
+    overlap: bool = False
+    """On a host environment, collect each rollout during the update before it: a lag of one."""
+    acting_devices: Index = 0
+    """With --overlap, devices on each host that only act: an accelerator cannot also learn."""
+    split_pool: Literal["auto", "on", "off"] = "auto"
+    """Step half of EnvPool while acting for the other half. auto times both on an accelerator."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the convolutions; all else is float32. auto is bfloat16 wherever that is faster."""
     kernels: Literal["auto", "native", "portable", "xla"] = "auto"
@@ -79,10 +87,11 @@ class RunSettings:
         return range(self.seed, self.seed + self.num_seeds)
 
 
-# Settings that change nothing in what is learnt, but for rounding.
+# Settings that change nothing in what is learnt, but for rounding and the draw of minibatches.
 INCIDENTAL = frozenset(
     [
         *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
+        *("num_devices", "acting_devices", "split_pool"),
         *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"),
         *option_types(TrackingSettings),
     ]

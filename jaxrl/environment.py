@@ -1,7 +1,7 @@
 """The environment contract. Both kinds of environment give the same batched `Step`."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -129,10 +129,22 @@ class HostEnv(Environment, abc.ABC):
     """Roughly what each running copy takes, so that a pool too large for memory is refused."""
     sets_discount: bool = False
     """Whether its steps carry a discount."""
+    steps_in_threads: bool = False
+    """Whether two of its pools can step at once from two threads, each made by `open_part`."""
 
     @abc.abstractmethod
     def open(self, num_envs: int, seed: int) -> Pool:
         """A new pool. The same seed and actions must give the same steps."""
+
+    def open_part(self, indices: Sequence[int], seed: int) -> Pool:
+        """The environments with these numbers in a pool that hosts or threads share.
+
+        Seed each by its number, and a run can resume exactly on any number of hosts. By default
+        a part is only a pool with a seed of its own.
+        """
+        if indices[0]:
+            seed = int(np.random.default_rng([seed, indices[0]]).integers(2**31))
+        return self.open(len(indices), seed)
 
     def open_for_video(self, seed: int) -> Pool:
         """A pool of one, able to `render` if that takes a special mode."""

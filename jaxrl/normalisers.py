@@ -1,5 +1,6 @@
 """Running statistics, and the observation and reward scaling built on them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,10 +20,16 @@ def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:
     return (values * weight).sum(axes) / jnp.maximum(weight.sum(), EPSILON)
 
 
-def standardise(values: jax.Array, weight: jax.Array) -> jax.Array:
-    """Zero mean and unit standard deviation, which divides by n - 1 as PyTorch's does."""
-    centred = values - weighted_mean(values, weight)
-    variance = (centred**2 * weight).sum() / jnp.maximum(weight.sum() - 1, 1)
+def standardise(
+    values: jax.Array, weight: jax.Array, total: Callable[[Any], Any] = lambda sums: sums
+) -> jax.Array:
+    """Zero mean and unit standard deviation, which divides by n - 1 as PyTorch's does.
+
+    Where `values` are one device's part, `total` adds up all the devices' sums.
+    """
+    weighted, count = total(((values * weight).sum(), weight.sum()))
+    centred = values - weighted / jnp.maximum(count, EPSILON)
+    variance = total((centred**2 * weight).sum()) / jnp.maximum(count - 1, 1)
     return centred / (jnp.sqrt(variance) + EPSILON)
 
 

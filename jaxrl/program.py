@@ -16,18 +16,38 @@ _compilers = ThreadPoolExecutor(max_workers=3, thread_name_prefix="compile")
 
 
 class Program:
-    """`function`, traced now for arguments like `example` and compiled in the background."""
+    """`function`, traced now for arguments like `example` and compiled in the background.
+
+    `shardings` are those of the arguments and of the results; without them it runs on one device.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], *example: Any, donate: int | None = None
+        self,
+        function: Callable[..., Any],
+        *example: Any,
+        donate: int | None = None,
+        shardings: Any = None,
     ) -> None:
-        lowered = jax.jit(function, donate_argnums=donate).lower(*example)
+        placed, platform = {}, jax.default_backend()
+        if shardings:
+            placed = {"in_shardings": shardings[0], "out_shardings": shardings[1]}
+            platform = next(iter(jax.tree.leaves(shardings)[0].device_set)).platform
+        jitted = jax.jit(function, donate_argnums=donate, **placed)
+        self.name = function.__name__.strip("_")
+        self.traced = jitted.trace(*jax.tree.map(_unplaced, example))
+        lowered = self.traced.lower()
         self.output_shapes = lowered.out_info
-        options: Any = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        options: Any = CPU_OPTIONS if platform == "cpu" else None
         self._compiled = _compilers.submit(lowered.compile, options)
 
-    def wait(self) -> None:
-        self._compiled.result()
+    def wait(self) -> jax.stages.Compiled:
+        return self._compiled.result()
 
     def __call__(self, *args: Any) -> Any:
         return self._compiled.result()(*args)
+
+
+def _unplaced(x: Any) -> Any:
+    if not isinstance(x, jax.Array | jax.ShapeDtypeStruct):
+        return x
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type)

@@ -6,11 +6,11 @@ import errno
 import time
 from typing import Any
 
-import jax
-
 from jaxrl.cache import enable_compilation_cache
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
+from jaxrl.devices import hosts
+from jaxrl.devices.plan import plan, select_device
 from jaxrl.environment import Environment
 from jaxrl.errors import RunFailed, UserError
 from jaxrl.estimators import Estimator, find_estimator, reference_to
@@ -19,9 +19,8 @@ from jaxrl.rollout.factory import seed_groups
 from jaxrl.run.driver import Driver
 from jaxrl.run.folder import PathLike, RunFolder, write_text
 from jaxrl.run.journal import Clock, Journal
-from jaxrl.run.machine import select_device
 from jaxrl.run.memory import check_memory
-from jaxrl.run.progress import say
+from jaxrl.run.progress import say, silence
 from jaxrl.run.resume import Saved, check_unchanged, find_checkpoints, rewind
 from jaxrl.run.tracking import Tracker
 from jaxrl.settings import refuse_unknown, values_of
@@ -68,8 +67,15 @@ def run_training(request: Request) -> dict[str, Any]:
     config, env, run, clock = request.config, request.env, request.config.run, Clock()
     config.check()
     select_device(run.device)
-    folder, before = _check_folder(request)
-    check_memory(config, env)
+    if not (writes := hosts.is_leader()):
+        silence()
+    asked = {"algo": config.estimator.algo, "resuming": request.resume is not None}
+    asked |= {"fresh_episodes": request.fresh_episodes, **request.values()}
+    hosts.require_same(asked, "Start the same command on every host.")
+    with hosts.together():
+        folder, before = _check_folder(request)
+        layout, idle_devices = plan(run, env)
+        check_memory(config, env, layout)
     enable_compilation_cache()
     updates = f"{run.total_updates:,} updates of {run.num_envs} x {run.num_steps}"
     seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
@@ -77,22 +83,30 @@ def run_training(request: Request) -> dict[str, Any]:
     say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
 
     building = time.perf_counter()
-    kernels, notice = choose(run.kernels, run.precision, config.network.trunk_shapes(env.spec))
+    with hosts.together():
+        kernels, fall_back = choose(
+            run.kernels, run.precision, config.network.trunk_shapes(env.spec)
+        )
+        folder = folder or (RunFolder.fresh(f"{algo}-{env.name}") if writes else None)
     clock.compile_sec += time.perf_counter() - building
-    if notice:
+    chosen = hosts.exchange(folder and str(folder.path))[0]
+    folder = folder or RunFolder(chosen)
+    for notice in filter(None, (fall_back, idle_devices)):
         say(notice)
-    folder = folder or RunFolder.fresh(f"{algo}-{env.name}")
-    say(f"Path: {kernels}, on {jax.devices()[0].device_kind}. Run folder: {folder.path}")
+    say(f"Path: {kernels}, on {layout}. Run folder: {folder.path}")
 
     try:
-        with folder.locked():
+        with contextlib.ExitStack() as stack, hosts.explaining_lost_hosts():
+            with hosts.together():
+                if writes:
+                    stack.enter_context(folder.locked())
             saved = _prepare(folder, request, before, clock)
-            tracker = Tracker(
-                config.tracking, folder.path, folder.identity()["id"], request.values()
-            )
-            with contextlib.closing(tracker):
-                journal = Journal(folder, tracker, clock)
-                summary = Driver(config, env, kernels, journal, saved, request.fresh_episodes).run()
+            run_id = folder.identity()["id"] if writes else ""
+            tracker = Tracker(config.tracking, folder.path, run_id, request.values())
+            stack.callback(tracker.close)
+            journal = Journal(folder, tracker, clock, writes)
+            driver = Driver(config, env, kernels, layout, journal, saved, request.fresh_episodes)
+            summary = driver.run()
     except OSError as error:
         if error.errno not in STORAGE_ERRORS:
             raise
@@ -115,7 +129,8 @@ def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
         if request.run_dir is None:
             return None, None
         folder = RunFolder(request.run_dir)
-        folder.require_unused()
+        if hosts.is_leader():
+            folder.require_unused()
         return folder, None
     folder = RunFolder.existing(request.resume)
     if (
@@ -129,13 +144,20 @@ def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
 def _prepare(folder: RunFolder, request: Request, before: Config | None, clock: Clock) -> Saved:
     groups, text = seed_groups(request.config, request.env), format_settings(request.values())
     saved: Saved = dict.fromkeys(groups)
-    if before is None:
-        folder.initialise(request.config.estimator.algo, text)
-    else:
-        saved = find_checkpoints(folder, groups, request.config, before)
-        rewind(folder, saved, request.config, before)
-        write_text(folder.config, text)
+    if before is not None:
+        with hosts.together():
+            saved = find_checkpoints(folder, groups, request.config, before)
+        steps = [checkpoint and checkpoint.step for checkpoint in saved.values()]
+        hosts.require_same({"The last checkpoint": steps}, "Every host must see the same folder.")
         if clocks := [checkpoint.note["clock"] for checkpoint in saved.values() if checkpoint]:
             clock.carry_on(max(clocks, key=lambda totals: totals["elapsed_sec"]))
-    folder.videos.mkdir(exist_ok=True)
+    with hosts.together():
+        if not hosts.is_leader():
+            return saved
+        if before is None:
+            folder.initialise(request.config.estimator.algo, text)
+        else:
+            rewind(folder, saved, request.config, before)
+            write_text(folder.config, text)
+        folder.videos.mkdir(exist_ok=True)
     return saved

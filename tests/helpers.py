@@ -1,4 +1,5 @@
 import csv
+import shutil
 import subprocess
 import sys
 import time
@@ -6,7 +7,7 @@ import time
 import numpy as np
 
 from jaxrl.run.checkpoints import read_latest
-from jaxrl.run.folder import RunFolder
+from jaxrl.run.folder import RunFolder, saved_steps
 
 # Twelve updates of a linear network: one compiled program serves most tests of the run machinery.
 TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "total_steps": 768}
@@ -59,3 +60,12 @@ def assert_same_run(run, other):
     assert_same_state(run, other)
     for log in ("train.csv", "evals.csv"):
         assert logged(run, log) == logged(other, log)
+
+
+def rewound(run, copy, step):
+    """A copy of a finished run, as if it had died some time after its checkpoint at `step`."""
+    shutil.copytree(run, copy)
+    for folder in (copy / "checkpoints").iterdir():
+        for later in filter(lambda saved: saved > step, saved_steps(folder)):
+            shutil.rmtree(folder / str(later))
+    return copy

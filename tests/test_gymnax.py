@@ -33,7 +33,7 @@ def test_every_environment_fits_its_spec(name):
     assert Spec.from_json(env.spec.to_json()) == env.spec
     agent, batch = make_agent(configure(), env, Kernels()), Batch(env, 3)
     _, rollout, _ = jax.eval_shape(
-        lambda key: collect(agent, agent.init(key, 3), batch, batch.reset(key), key, 2),
+        lambda key: collect(agent, agent.init(key, 3).policy, batch, batch.reset(key), key, 2),
         jax.random.key(0),
     )
     assert rollout.obs.shape == (2, 3, *env.spec.observation.shape)

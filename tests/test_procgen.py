@@ -69,12 +69,9 @@ def test_no_stored_transition_leads_into_the_next_episode():
     )
     with contextlib.closing(make_trainer(config, env, Kernels("portable"))) as trainer:
         state = trainer.start(0)
-        first = trainer.obs[0]
-        steps, _ = trainer.collect(state)
-        frames, actions = (
-            np.asarray(trainer.records.obs),
-            np.asarray(trainer.records.decision.action),
-        )
+        records, steps, _ = trainer.collect(state.agent.policy, state.key).columns
+        frames, actions = np.asarray(records.obs), np.asarray(records.decision.action)
+    first = frames[0, 0]
     ends = np.argwhere(steps.ended[:-1])
     assert len(ends) >= 4
     pool, _ = opened("bigfish", num_levels=1)

@@ -1,7 +1,6 @@
 """Exact resume, repeatability and many seeds."""
 
 import random
-import shutil
 import signal
 import time
 
@@ -15,6 +14,7 @@ from helpers import (
     final_state,
     launch,
     logged,
+    rewound,
     wait_until,
     words_of,
 )
@@ -34,15 +34,6 @@ BIGFISH |= {
     "reward_norm": True,
 }
 BIGFISH |= {"eval_interval": 1024, "eval_episodes": 2}
-
-
-def rewound(run, copy, step):
-    """A copy of a finished run, as if it had died some time after its checkpoint at `step`."""
-    shutil.copytree(run, copy)
-    for folder in (copy / "checkpoints").iterdir():
-        for later in filter(lambda saved: saved > step, saved_steps(folder)):
-            shutil.rmtree(folder / str(later))
-    return copy
 
 
 @pytest.mark.parametrize("settings", [CARTPOLE, BIGFISH], ids=lambda settings: settings["env"])

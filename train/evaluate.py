@@ -10,11 +10,11 @@ import numpy as np
 from envs import registry
 from jaxrl.cache import enable_compilation_cache
 from jaxrl.checks import check_declarations
+from jaxrl.devices.plan import select_device
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.run.folder import RunFolder
-from jaxrl.run.machine import select_device
 from jaxrl.run.progress import Progress, say
 from jaxrl.settings import Index, Range, override, settings, values_of
 from jaxrl.statistics import mean_interval

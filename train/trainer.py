@@ -7,10 +7,11 @@ from envs import registry
 from envs.procgen import ProcgenOptions
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
+from jaxrl.devices.hosts import HostSettings, join
+from jaxrl.devices.plan import select_device
 from jaxrl.errors import UserError
 from jaxrl.estimators import ESTIMATORS, find_estimator, reference_to
 from jaxrl.run.folder import RunFolder
-from jaxrl.run.machine import select_device
 from jaxrl.run.progress import say
 from jaxrl.settings import option_types, override, refuse_unknown, settings, values_of
 from jaxrl.training import Request, run_training
@@ -62,11 +63,14 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
         "selection": selection,
         "environment": override(entry.options, values),
         **config.override(values).groups,
+        "hosts": HostSettings(),
     }
     groups = flags.parse(words, defaults, f"python -m train.{algo}", description)
     selection, options = groups.pop("selection"), groups.pop("environment")
+    hosts = groups.pop("hosts")
     config = Config(**groups)
     config.check()
+    join(hosts)
     select_device(config.run.device)  # Making an environment may already compute.
     env = entry.make(preset, values_of(options))
     check_declarations(env)
@@ -87,7 +91,7 @@ def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config:
 
 def _check_file(values: dict[str, Any], path: str | None, env_options: Any, config: Config) -> None:
     """Another estimator's settings pass, so that one file serves both sides of a comparison."""
-    for name in values.keys() & {"config", "resume", "fresh_episodes"}:
+    for name in values.keys() & {"config", "resume", "fresh_episodes", *option_types(HostSettings)}:
         raise UserError(f"{name} cannot be set in {path}. Give it as a flag.")
     ours = [Selection, env_options, *config.groups.values()]
     refuse_unknown(values, *ours, *ESTIMATORS.values(), where=f" in {path}")

@@ -50,6 +50,8 @@ def throughput(job: dict[str, Any]) -> None:
 def solve(job: dict[str, Any]) -> None:
     def greedy_returns(algo: Any, state: Any, key: jax.Array) -> jax.Array:
         def act(obs: jax.Array, _: jax.Array) -> jax.Array:
+            if algo.normalize_observations:
+                obs = algo.normalize_obs(state.obs_rms_state, obs)
             policy = algo.actor.apply(state.actor_ts.params, obs[None], method="_action_dist")
             return policy.mode()[0]
 

@@ -1,5 +1,6 @@
 """Proximal policy optimisation with any advantage estimator: act, estimate, update."""
 
+import math
 from typing import Any, NamedTuple
 
 import chex
@@ -11,6 +12,7 @@ from flax import struct
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
 from jaxrl.agents.policy import Decision, PolicyState, forward, init_policy
 from jaxrl.agents.ppo_loss import PPOSettings, Samples, ppo_loss
+from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.distributions import action_noise
 from jaxrl.environment import Observation
 from jaxrl.estimators.base import Estimate, Estimator, Transitions
@@ -38,6 +40,7 @@ class PPO:
     estimator: Estimator
     total_updates: float
     """The length of the learning rate's schedule."""
+    layout: Layout = struct.field(pytree_node=False, default_factory=Layout)
 
     def init(self, key: jax.Array, num_envs: int) -> PPOState:
         policy = init_policy(self.network, key, self.options.obs_norm)
@@ -53,13 +56,13 @@ class PPO:
         """The randomness that `act` needs, apart so that a rollout's can be drawn at once."""
         return action_noise(self.network.spec.action, key, batch)
 
-    def act(self, state: PPOState, obs: Observation, mask: Any, noise: jax.Array) -> Decision:
-        policy, value = forward(self.network, state.policy, obs, mask)
+    def act(self, state: PolicyState, obs: Observation, mask: Any, noise: jax.Array) -> Decision:
+        policy, value = forward(self.network, state, obs, mask)
         action = policy.sample(noise)
         return Decision(action, policy.log_prob(action), value)
 
-    def value(self, state: PPOState, obs: Observation) -> jax.Array:
-        return forward(self.network, state.policy, obs)[1]
+    def value(self, state: PolicyState, obs: Observation) -> jax.Array:
+        return forward(self.network, state, obs)[1]
 
     def estimate(self, state: PPOState, rollout: Rollout) -> tuple[PPOState, Estimate]:
         options, reward, reward_scale = self.options, rollout.reward, state.reward_scale
@@ -90,15 +93,14 @@ class PPO:
         if options.advantage_norm == "rollout":
             advantage = standardise(advantage, rollout.valid)
         samples = Samples(*rollout.decision, advantage, estimate.target, rollout.valid)
-        data = jax.tree.map(
-            lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, rollout.action_mask, samples)
-        )
-        order = shuffled_indices(key, advantage.size, options.epochs, options.num_minibatches)
+        data = rollout.obs, rollout.action_mask, samples
         rate = jnp.asarray(options.learning_rate)
         if options.anneal_lr:
             rate *= 1 - state.updates / self.total_updates
 
-        state, metrics = self._run_epochs(state, data, order, rate)
+        inputs = WHOLE, WHOLE, BY_STEP_AND_ENV, WHOLE, WHOLE
+        run_epochs = self.layout.on_each(PPO._run_epochs, inputs, WHOLE)
+        state, metrics = run_epochs(self, state, data, key, rate)
 
         # Statistics move only now, so that the update saw observations as acting did.
         moments = add_observations(rollout.obs, rollout.valid, state.policy.observation_moments)
@@ -108,12 +110,19 @@ class PPO:
         return state._replace(policy=policy, updates=state.updates + 1), metrics
 
     def gradient(self, policy: PolicyState, data: Any, indices: jax.Array) -> tuple[Any, Metrics]:
-        """The gradient on rows `indices` of `data`: flat observations, masks and samples."""
-        obs, mask, samples = data
+        """The gradient on rows `indices` of `data`: flat observations, masks and samples.
+
+        A minibatch is every device's rows together. An index past the last row is padding.
+        """
+        (obs, mask, samples), total = data, self.layout.total
+        real = indices < len(samples.weight)
+        indices = jnp.where(real, indices, 0)
         samples = _rows(samples, indices)
+        weight, advantage = samples.weight * real, samples.advantage
         if self.options.advantage_norm == "minibatch":
-            samples = samples._replace(advantage=standardise(samples.advantage, samples.weight))
-        samples = samples._replace(weight=samples.weight / jnp.maximum(samples.weight.sum(), 1))
+            advantage = standardise(advantage, weight, total)
+        weight /= jnp.maximum(total(weight.sum()), 1)
+        samples = samples._replace(advantage=advantage, weight=weight)
 
         def loss(params: Any, piece: tuple[jax.Array, Samples]) -> tuple[jax.Array, Metrics]:
             # Frames are gathered piece by piece: a shuffled copy of them never exists.
@@ -121,15 +130,22 @@ class PPO:
             outputs = forward(self.network, policy._replace(params=params), *inputs)
             return ppo_loss(*outputs, piece[1], self.options, self.estimator.head_weights)
 
-        return sum_in_pieces(
+        own = sum_in_pieces(
             lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
             (indices, samples),
             self.network.kernels.micro_batch if self.network.spec.images else None,
         )
+        return total(own)
 
     def _run_epochs(
-        self, state: PPOState, data: Any, order: jax.Array, rate: Any
+        self, state: PPOState, data: Any, key: jax.Array, rate: Any
     ) -> tuple[PPOState, Metrics]:
+        """On one device's part of the rollout, which it shuffles by itself."""
+        data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
+        epochs, minibatches = self.options.epochs, self.options.num_minibatches
+        padded_size = math.ceil(len(data[2].weight) / minibatches) * minibatches
+        order = shuffled_indices(self.layout.own_key(key), padded_size, epochs, minibatches)
+
         def step(state: PPOState, indices: jax.Array) -> tuple[PPOState, Metrics]:
             gradient, metrics = self.gradient(state.policy, data, indices)
             direction, optimiser = self._optimiser().update(gradient, state.optimiser)
@@ -155,11 +171,8 @@ class PPO:
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(epoch, state, order[0])[1])
         (state, sums), _ = jax.lax.scan(next_epoch, (state, zeros), order)
-        epochs = sums.pop("epochs_run")
-        return state, {
-            **{name: total / epochs for name, total in sums.items()},
-            "epochs_run": epochs,
-        }
+        ran = sums.pop("epochs_run")
+        return state, {**{name: total / ran for name, total in sums.items()}, "epochs_run": ran}
 
     def _optimiser(self) -> optax.GradientTransformation:
         # On one flat vector, a step is a few large kernels instead of a few for each tensor.

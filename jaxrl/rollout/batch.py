@@ -24,7 +24,7 @@ class Chance(NamedTuple):
 
     step_keys: jax.Array
     reset: jax.Array | BatchState
-    """A key for the episodes that may start, or those episodes already drawn."""
+    """Keys for the episodes that may start, or those episodes already drawn."""
 
 
 class Batch(NamedTuple):
@@ -32,29 +32,31 @@ class Batch(NamedTuple):
     num_envs: int
 
     def reset(self, key: jax.Array) -> BatchState:
-        state, obs = jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+        return self.reset_each(jax.random.split(key, self.num_envs))
+
+    def reset_each(self, keys: jax.Array) -> BatchState:
+        state, obs = jax.vmap(self.env.reset)(keys)
         # Python numbers in a state are weakly typed; a step's or a checkpoint's arrays are not.
         state = jax.tree.map(lambda x: x.astype(x.dtype), state)
         return BatchState(
             env=state,
             obs=self._as_declared(obs),
             action_mask=self._masks(state),
-            episode_return=jnp.zeros(self.num_envs, jnp.float32),
-            episode_length=jnp.zeros(self.num_envs, jnp.int32),
+            episode_return=jnp.zeros(len(keys), jnp.float32),
+            episode_length=jnp.zeros(len(keys), jnp.int32),
         )
 
     def chance(self, key: jax.Array, num_steps: int) -> Chance:
         """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
-        keys = jax.random.split(key, (num_steps, self.num_envs + 1))
+        step_keys, keys = jax.random.split(key, (2, num_steps, self.num_envs))
         shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
-        return Chance(keys[:, 1:], jax.vmap(self.reset)(keys[:, 0]) if small else keys[:, 0])
+        return Chance(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
 
     def step_with_key(
         self, key: jax.Array, state: BatchState, action: Any
     ) -> tuple[BatchState, Step]:
-        keys = jax.random.split(key, self.num_envs + 1)
-        return self.step(Chance(keys[1:], keys[0]), state, action)
+        return self.step(Chance(*jax.random.split(key, (2, self.num_envs))), state, action)
 
     def step(self, chance: Chance, state: BatchState, action: Any) -> tuple[BatchState, Step]:
         env_state, outcome = jax.vmap(self.env.step)(chance.step_keys, state.env, action)
@@ -72,7 +74,9 @@ class Batch(NamedTuple):
             ended = jnp.expand_dims(terminated | truncated, range(1, old.ndim))
             return jnp.where(ended, fresh, old).astype(fresh.dtype)
 
-        fresh = chance.reset if isinstance(chance.reset, BatchState) else self.reset(chance.reset)
+        fresh = chance.reset
+        if not isinstance(fresh, BatchState):
+            fresh = self.reset_each(fresh)
         state = jax.tree.map(pick, fresh, going_on)
         return state, Step(
             obs=state.obs,

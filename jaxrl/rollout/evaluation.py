@@ -51,6 +51,7 @@ class Evaluator:
             self.program = Program(self._act, policy, *inputs, 0, 0)
 
     def __call__(self, policy: PolicyState, seed: int) -> Episodes:
+        policy = jax.device_put(policy)
         if isinstance(self._env, JaxEnv):
             return jax.device_get(self.program(policy, seed))
         seeds = np.random.default_rng([seed, STREAM]).integers(2**31, size=self._rounds).tolist()

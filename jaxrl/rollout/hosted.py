@@ -1,134 +1,141 @@
 """Training on a host environment: Python steps the pool, and the same compiled update follows."""
 
 import contextlib
+import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.policy import to_environment
-from jaxrl.agents.ppo import PPO, PPOState
-from jaxrl.environment import HostEnv, Observation, Step
-from jaxrl.rollout.experience import Record, assemble, episode_totals, without_observations
+from jaxrl.agents.policy import PolicyState, to_environment
+from jaxrl.agents.ppo import PPO
+from jaxrl.config import RunSettings
+from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
+from jaxrl.devices.transfers import to_actors, to_learners
+from jaxrl.environment import HostEnv
+from jaxrl.rollout.collector import Collected, Collector, Columns, column_shapes
+from jaxrl.rollout.experience import assemble, episode_totals
 from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
-def _record(agent: PPO, learner: PPOState, obs: Observation, mask: Any, key: jax.Array) -> Record:
-    decision = agent.act(learner, obs, mask, agent.noise(key, len(jax.tree.leaves(obs)[0])))
-    return Record(obs, mask, decision, jnp.zeros_like(decision.value))
+def learn(agent: PPO, state: TrainState, columns: Columns) -> tuple[TrainState, Any, jax.Array]:
+    """Also returns the actions as the environments took them."""
+    records, steps, last_value = columns
+    key, _, update_key = jax.random.split(state.key, 3)
+    learner, metrics = agent.update(
+        state.agent, assemble(records, steps, last_value[0]), update_key
+    )
+    lagging = None if state.env is None else state.agent.policy
+    actions = jax.vmap(lambda row: to_environment(row, agent.network.spec.action))
+    state, metrics = keep_if_finite(
+        state, TrainState(learner, lagging, key), metrics | episode_totals(steps)
+    )
+    return state, metrics, actions(records.decision.action)
 
 
-def act(
-    agent: PPO, state: TrainState, records: Record, t: Any, obs: Observation, mask: Any
-) -> tuple[Record, jax.Array]:
-    """Chooses actions and fills row t of the records, so that frames reach the device once."""
-    record = _record(agent, state.agent, obs, mask, jax.random.fold_in(_keys(state)[1], t))
-    records = jax.tree.map(lambda rows, row: rows.at[t].set(row), records, record)
-    return records, to_environment(record.decision.action, agent.network.spec.action)
-
-
-def value_final(agent: PPO, state: TrainState, records: Record, t: Any, obs: Observation) -> Record:
-    final_value = records.final_value.at[t].set(agent.value(state.agent, obs))
-    return records._replace(final_value=final_value)
-
-
-def learn(
-    agent: PPO, state: TrainState, records: Record, steps: Step, last_obs: Observation
-) -> tuple[TrainState, dict[str, Any]]:
-    key, _, update_key = _keys(state)
-    rollout = assemble(records, steps, agent.value(state.agent, last_obs))
-    learner, metrics = agent.update(state.agent, rollout, update_key)
-    return keep_if_finite(state, TrainState(learner, None, key), metrics | episode_totals(steps))
-
-
-def _keys(state: TrainState) -> jax.Array:
-    """Keys for the next state, for acting and for the update."""
-    return jax.random.split(state.key, 3)
+def acting_keys(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For the rollout that a state learns from, and for the one after."""
+    following, now, _ = jax.random.split(key, 3)
+    return now, jax.random.split(following, 3)[1]
 
 
 class HostedTrainer(Trainer):
-    def __init__(self, agent: PPO, env: HostEnv, num_envs: int, num_steps: int) -> None:
-        super().__init__(agent, num_envs, num_steps)
-        self.env, agent = env, self.agent
-        self._open_pool = contextlib.ExitStack()
-        self._start = self._compile(self.initial_state, agent, 0)
-        state = self.state_shapes = self._start.output_shapes
-        obs, mask = env.spec.observation_shapes(num_envs), env.spec.mask_shape(num_envs)
-        row = jax.eval_shape(_record, agent, state.agent, obs, mask, state.key)
-        records = jax.tree.map(lambda x: jnp.zeros((num_steps, *x.shape), x.dtype), row)
-        self.records: Record = records
-        self._learn = self._compile(
-            learn, agent, state, records, self._step_shapes(), obs, donate=1
-        )
-        self._act = self._compile(act, agent, state, records, 0, obs, mask, donate=2)
-        if agent.options.bootstrap_time_limits:
-            self._value_final = self._compile(value_final, agent, state, records, 0, obs, donate=2)
+    """With `overlap`, each rollout is collected during the update before its own.
 
-    def initial_state(self, agent: PPO, seed: jax.Array) -> TrainState:
-        agent_key, key = jax.random.split(jax.random.key(seed))
-        return TrainState(agent.init(agent_key, self.num_envs), None, key)
+    The state's `env` is then the policy of one update ago. That is enough to collect the rollout
+    again, so a checkpoint holds no frames.
+    """
+
+    def __init__(self, agent: PPO, env: HostEnv, run: RunSettings) -> None:
+        super().__init__(agent, run.num_envs, run.num_steps)
+        self.env, self._overlap, agent = env, run.overlap, self.agent
+        self._start = self._compile(self._start_one, (agent, WHOLE), (0, WHOLE), outputs=WHOLE)
+        state = self.state_shapes = self._start.output_shapes
+        columns = column_shapes(agent, state.agent.policy, env, run.num_envs, run.num_steps)
+        inputs = (agent, WHOLE), (state, WHOLE), (columns, BY_STEP_AND_ENV)
+        # Overlapped actors read the old weights all through the update.
+        self._learn = self._compile(
+            learn, *inputs, outputs=WHOLE, donate=None if run.overlap else 1
+        )
+        self._keys = self._compile(acting_keys, (state.key, WHOLE), outputs=WHOLE)
+        own, acting = self.layout.own_envs(run.num_envs), self.layout.acting
+        self._collectors = [
+            Collector(
+                agent, state.agent.policy, env, acting, own, run.num_steps, pools, 1 + run.overlap
+            )
+            for pools in _pool_counts(run.split_pool, env, len(own), acting.devices)
+        ]
+        self.programs += [program for c in self._collectors for program in c.programs]
+        self._ahead: Collected | None = None
+
+    @property
+    def collector(self) -> Collector:
+        return self._collectors[0]
 
     def start(self, seed: int) -> TrainState:
         self.open_pool(seed)
-        return self._start(self.agent, seed)
+        return self._start(self.placed_agent, seed)
 
     def open_pool(self, seed: int) -> None:
-        self.close()
-        self.pool = self.env.open(self.num_envs, seed)
-        self._open_pool.callback(self.pool.close)
-        self.obs, self.mask = self.pool.reset()
+        if len(self._collectors) > 1:
+            self._collectors = [min(self._collectors, key=self._trial_seconds)]
+        self._ahead = None
+        self.collector.open(seed)
 
-    def step_pool(self, actions: np.ndarray) -> Step:
-        step = self.pool.step(actions.astype(self.env.spec.action.dtype, copy=False))
-        self.obs, self.mask = step.obs, step.action_mask
-        return step
-
-    def collect(self, state: TrainState) -> tuple[Step, float]:
-        """Fills `records` and `actions`; returns the stacked steps and the pool's seconds."""
-        steps, actions, env_seconds = [], [], 0.0
-        for t in range(self.num_steps):
-            self.records, action = self._act(
-                self.agent, state, self.records, t, self.obs, self.mask
-            )
-            actions.append(np.asarray(action))
-            before = time.perf_counter()
-            step = self.step_pool(actions[-1])
-            env_seconds += time.perf_counter() - before
-            if self.agent.options.bootstrap_time_limits and step.truncated.any():
-                self.records = self._value_final(self.agent, state, self.records, t, step.final_obs)
-            steps.append(without_observations(step))
-        self.actions = np.stack(actions)
-        return jax.tree.map(lambda *rows: np.stack(rows), *steps), env_seconds
+    def collect(self, policy: PolicyState, key: jax.Array) -> Collected:
+        return self.collector.collect(self._acting_agent, *self._for_actors(policy, key))
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        started = time.perf_counter()
-        steps, env_seconds = self.collect(state)
-        collected = time.perf_counter()
-        state, metrics = jax.block_until_ready(
-            self._learn(self.agent, state, self.records, steps, self.obs)
-        )
-        return state, metrics | {
-            "env_sec": env_seconds,
-            "act_sec": collected - started - env_seconds,
-            "learn_sec": time.perf_counter() - collected,
-        }
+        """Leaves the `actions` and `last_obs` of the rollout that it learnt from."""
+        key, next_key = self._keys(state.key)
+        rollout = self._ahead or self.collect(state.env or state.agent.policy, key)
+        columns = to_learners(self.layout, rollout.columns)
+        with ThreadPoolExecutor(1, "ahead") as thread:
+            ahead = None
+            if self._overlap:
+                inputs = self._acting_agent, *self._for_actors(state.agent.policy, next_key)
+                ahead = thread.submit(self.collector.collect, *inputs)
+            started = time.perf_counter()
+            state, metrics, actions = self._learn(self.placed_agent, state, columns)
+            self.actions, self.last_obs = np.asarray(actions), rollout.last_obs
+            learn_sec = time.perf_counter() - started
+        self._ahead = ahead.result() if ahead else None
+        timings = {"env_sec": rollout.env_sec, "act_sec": rollout.act_sec, "learn_sec": learn_sec}
+        return state, metrics | timings
 
     def close(self) -> None:
-        self._open_pool.close()
+        self._ahead = None
+        self.collector.close()
 
-    def _step_shapes(self) -> Step:
-        def column(dtype: Any) -> Any:
-            return jax.ShapeDtypeStruct((self.num_steps, self.num_envs), dtype)
+    def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
+        agent_key, key = jax.random.split(jax.random.key(seed))
+        learner = agent.init(agent_key, self.num_envs)
+        return TrainState(learner, learner.policy if self._overlap else None, key)
 
-        return Step(
-            obs=None,
-            reward=column(np.float32),
-            terminated=column(bool),
-            truncated=column(bool),
-            final_obs=None,
-            episode_return=column(np.float32),
-            episode_length=column(np.int32),
-            discount=column(np.float32) if self.env.sets_discount else None,
-        )
+    @functools.cached_property
+    def _acting_agent(self) -> PPO:
+        return to_actors(self.layout, self.placed_agent)
+
+    def _for_actors(self, policy: PolicyState, key: jax.Array) -> tuple[PolicyState, jax.Array]:
+        policy, key_data = to_actors(self.layout, (policy, jax.random.key_data(key)))
+        return policy, jax.random.wrap_key_data(key_data)
+
+    def _trial_seconds(self, collector: Collector) -> float:
+        """The quicker of two rollouts on pools that are then thrown away."""
+        state = self._start(self.placed_agent, 0)
+        inputs = self._acting_agent, *self._for_actors(state.agent.policy, state.key)
+        with contextlib.closing(collector):
+            collector.open(0)
+            rollouts = (collector.collect(*inputs) for _ in range(2))
+            return min(rollout.env_sec + rollout.act_sec for rollout in rollouts)
+
+
+def _pool_counts(split: str, env: HostEnv, num_envs: int, devices: tuple[Any, ...]) -> list[int]:
+    """The ways of stepping that are worth timing."""
+    halves = num_envs % (2 * len(devices)) == 0
+    # A CPU's timings must not choose its rounding, and there the halves share the same cores.
+    if split == "auto" and halves and env.steps_in_threads and devices[0].platform != "cpu":
+        return [1, 2]
+    return [2] if split == "on" else [1]

@@ -1,6 +1,8 @@
 """Stepping from Python: the parts that every pool needs, and a pool of JAX environments."""
 
+import abc
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,6 +12,20 @@ from jaxrl.environment import Environment, HostEnv, JaxEnv, Observation, Pool, S
 from jaxrl.errors import UserError
 from jaxrl.rollout.batch import Batch, BatchState
 from jaxrl.spaces import Discrete, Space
+
+
+class SeededByIndex(HostEnv):
+    """Each environment has a seed of its own, which follows from the pool's seed and its number."""
+
+    @abc.abstractmethod
+    def open_seeded(self, seeds: list[int]) -> Pool: ...
+
+    def open(self, num_envs: int, seed: int) -> Pool:
+        return self.open_seeded(environment_seeds(seed, num_envs))
+
+    def open_part(self, indices: Sequence[int], seed: int) -> Pool:
+        seeds = environment_seeds(seed, max(indices) + 1)
+        return self.open_seeded([seeds[index] for index in indices])
 
 
 def environment_seeds(seed: int, num_envs: int) -> list[int]:

@@ -1,13 +1,16 @@
 """Training on a JAX environment: rollout and update are one compiled program."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
 from jaxrl.agents.policy import PolicyState, to_environment
-from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.agents.ppo import PPO
+from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, ENVS, SEEDS, WHOLE
 from jaxrl.environment import JaxEnv, Step
 from jaxrl.rollout.batch import Batch, BatchState
 from jaxrl.rollout.experience import Record, Rollout, assemble, episode_totals, without_observations
@@ -15,31 +18,38 @@ from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
 def collect(
-    agent: PPO, learner: PPOState, batch: Batch, envs: BatchState, key: jax.Array, num_steps: int
+    agent: PPO, policy: PolicyState, batch: Batch, envs: BatchState, key: jax.Array, num_steps: int
 ) -> tuple[BatchState, Rollout, Step]:
     """A rollout, and its stacked steps without their observations."""
 
-    def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
-        noise, chance = drawn
-        decision = agent.act(learner, envs.obs, envs.action_mask, noise)
-        action = to_environment(decision.action, batch.env.spec.action)
-        after, step = batch.step(chance, envs, action)
-        final_value = jnp.zeros_like(decision.value)
-        if agent.options.bootstrap_time_limits:
-            final_value = jax.lax.cond(
-                step.truncated.any(),
-                lambda: agent.value(learner, step.final_obs),
-                lambda: final_value,
-            )
-        record = Record(envs.obs, envs.action_mask, decision, final_value)
-        return after, (record, without_observations(step))
+    def play(
+        agent: PPO, policy: PolicyState, envs: BatchState, drawn: Any
+    ) -> tuple[BatchState, Rollout, Step]:
+        def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
+            noise, chance = drawn
+            decision = agent.act(policy, envs.obs, envs.action_mask, noise)
+            action = to_environment(decision.action, batch.env.spec.action)
+            after, step = batch.step(chance, envs, action)
+            final_value = jnp.zeros_like(decision.value)
+            if agent.options.bootstrap_time_limits:
+                final_value = jax.lax.cond(
+                    step.truncated.any(),
+                    lambda: agent.value(policy, step.final_obs),
+                    lambda: final_value,
+                )
+            record = Record(envs.obs, envs.action_mask, decision, final_value)
+            return after, (record, without_observations(step))
 
+        records: Record
+        steps: Step
+        envs, (records, steps) = jax.lax.scan(one_step, envs, drawn)
+        return envs, assemble(records, steps, agent.value(policy, envs.obs)), steps
+
+    # Drawn for the whole batch, so that a rollout is the same on any number of devices.
     act_key, env_key = jax.random.split(key)
     drawn = agent.noise(act_key, num_steps, batch.num_envs), batch.chance(env_key, num_steps)
-    records: Record
-    steps: Step
-    envs, (records, steps) = jax.lax.scan(one_step, envs, drawn)
-    return envs, assemble(records, steps, agent.value(learner, envs.obs)), steps
+    inputs, outputs = (WHOLE, WHOLE, BY_ENV, BY_STEP_AND_ENV), (BY_ENV, *[BY_STEP_AND_ENV] * 2)
+    return agent.layout.on_each(play, inputs, outputs)(agent, policy, envs, drawn)
 
 
 class ScannedTrainer(Trainer):
@@ -50,18 +60,32 @@ class ScannedTrainer(Trainer):
     ) -> None:
         super().__init__(agent, num_envs, num_steps)
         self.batch, self.num_seeds = Batch(env, num_envs), num_seeds
-        self._start = self._compile(self._start_all, self.agent, 0)
+        seeds, agent_input = [SEEDS] * (num_seeds > 1), (self.agent, WHOLE)
+        specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), ())]
+        specs = TrainState(*specs)
+        self._start = self._compile(self._start_all, agent_input, (0, WHOLE), outputs=specs)
         self.state_shapes = self._start.output_shapes
-        self._advance = self._compile(self._train_all, self.agent, self.state_shapes, donate=1)
+        inputs = agent_input, (self.state_shapes, specs)
+        self._advance = self._compile(self._train_all, *inputs, outputs=(specs, WHOLE), donate=1)
 
     def start(self, seed: int) -> TrainState:
-        return self._start(self.agent, seed)
+        return self._start(self.placed_agent, seed)
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        return self._advance(self.agent, state)
+        return self._advance(self.placed_agent, state)
 
-    def policy(self, state: TrainState, index: int) -> PolicyState:
-        return _pick(state.agent.policy, index) if self.num_seeds > 1 else state.agent.policy
+    def policies(self, state: TrainState) -> list[PolicyState]:
+        (stacked,) = policies = super().policies(state)
+        if self.num_seeds == 1:
+            return policies
+        return [jax.tree.map(operator.itemgetter(i), stacked) for i in range(self.num_seeds)]
+
+    @property
+    def policy_shapes(self) -> PolicyState:
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[self.num_seeds > 1 :], x.dtype),
+            super().policy_shapes,
+        )
 
     def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
         agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
@@ -70,7 +94,7 @@ class ScannedTrainer(Trainer):
     def _train_one(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         key, collect_key, update_key = jax.random.split(state.key, 3)
         envs, rollout, steps = collect(
-            agent, state.agent, self.batch, state.env, collect_key, self.num_steps
+            agent, state.agent.policy, self.batch, state.env, collect_key, self.num_steps
         )
         learner, metrics = agent.update(state.agent, rollout, update_key)
         return TrainState(learner, envs, key), metrics | episode_totals(steps)
@@ -84,9 +108,4 @@ class ScannedTrainer(Trainer):
 
     def _over_seeds(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # One seed skips vmap, under which every `cond` would compute both its branches.
-        return jax.vmap(function, in_axes=(None, 0)) if self.num_seeds > 1 else function
-
-
-@jax.jit
-def _pick(stacked: Any, index: int) -> Any:
-    return jax.tree.map(lambda x: x[index], stacked)
+        return self.layout.over_seeds(function, (None, 0)) if self.num_seeds > 1 else function

@@ -1,13 +1,17 @@
 """What the run loop drives."""
 
 import abc
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.agents.policy import PolicyState
 from jaxrl.agents.ppo import PPO, PPOState
+from jaxrl.devices.layout import WHOLE
+from jaxrl.devices.transfers import fetch, place
 from jaxrl.program import Program
 
 
@@ -25,9 +29,15 @@ class Trainer(abc.ABC):
     state_shapes: TrainState
 
     def __init__(self, agent: PPO, num_envs: int, num_steps: int) -> None:
-        self.agent = jax.device_put(agent)  # Once, not each of its numbers at every call.
+        self.agent, self.layout = jax.tree.map(np.float32, agent), agent.layout
         self.num_envs, self.num_steps = num_envs, num_steps
         self.programs: list[Program] = []
+
+    @functools.cached_property
+    def placed_agent(self) -> PPO:
+        """On the devices, so that its numbers are not sent again with every call."""
+        sharding = self.layout.shardings(WHOLE)
+        return jax.tree.map(lambda x: place(np.asarray(x), sharding), self.agent)
 
     @abc.abstractmethod
     def start(self, seed: int) -> TrainState:
@@ -40,9 +50,13 @@ class Trainer(abc.ABC):
         If the metric `finite` is false, the update was thrown away and the state is the old one.
         """
 
-    def policy(self, state: TrainState, index: int) -> PolicyState:
-        """The policy of the state's `index`th seed."""
-        return state.agent.policy
+    def policies(self, state: TrainState) -> list[PolicyState]:
+        """Each seed's policy, as NumPy arrays. Every host must call this."""
+        return [jax.tree.map(fetch, state.agent.policy)]
+
+    @property
+    def policy_shapes(self) -> PolicyState:
+        return self.state_shapes.agent.policy
 
     def close(self) -> None:  # noqa: B027 - only host environments hold anything
         """Frees the environments."""
@@ -53,7 +67,7 @@ class Trainer(abc.ABC):
             program.wait()
 
     def _compile(self, *args: Any, **options: Any) -> Program:
-        self.programs.append(Program(*args, **options))
+        self.programs.append(self.layout.program(*args, **options))
         return self.programs[-1]
 
 

@@ -1,7 +1,8 @@
 """A host environment's part of a checkpoint.
 
 Its state cannot be saved, but the same seed and actions bring it back. So every action is appended
-to a file, and a checkpoint records how much of that file it covers.
+to a file, and a checkpoint records how much of that file it covers. The file holds all hosts'
+actions, so it replays on any number of them.
 """
 
 import dataclasses
@@ -12,11 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxrl.devices import hosts
 from jaxrl.errors import UserError
+from jaxrl.rollout.collector import observation_checksum
 from jaxrl.rollout.hosted import HostedTrainer
 from jaxrl.run.progress import Progress, say
 from jaxrl.spaces import Discrete
@@ -32,7 +34,7 @@ class Position:
     first_update: int = 0
     updates: int = 0
     actions_crc: int = 0
-    observation_crc: int = 0
+    observation_checksum: int = 0
     env_sec: float = 0.0
 
 
@@ -43,6 +45,7 @@ class ActionLog:
         stored = np.min_scalar_type(space.n - 1) if isinstance(space, Discrete) else np.float32
         shape = (trainer.num_steps, trainer.num_envs, *space.shape)
         self._rollout = np.dtype((np.dtype(stored).newbyteorder("<"), shape))
+        self._last_obs: list[Any] = []
 
     def replay(self) -> None:
         """Opens the trainer's pool, and brings it to where the log's position was noted."""
@@ -50,8 +53,9 @@ class ActionLog:
         crc = 0
         for actions in self._rollouts():
             crc = zlib.crc32(actions.data, crc)
-        if crc != position.actions_crc:
-            raise UserError(f"The saved actions in {self._path} are missing or damaged. {WAY_OUT}")
+        with hosts.together():
+            if crc != position.actions_crc:
+                raise UserError(f"The actions in {self._path} are missing or damaged. {WAY_OUT}")
         trainer.open_pool(position.pool_seed)
         if not position.updates:
             return
@@ -64,10 +68,9 @@ class ActionLog:
         with Progress(position.updates * stride, stride) as progress:
             progress.note("replaying")
             for index, rollout in enumerate(self._rollouts(), 1):
-                for actions in rollout:
-                    trainer.step_pool(actions)
+                self._last_obs = trainer.collector.replay(rollout)
                 progress.update(index * stride, index * stride / (time.perf_counter() - started))
-        if self._observation_crc() != position.observation_crc:
+        if self._observation_checksum() != position.observation_checksum:
             raise UserError(
                 f"The same seed and actions did not bring {trainer.env.name} back to the same "
                 f"observations, so it cannot resume exactly. {WAY_OUT}"
@@ -76,18 +79,21 @@ class ActionLog:
     def append(self, env_sec: float) -> None:
         """Adds the trainer's last rollout. Anything that a killed run left past it is cut off."""
         position, data = self._position, self._trainer.actions.astype(self._rollout.base).tobytes()
-        with self._path.open("ab") as file:
-            file.truncate(position.updates * len(data))
-            file.write(data)
+        if hosts.is_leader():
+            with self._path.open("ab") as file:
+                file.truncate(position.updates * len(data))
+                file.write(data)
         position.updates += 1
         position.actions_crc = zlib.crc32(data, position.actions_crc)
-        position.observation_crc = self._observation_crc()
+        self._last_obs = self._trainer.last_obs
         position.env_sec += env_sec
 
     def note(self) -> dict[str, Any]:
-        """The position, once all that it covers is on disk."""
-        with self._path.open("ab") as file:
-            os.fsync(file.fileno())
+        """The position, once all that it covers is on disk. Every host must call this."""
+        self._position.observation_checksum = self._observation_checksum()
+        if hosts.is_leader():
+            with self._path.open("ab") as file:
+                os.fsync(file.fileno())
         return dataclasses.asdict(self._position)
 
     def _rollouts(self) -> Iterator[np.ndarray]:
@@ -99,5 +105,5 @@ class ActionLog:
                     return
                 yield np.frombuffer(data, self._rollout)[0]
 
-    def _observation_crc(self) -> int:
-        return zlib.crc32(b"".join(part.tobytes() for part in jax.tree.leaves(self._trainer.obs)))
+    def _observation_checksum(self) -> int:
+        return sum(hosts.exchange(observation_checksum(self._last_obs)))

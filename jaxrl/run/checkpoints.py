@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxrl.errors import RunFailed, UserError
@@ -42,11 +43,14 @@ class CheckpointWriter:
             [policies.LatestN(keep), policies.CustomSteps(also_keep)]
         )
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=kept, cleanup_tmp_directories=True
+            preservation_policy=kept,
+            cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=_this_process_alone(),
         )
         with self._explained():
+            folder.mkdir(parents=True, exist_ok=True)
             self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
-        self.latest_step: int | None = self._manager.latest_step()
 
     def save(self, step: int, arrays: Arrays, note: dict[str, Any]) -> None:
         args = import_orbax().args
@@ -59,7 +63,6 @@ class CheckpointWriter:
         with self._explained():
             if not self._manager.save(step, args=items):
                 raise OSError(f"a later checkpoint than step {step} is already there")
-        self.latest_step = step
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""
@@ -115,7 +118,9 @@ def _read(path: Path) -> Checkpoint:
     check_format(note, path)
     index = note.pop("arrays")
     arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
-    with import_orbax().StandardCheckpointer() as reader:
+    with import_orbax().StandardCheckpointer(
+        multiprocessing_options=_this_process_alone()
+    ) as reader:
         stored = {name: array for name, array in arrays.items() if array.size}
         arrays |= reader.restore((path / "state").absolute(), stored)
     for name, (*_, crc) in index.items():
@@ -130,6 +135,12 @@ def import_orbax() -> Any:
     # It logs a traceback for each failure that it also raises.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     return orbax.checkpoint
+
+
+def _this_process_alone() -> Any:
+    """States are gathered before they are saved, so no save waits for a host that may have died."""
+    index = jax.process_index()
+    return import_orbax().options.MultiprocessingOptions(index, {index}, f"process-{index}")
 
 
 def _ignore_stragglers() -> None:

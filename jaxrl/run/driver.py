@@ -6,9 +6,9 @@ import shlex
 import time
 from typing import Any
 
-import jax
-
 from jaxrl.config import Config
+from jaxrl.devices import hosts
+from jaxrl.devices.layout import Layout
 from jaxrl.environment import Environment
 from jaxrl.kernels.paths import Kernels
 from jaxrl.rollout.evaluation import Evaluator
@@ -28,12 +28,13 @@ class Driver:
     config: Config
     env: Environment
     kernels: Kernels
+    layout: Layout
     journal: Journal
     saved: Saved
     fresh_episodes: bool
 
     def run(self) -> dict[str, Any]:
-        run, folder = self.config.run, self.journal.folder
+        run = self.config.run
         standings = {
             seeds: Standing.from_note(checkpoint.note)
             if checkpoint
@@ -49,23 +50,27 @@ class Driver:
                     self._train(seeds, standings[seeds], trainer, evaluator)
         else:
             say("The run has used its budget. A larger --total-steps extends it.")
+        return hosts.exchange(self._summarise(standings) if self.journal.writes else None)[0]
+
+    def _summarise(self, standings: dict[range, Standing]) -> dict[str, Any]:
+        run, folder = self.config.run, self.journal.folder
         plot(folder, self.config, self.env.name)
+        train_sec = sum(standing.train_sec for standing in standings.values())
         facts = {
             **self.journal.clock.totals(),
-            "steps_per_sec": run.num_seeds
-            * run.rounded_steps
-            / sum(s.train_sec for s in standings.values()),
+            "steps_per_sec": run.num_seeds * run.rounded_steps / train_sec,
             "kernels": self.kernels.path,
             "precision": self.kernels.precision,
+            "layout": str(self.layout),
         }
         return summarise(folder, self.config, self.env.name, facts)
 
     def _compile(self) -> tuple[Trainer, Evaluator | None]:
         run, started, evaluator = self.config.run, time.perf_counter(), None
         with Progress.waiting("compiling"):
-            trainer = make_trainer(self.config, self.env, self.kernels)
-            if run.eval_episodes:
-                policy = jax.eval_shape(lambda s: trainer.policy(s, 0), trainer.state_shapes)
+            trainer = make_trainer(self.config, self.env, self.kernels, self.layout)
+            if run.eval_episodes and self.journal.writes:
+                policy = trainer.policy_shapes
                 env, greedy = self.env.with_split(run.eval_levels), run.eval_actions == "greedy"
                 evaluator = Evaluator(trainer.agent.network, policy, env, run.eval_episodes, greedy)
                 trainer.programs.append(evaluator.program)
@@ -85,31 +90,19 @@ class Driver:
         state, actions = restore(trainer, folder, seeds, checkpoint, self.fresh_episodes)
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
-        with (
-            StopRequest() as stop,
-            contextlib.closing(
-                CheckpointWriter(
-                    folder.checkpoints_of(seeds), run.keep_checkpoints, folder.earlier_ends()
-                )
-            ) as writer,
-            Progress(
-                stride * run.total_updates, stride, stride * standing.update, unit
-            ) as progress,
-        ):
-            loop = Loop(
-                self.config,
-                seeds,
-                standing,
-                trainer,
-                evaluator,
-                self.journal,
-                writer,
-                actions,
-                progress,
-            )
-            loop.run(state, lambda: stop.signal_number is not None)
+        with contextlib.ExitStack() as stack:
+            stop, writer = stack.enter_context(StopRequest()), None
+            if self.journal.writes:
+                kept = run.keep_checkpoints, folder.earlier_ends()
+                writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
+                stack.callback(writer.close)
+            progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
+            outputs = self.journal, writer, actions, stack.enter_context(progress)
+            loop = Loop(self.config, seeds, standing, trainer, evaluator, *outputs)
+            loop.run(state, lambda: stop.signal_number)
         self.journal.tracker.close()
-        if stop.signal_number is not None:
-            plot(folder, self.config, self.env.name)
+        if signal_number := max(hosts.exchange(stop.signal_number)):
+            if self.journal.writes:
+                plot(folder, self.config, self.env.name)
             how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
-            raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", stop.signal_number)
+            raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", signal_number)

@@ -69,6 +69,8 @@ class Journal:
     folder: RunFolder
     tracker: Tracker
     clock: Clock
+    writes: bool
+    """Of a run's processes, only the first does."""
 
     def log_training(
         self, position: Row, tally: Tally, metrics: Mapping[str, float], sps: float
@@ -76,6 +78,8 @@ class Journal:
         timings = {name: value for name, value in metrics.items() if name.endswith("_sec")}
         learning = {name: value for name, value in metrics.items() if name not in timings}
         row = {**position, **tally.flush(), **learning, "sps": sps, **timings}
+        if not self.writes:
+            return row
         append_row(self.folder.train_log, row)
         hours = self.clock.totals()["elapsed_sec"] / 3600
         self.tracker.log({**row, "episode_number": tally.earlier_episodes, "elapsed_hours": hours})

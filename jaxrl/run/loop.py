@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.config import Config
+from jaxrl.devices import hosts
 from jaxrl.errors import RunFailed
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
@@ -36,7 +37,7 @@ class Standing:
 
 @dataclasses.dataclass
 class Loop:
-    """Trains `seeds`, which share one state."""
+    """Trains `seeds`, which share one state. Only the first host evaluates and writes."""
 
     config: Config
     seeds: range
@@ -44,18 +45,22 @@ class Loop:
     trainer: Trainer
     evaluator: Evaluator | None
     journal: Journal
-    checkpoints: CheckpointWriter
+    checkpoints: CheckpointWriter | None
     action_log: ActionLog | None
     progress: Progress
+
+    def __post_init__(self) -> None:
+        self._saved_update = self.standing.update
 
     @property
     def steps(self) -> int:
         return self.standing.update * self.config.run.steps_per_update
 
-    def run(self, state: TrainState, should_stop: Callable[[], bool]) -> None:
-        """Returns with a checkpoint of the last update under way, at the end or when told to."""
+    def run(self, state: TrainState, signal_number: Callable[[], int]) -> None:
+        """Returns with a checkpoint under way: at the end, or once any host has had a signal."""
         run, standing, saved_at = self.config.run, self.standing, time.monotonic()
-        while standing.update < run.total_updates and not should_stop():
+        stop = max(hosts.exchange(signal_number()))
+        while standing.update < run.total_updates and not stop:
             started = time.perf_counter()
             state, arrays = self.trainer.advance(state)
             metrics = self._by_seed(arrays)
@@ -69,10 +74,12 @@ class Loop:
                 self._evaluate(state)
             evaluated = time.perf_counter()
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
+            stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
             if overdue or self._due(run.checkpoint_interval):
                 self._save(state)
                 saved_at = time.monotonic()
-            self.checkpoints.check()
+            if self.checkpoints:
+                self.checkpoints.check()
             self.journal.clock.bookkeeping_sec += (
                 recorded - trained + time.perf_counter() - evaluated
             )
@@ -120,16 +127,16 @@ class Loop:
             self.progress.note(f"return {np.mean(returns):.4g}")
 
     def _evaluate(self, state: TrainState) -> None:
+        policies = self.trainer.policies(state) if self.config.run.eval_episodes else []
         if self.evaluator is None:
             return
         with self.progress.phase("evaluating"):
-            for index, seed in enumerate(self.seeds):
-                episodes = self.evaluator(self.trainer.policy(state, index), seed)
-                self.journal.log_evaluation(seed, self.steps, episodes)
+            for seed, policy in zip(self.seeds, policies, strict=True):
+                self.journal.log_evaluation(seed, self.steps, self.evaluator(policy, seed))
 
     def _save(self, state: TrainState) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
-        if self.standing.update == 0 or self.steps == self.checkpoints.latest_step:
+        if self.standing.update == self._saved_update:
             return
         network = self.trainer.agent.network
         note = {
@@ -137,6 +144,9 @@ class Loop:
             "clock": self.journal.clock.totals(),
             "policy": describe_policy(network, self.config.ppo.obs_norm),
             "kernels": dataclasses.asdict(network.kernels),
+            "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),
         }
-        self.checkpoints.save(self.steps, flatten(state), note)
+        arrays, self._saved_update = flatten(state), self.standing.update
+        if self.checkpoints:
+            self.checkpoints.save(self.steps, arrays, note)

@@ -1,4 +1,4 @@
-"""The device that a run uses, and a record of the software and hardware behind a result."""
+"""A record of the software and hardware behind a result."""
 
 import contextlib
 import importlib.metadata
@@ -11,31 +11,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.errors import UserError
-
 PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "envpool")
-
-
-def select_device(name: str) -> None:
-    """Must come before the first computation, which fixes JAX's platform for the process."""
-    if name == "auto":
-        return
-    before = jax.config.jax_platforms
-    # The CPU stays available beside an accelerator, for callbacks and host arrays.
-    jax.config.update("jax_platforms", name if name == "cpu" else f"{name},cpu")
-    try:
-        found = jax.devices(name)[0].platform == jax.default_backend()
-    except RuntimeError:
-        found = False
-    if not found:
-        jax.config.update("jax_platforms", before)
-        remedy = {"cuda": "jax[cuda13]", "tpu": "jax[tpu]"}.get(name)
-        hint = (
-            f"It needs the hardware and `pip install '{remedy}'`."
-            if remedy
-            else "Set JAX_PLATFORMS=cpu."
-        )
-        raise UserError(f"device is {name}, but JAX cannot use one here. {hint}")
 
 
 def cpu_count() -> int:
@@ -74,5 +50,6 @@ def provenance() -> dict[str, Any]:
         "versions": versions,
         "commit": commit(),
         "devices": [device.device_kind for device in jax.devices()],
+        "processes": jax.process_count(),
         "processor": f"{processor_name()}, {cpu_count()} cores",
     }

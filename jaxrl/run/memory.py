@@ -10,6 +10,7 @@ import psutil
 
 from jaxrl.agents.policy import init_policy
 from jaxrl.config import Config
+from jaxrl.devices.layout import Layout
 from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels
@@ -30,11 +31,15 @@ def host_memory() -> int:
     return min(limits)
 
 
-def estimate(config: Config, env: Environment) -> dict[str, int]:
-    """Rough bytes of each large part of a run, under a label that names its remedy."""
+def estimate(
+    config: Config, env: Environment, env_shards: int = 1, seed_shards: int = 1
+) -> dict[str, int]:
+    """Rough bytes of each large part of one shard of a run, under a label that names its remedy."""
     run, network, heads = config.run, config.network, len(config.estimator.head_weights)
     model = ActorCritic(env.spec, network, heads, Kernels())
     weights = _bytes(jax.eval_shape(lambda: init_policy(model, jax.random.key(0), False)))
+    num_envs = run.num_envs // env_shards
+    steps = num_envs * run.num_steps
     observation = _bytes(env.spec.observation_shapes())
 
     # Float32 activations of one sample, with as much again for their gradients.
@@ -44,7 +49,7 @@ def estimate(config: Config, env: Environment) -> dict[str, int]:
         for block, channels in enumerate(network.channels if is_image(space) else ()):
             floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
     sample = 8 * floats
-    at_once = run.steps_per_update // config.ppo.num_minibatches
+    at_once = steps // config.ppo.num_minibatches
     if env.spec.images and jax.default_backend() == "cpu" and run.kernels != "xla":
         at_once = min(at_once, Kernels("native").micro_batch or at_once)
 
@@ -54,30 +59,33 @@ def estimate(config: Config, env: Environment) -> dict[str, int]:
     else:
         assert isinstance(env, HostEnv)
         per_env, evaluated = env.bytes_per_env + 4 * observation, min(evaluated, MAX_HOST_BATCH)
-    per_step = observation + 64 + 24 * heads
+    per_step = (observation + 64 + 24 * heads) * (1 + run.overlap + (run.split_pool == "on"))
     parts = {
-        "the rollout (lower num_envs or num_steps)": run.steps_per_update * per_step,
-        "the shuffles (lower epochs or the rollout)": run.steps_per_update * config.ppo.epochs * 16,
+        "the rollout (lower num_envs or num_steps)": steps * per_step,
+        "the shuffles (lower epochs or the rollout)": steps * config.ppo.epochs * 16,
         "the network and optimiser (make the network smaller)": 8 * weights,
         "a minibatch's activations (raise num_minibatches)": at_once * sample,
-        ENVIRONMENTS: run.num_envs * per_env,
+        ENVIRONMENTS: num_envs * per_env,
     }
     if isinstance(env, JaxEnv):
-        parts["the other seeds (lower num_seeds)"] = (run.num_seeds - 1) * sum(parts.values())
+        other_seeds = run.num_seeds // seed_shards - 1
+        parts["the other seeds (lower num_seeds)"] = other_seeds * sum(parts.values())
     return {
         **parts,
         "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,
     }
 
 
-def check_memory(config: Config, env: Environment) -> None:
-    parts = estimate(config, env)
-    device_limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+def check_memory(config: Config, env: Environment, layout: Layout) -> None:
+    parts, own = estimate(config, env, layout.env_shards, layout.seed_shards), layout.on_this_host
+    on_host = {name: size * len(own.devices) for name, size in parts.items()}
+    device_limit = (own.devices[0].memory_stats() or {}).get("bytes_limit")
     if device_limit is None:
-        return _require(parts, host_memory(), "memory")
+        return _require(on_host, host_memory(), "memory")
     if isinstance(env, HostEnv):
-        _require({ENVIRONMENTS: parts.pop(ENVIRONMENTS)}, host_memory(), "host memory")
-    return _require(parts, device_limit, "device memory")
+        del parts[ENVIRONMENTS]
+        _require({ENVIRONMENTS: on_host[ENVIRONMENTS]}, host_memory(), "host memory")
+    return _require(parts, device_limit, "memory on each device")
 
 
 def _require(parts: dict[str, int], available: int, kind: str) -> None:

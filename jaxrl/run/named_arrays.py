@@ -5,17 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.devices.transfers import fetch, place
 from jaxrl.errors import UserError
 
 type Arrays = dict[str, np.ndarray]
 
 
 def flatten(state: Any) -> Arrays:
-    """Copies, because the state's own buffers are about to be donated."""
+    """Copies, because the state's own buffers are about to be donated. Every host takes part."""
     leaves = jax.tree.leaves_with_path(state)
-    return {
-        _name(path): np.array(jax.random.key_data(x) if _is_key(x) else x) for path, x in leaves
-    }
+    return {_name(path): fetch(jax.random.key_data(x) if _is_key(x) else x) for path, x in leaves}
 
 
 def unflatten(arrays: Arrays, like: Any, prefix: str = "") -> Any:
@@ -30,8 +29,7 @@ def unflatten(arrays: Arrays, like: Any, prefix: str = "") -> Any:
                 f"The saved weights and state do not fit these settings: {name} should be "
                 f"{stored.dtype}{list(stored.shape)}, and is {found}."
             )
-        # A copy again: on a CPU, JAX may adopt NumPy's buffer, which it then could not donate.
-        own = jax.device_put(array, may_alias=False)
+        own = place(array, leaf.sharding)
         return jax.random.wrap_key_data(own) if _is_key(leaf) else own
 
     return jax.tree.map_with_path(fill, like)

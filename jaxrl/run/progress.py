@@ -14,8 +14,19 @@ PIPED_SECONDS = 5.0
 LAYOUT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
+_silent = False
+
+
+def silence() -> None:
+    """For the processes of a run that leave the talking to the first."""
+    global _silent
+    _silent = True
+
+
 def say(message: str) -> None:
     """Prints a line that stays, above the bar if there is one. A closed pipe stops no run."""
+    if _silent:
+        return
     with contextlib.suppress(OSError):
         tqdm.write(message, file=sys.stderr)
 
@@ -38,7 +49,7 @@ class Progress:
         self._thread = threading.Thread(target=self._redraw_until_stopped, daemon=True)
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and not _silent:
             layout = LAYOUT if self._total else "{desc}"
             self._bar = tqdm(
                 total=self._total,

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.config import FREE_ON_RESUME, Config
@@ -24,6 +23,8 @@ from jaxrl.yaml_file import read_settings
 
 type Saved = dict[range, Checkpoint | None]
 
+RUNNING_RETURNS = "agent:reward_scale:returns"
+
 
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
     """The settings that the run had, once it is clear that `config` only changes what it may."""
@@ -37,7 +38,7 @@ def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Conf
         if value != old[name] and name not in FREE_ON_RESUME:
             raise UserError(
                 f"{folder.path} was trained with {name} {old[name]}, so it cannot resume with "
-                f"{value}. Only the budget, the device and what is reported can change."
+                f"{value}. Only the budget, the devices and what is reported can change."
             )
     return before
 
@@ -90,8 +91,16 @@ def restore(
     if checkpoint is None:
         state, note = trainer.start(seeds.start), {}
     else:
-        state, note = unflatten(checkpoint.arrays, trainer.state_shapes), checkpoint.note
+        arrays, note = checkpoint.arrays, checkpoint.note
+        if fresh_episodes and isinstance(trainer, HostedTrainer) and RUNNING_RETURNS in arrays:
+            arrays = arrays | {RUNNING_RETURNS: np.zeros_like(arrays[RUNNING_RETURNS])}
+        state = unflatten(arrays, trainer.state_shapes)
         _warn_of_other_kernels(note["kernels"], trainer)
+        if (before := note["env_shards"]) != trainer.layout.env_shards:
+            say(
+                f"The environments were on {before} device(s) and are now on "
+                f"{trainer.layout.env_shards}, so minibatches are drawn differently from here on."
+            )
     if not isinstance(trainer, HostedTrainer):
         return state, None
     position = Position(**note["actions"]) if note else Position(seeds.start)
@@ -100,9 +109,6 @@ def restore(
         position = Position(
             int(np.random.default_rng([seeds.start, update]).integers(2**31)), update
         )
-        if (scale := state.agent.reward_scale) is not None:
-            scale = scale._replace(returns=jnp.zeros_like(scale.returns))
-            state = state._replace(agent=state.agent._replace(reward_scale=scale))
     log = ActionLog(folder.checkpoints_of(seeds), trainer, position)
     if note:
         log.replay()

@@ -19,7 +19,7 @@ class StopRequest:
     """A second Ctrl-C stops at once. A second SIGTERM does not: schedulers often send several."""
 
     def __init__(self) -> None:
-        self.signal_number: int | None = None
+        self.signal_number = 0
         self._before: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -33,7 +33,7 @@ class StopRequest:
             signal.signal(number, handler or signal.SIG_DFL)
 
     def _handle(self, number: int, _: object) -> None:
-        if self.signal_number is None:
+        if not self.signal_number:
             self.signal_number = number
             with contextlib.suppress(OSError):  # Not `print`, whose lock this thread may hold.
                 os.write(2, b"\nFinishing this update, then saving. Ctrl-C again quits at once.\n")

@@ -1,0 +1,228 @@
+"""Fills a rollout from this host's environments. It involves no other host."""
+
+import collections
+import contextlib
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents.policy import PolicyState, to_environment
+from jaxrl.agents.ppo import PPO
+from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
+from jaxrl.environment import HostEnv, Observation, Step
+from jaxrl.rollout.experience import Record, without_observations
+
+
+class Columns(NamedTuple):
+    """Arrays whose first axes are time and environment."""
+
+    records: Record
+    steps: Step
+    last_value: jax.Array
+
+
+class Collected(NamedTuple):
+    columns: Columns
+    last_obs: list[Observation]
+    env_sec: float
+    act_sec: float
+
+
+def _record(agent: PPO, policy: PolicyState, obs: Observation, mask: Any, noise: Any) -> Record:
+    decision = agent.act(policy, obs, mask, noise)
+    return Record(obs, mask, decision, jnp.zeros_like(decision.value))
+
+
+def act(
+    agent: PPO, policy: PolicyState, records: Record, t: Any, obs: Any, mask: Any, noise: Any
+) -> tuple[Record, jax.Array]:
+    """Chooses actions and fills row t of the records, so that frames reach the device once."""
+    record = _record(agent, policy, obs, mask, noise[t])
+    records = jax.tree.map(
+        lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, t, 0), records, record
+    )
+    return records, to_environment(record.decision.action, agent.network.spec.action)
+
+
+def value_into(agent: PPO, policy: PolicyState, rows: Any, t: Any, obs: Observation) -> jax.Array:
+    return rows.at[t].set(agent.value(policy, obs))
+
+
+def last_value(agent: PPO, policy: PolicyState, obs: Observation) -> jax.Array:
+    return agent.value(policy, obs)[None]
+
+
+def join(*halves: Columns) -> Columns:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *halves)
+
+
+def column_shapes(agent: PPO, policy: Any, env: HostEnv, num_envs: int, num_steps: int) -> Columns:
+    def column(dtype: Any, *rest: int, rows: int = num_steps) -> Any:
+        return jax.ShapeDtypeStruct((rows, num_envs, *rest), dtype)
+
+    def first_row(policy: PolicyState, obs: Observation, mask: Any) -> Record:
+        return _record(agent, policy, obs, mask, agent.noise(jax.random.key(0), 1))
+
+    row = jax.eval_shape(first_row, policy, env.spec.observation_shapes(1), env.spec.mask_shape(1))
+    steps = Step(
+        obs=None,
+        reward=column(np.float32),
+        terminated=column(bool),
+        truncated=column(bool),
+        final_obs=None,
+        episode_return=column(np.float32),
+        episode_length=column(np.int32),
+        discount=column(np.float32) if env.sets_discount else None,
+    )
+    records = jax.tree.map(lambda x: column(x.dtype, *x.shape[1:]), row)
+    return Columns(records, steps, column(np.float32, row.final_value.shape[1], rows=1))
+
+
+class Collector:
+    """Steps the environments numbered `own` as one pool, or as two that each have a thread.
+
+    With two, one steps while the other's actions are computed. `buffers` is how many rollouts
+    must stay valid at once.
+    """
+
+    def __init__(
+        self,
+        agent: PPO,
+        policy: PolicyState,
+        env: HostEnv,
+        layout: Layout,
+        own: range,
+        num_steps: int,
+        pools: int,
+        buffers: int,
+    ) -> None:
+        self.env, self.layout, self.num_steps, self.buffers = env, layout, num_steps, buffers
+        # Each pool takes a part of every device's environments.
+        by_pool = np.array(own, np.int32).reshape(layout.env_shards, pools, -1).swapaxes(0, 1)
+        self.actors = [Actor(self, indices.ravel()) for indices in by_pool]
+        self._open = contextlib.ExitStack()
+        self._compile(agent, policy)
+
+    def _compile(self, agent: PPO, policy: PolicyState) -> None:
+        def program(function: Any, *inputs: Any, outputs: Any, donate: int | None = None) -> Any:
+            on_each = self.layout.on_each(function, tuple(spec for _, spec in inputs), outputs)
+            self.programs.append(
+                self.layout.program(on_each, *inputs, outputs=outputs, donate=donate)
+            )
+            return self.programs[-1]
+
+        self.programs: list[Any] = []
+        indices, spec, columns = self.actors[0].indices, self.env.spec, BY_STEP_AND_ENV
+        self.shapes = column_shapes(agent, policy, self.env, len(indices), self.num_steps)
+        records, key = self.shapes.records, jax.eval_shape(jax.random.key, 0)
+        weights, t = ((agent, WHOLE), (policy, WHOLE)), (np.int32(0), WHOLE)
+        obs = spec.observation_shapes(len(indices)), BY_ENV
+        mask = spec.mask_shape(len(indices)), BY_ENV
+
+        def draw_noise(agent: PPO, key: jax.Array, indices: jax.Array) -> jax.Array:
+            """An environment's noise follows from its index, however they are shared out."""
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+            return jax.vmap(lambda key: agent.noise(key, self.num_steps), out_axes=1)(keys)
+
+        drawn_for = (agent, WHOLE), (key, WHOLE), (indices, BY_ENV)
+        self.draw_noise = program(draw_noise, *drawn_for, outputs=columns)
+        per_step = (records, columns), t, obs, mask, (self.draw_noise.output_shapes, columns)
+        self.act = program(act, *weights, *per_step, outputs=(columns, BY_ENV), donate=2)
+        self.last_value = program(last_value, *weights, obs, outputs=columns)
+        self.value_into = agent.options.bootstrap_time_limits and program(
+            value_into, *weights, (records.final_value, columns), t, obs, outputs=columns
+        )
+        if len(self.actors) > 1:
+            self._join = program(join, *[(self.shapes, columns)] * 2, outputs=columns)
+
+    def open(self, seed: int) -> None:
+        self.close()
+        # Placed once, so that a step sends nothing but its observations.
+        self.times = jax.device_put(
+            list(np.arange(self.num_steps, dtype=np.int32)), self.layout.shardings(WHOLE)
+        )
+        self._threads = self._open.enter_context(ThreadPoolExecutor(thread_name_prefix="actor"))
+        for actor in self.actors:
+            self._open.callback(actor.close)
+            actor.open(seed)
+
+    def collect(self, agent: PPO, policy: PolicyState, key: jax.Array) -> Collected:
+        first, *others = self.actors
+        if not others:
+            return first.collect(agent, policy, key)
+        started = time.perf_counter()
+        running = [self._threads.submit(a.collect, agent, policy, key) for a in self.actors]
+        halves = [half.result() for half in running]
+        columns = self._join(*(half.columns for half in halves))
+        env_sec = sum(half.env_sec for half in halves) / 2
+        last_obs = [obs for half in halves for obs in half.last_obs]
+        return Collected(columns, last_obs, env_sec, time.perf_counter() - started - env_sec)
+
+    def replay(self, actions: np.ndarray) -> list[Observation]:
+        """Takes one rollout of all hosts' actions, and returns the observations that follow."""
+        for actor in self.actors:
+            for row in actions[:, actor.indices]:
+                actor.step(row)
+        return [actor.obs for actor in self.actors]
+
+    def close(self) -> None:
+        self._open.close()
+
+
+class Actor:
+    """One pool, and the records that it fills."""
+
+    def __init__(self, collector: Collector, indices: np.ndarray) -> None:
+        self._collector, self.indices = collector, indices
+        self._open = contextlib.ExitStack()
+        self._records: collections.deque[Record] = collections.deque()
+
+    def open(self, seed: int) -> None:
+        collector = self._collector
+        self._pool = collector.env.open_part(self.indices.tolist(), seed)
+        self._open.callback(self._pool.close)
+        self.obs, self._mask = self._pool.reset()
+        sharding = collector.layout.shardings(BY_STEP_AND_ENV)
+        self._records.extend(
+            jax.tree.map(
+                lambda x: jnp.zeros(x.shape, x.dtype, device=sharding), collector.shapes.records
+            )
+            for _ in range(collector.buffers)
+        )
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self._pool.step(actions.astype(self._collector.env.spec.action.dtype, copy=False))
+        self.obs, self._mask = step.obs, step.action_mask
+        return step
+
+    def collect(self, agent: PPO, policy: PolicyState, key: jax.Array) -> Collected:
+        run, records, steps = self._collector, self._records.popleft(), []
+        started, env_sec = time.perf_counter(), 0.0
+        noise = run.draw_noise(agent, key, self.indices)
+        for t in run.times:
+            records, on_device = run.act(agent, policy, records, t, self.obs, self._mask, noise)
+            actions, before = np.asarray(on_device), time.perf_counter()
+            step = self.step(actions)
+            env_sec += time.perf_counter() - before
+            if run.value_into and step.truncated.any():
+                values = run.value_into(agent, policy, records.final_value, t, step.final_obs)
+                records = records._replace(final_value=values)
+            steps.append(without_observations(step))
+        self._records.append(records)
+        stacked = jax.tree.map(lambda *rows: np.array(rows), *steps)
+        columns = Columns(records, stacked, run.last_value(agent, policy, self.obs))
+        return Collected(columns, [self.obs], env_sec, time.perf_counter() - started - env_sec)
+
+    def close(self) -> None:
+        self._records.clear()
+        self._open.close()
+
+
+def observation_checksum(batches: list[Observation]) -> int:
+    """A sum over environments, so that those of several pools and hosts add up."""
+    return sum(zlib.crc32(row.tobytes()) for part in jax.tree.leaves(batches) for row in part)

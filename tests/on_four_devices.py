@@ -1,0 +1,140 @@
+"""Checks on four simulated devices. `test_devices.py` runs them in a process that has four."""
+
+import contextlib
+import re
+
+import jax
+import numpy as np
+import pytest
+from helpers import TINY, assert_same_run, final_state, logged
+from probes import Lottery, MaskedBandit, configure
+
+import envs
+import jaxrl
+from jaxrl.agents import ppo
+from jaxrl.devices.plan import plan
+from jaxrl.kernels.paths import choose
+from jaxrl.rollout.factory import make_trainer
+from jaxrl.run.named_arrays import flatten
+
+NORMALISED = {"obs_norm": True, "reward_norm": True, "num_minibatches": 2, "epochs": 2}
+PIXELS = {"channels": (16,), "image_features": 8, "precision": "float32", "num_steps": 4}
+
+
+def trainer_for(env, config):
+    run = config.run
+    kernels, _ = choose(run.kernels, run.precision, config.network.trunk_shapes(env.spec))
+    return make_trainer(config, env, kernels, plan(run, env)[0])
+
+
+def advanced(env, updates, algo="ugtc", **settings):
+    with contextlib.closing(trainer_for(env, configure(algo, **settings))) as trainer:
+        state = trainer.start(3)
+        for _ in range(updates):
+            state, metrics = jax.block_until_ready(trainer.advance(state))
+    return trainer, state, {k: np.asarray(v) for k, v in metrics.items() if "_sec" not in k}
+
+
+def assert_close(ours, theirs):
+    assert ours.keys() == theirs.keys()
+    for name, array in ours.items():
+        np.testing.assert_allclose(array, theirs[name], rtol=2e-4, atol=5e-6, err_msg=name)
+
+
+def assert_replicas_agree(state):
+    for leaf in jax.tree.leaves(state.agent):
+        first, *others = (np.asarray(shard.data) for shard in leaf.addressable_shards)
+        assert len(others) == 3
+        assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "settings"),
+    [
+        ("Pendulum-v1", "ppo", {"head_sizes": (8,), "target_kl": 1.0}),
+        ("CartPole-v1", "ugtc", {"advantage_norm": "rollout", "num_steps": 32}),
+        ("bigfish", "ugtc", PIXELS | {"adam_eps": 1e-3}),
+    ],
+)
+def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
+    """The gradient's norm is among the metrics: Adam alone would hide one four times too large."""
+    env, settings = envs.make(name), NORMALISED | settings
+    size = 2 * configure(**settings).run.num_steps  # Two of the eight environments each.
+    own = np.stack([np.random.default_rng(e).permutation(size).reshape(2, -1) for e in range(2)])
+    union = np.concatenate([own // 2 * 8 + 2 * device + own % 2 for device in range(4)], axis=-1)
+    monkeypatch.setattr(ppo, "shuffled_indices", lambda _, n, *__: own if n == size else union)
+    trainer, four, four_metrics = advanced(env, 2, algo, **settings)
+    _, one, one_metrics = advanced(env, 2, algo, **settings, num_devices=1)
+    assert trainer.layout.env_shards == 4
+    assert_close(flatten(four), flatten(one))
+    assert_close(four_metrics, one_metrics)
+    assert_replicas_agree(four)
+    for program in trainer.programs:
+        moved = re.findall(
+            r"= (.*?) (?:all-gather|all-to-all|collective-permute)\(", program.wait().as_text()
+        )
+        assert not [shape for shape in moved if "," in shape], "a rollout left its device"
+
+
+def test_replicas_agree_after_a_run_whose_minibatches_do_not_divide_a_device():
+    """Each device has two steps for four minibatches, so half of its rows are padding."""
+    settings = NORMALISED | {
+        "num_envs": 4,
+        "num_steps": 2,
+        "num_minibatches": 4,
+        "total_steps": 3200,
+    }
+    trainer, state, metrics = advanced(MaskedBandit(), 200, **settings, learning_rate=0.05)
+    assert metrics["finite"]
+    assert_replicas_agree(state)
+    policy = jaxrl.Policy(trainer.agent.network, trainer.policies(state)[0])
+    assert policy.act({"noise": [50, 50], "flag": 1}, mask=[True, True, True]) == 2
+
+
+def test_seeds_spread_over_devices():
+    env, settings = envs.make("CartPole-v1"), {"num_seeds": 2, "target_kl": 1.0}
+    trainer, spread, metrics = advanced(env, 2, **settings)
+    assert (trainer.layout.seed_shards, trainer.layout.env_shards) == (2, 2)
+    assert spread.env.obs.addressable_shards[0].data.shape == (1, 4, 4)
+    _, together, expected = advanced(env, 2, **settings, num_devices=1)
+    assert_close(flatten(spread), flatten(together))
+    assert_close(metrics, expected)
+
+
+def test_a_run_resumes_on_other_device_counts(tmp_path, capsys):
+    """With one minibatch there is nothing to draw, so every count learns the same."""
+    env, settings = envs.make("CartPole-v1"), TINY | {"num_minibatches": 1, "anneal_lr": False}
+    jaxrl.train(env, run_dir=tmp_path / "whole", **settings)
+    assert "on 4 x cpu" in capsys.readouterr().err
+    jaxrl.train(env, run_dir=tmp_path / "moved", **settings | {"total_steps": 256})
+    jaxrl.train(env, resume=tmp_path / "moved", total_steps=512, num_devices=2)
+    assert "were on 4 device(s) and are now on 2" in capsys.readouterr().err
+    jaxrl.train(env, resume=tmp_path / "moved", total_steps=768, num_devices=4)
+    assert_close(*final_state(tmp_path / "moved"), *final_state(tmp_path / "whole"))
+    assert jaxrl.load(tmp_path / "whole").act(np.zeros(4)) in (0, 1)
+
+
+def test_devices_that_only_act_change_nothing(tmp_path):
+    env, settings = envs.make("bigfish"), TINY | PIXELS | {"overlap": True, "total_steps": 64}
+    settings |= {"eval_episodes": 1, "split_pool": "on"}
+    summary = jaxrl.train(env, run_dir=tmp_path / "apart", acting_devices=2, **settings)
+    assert summary["layout"] == "2 x cpu and 2 that only act"
+    jaxrl.train(env, run_dir=tmp_path / "shared", num_devices=2, **settings)
+    assert logged(tmp_path / "apart")
+    assert_same_run(tmp_path / "apart", tmp_path / "shared")
+
+
+def test_idle_devices_are_named_and_impossible_layouts_refused():
+    layout, notice = plan(configure(num_envs=6).run, Lottery())
+    assert len(layout.devices) == 3
+    assert "1 will idle. --num-envs 8 uses them all" in notice
+    assert plan(configure(num_envs=7, num_seeds=8).run, Lottery())[0].seed_shards == 4
+    for settings, message in [
+        ({"num_envs": 6, "num_devices": 4}, "Try --num-envs 8"),
+        ({"num_devices": 5}, "JAX sees 4"),
+        ({"acting_devices": 1}, "needs --overlap"),
+        ({"acting_devices": 4, "overlap": True}, "none to learn"),
+        ({"acting_devices": 3, "overlap": True}, "3 acting devices cannot share"),
+    ]:
+        with pytest.raises(jaxrl.UserError, match=message):
+            plan(configure(**settings).run, envs.make("bigfish"))

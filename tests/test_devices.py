@@ -1,0 +1,164 @@
+"""Several devices, the collector's ways of stepping, and programs for accelerators."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import TINY, assert_same_run, command, rewound
+from probes import MaskedBandit, OnHost, Target, configure
+
+import envs
+import jaxrl
+from jaxrl.agents.policy import forward
+from jaxrl.estimators import ESTIMATORS
+from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.program import Program
+from jaxrl.rollout import hosted
+from jaxrl.rollout.evaluation import Evaluator
+from jaxrl.rollout.factory import make_trainer
+
+PIXELS = {"channels": (16,), "image_features": 8}
+
+
+def test_on_four_simulated_devices():
+    checks = Path(__file__).with_name("on_four_devices.py")
+    done = command("pytest", "-n0", checks, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def collected(env, **settings):
+    config = configure(num_steps=96, **PIXELS, **settings)
+    with contextlib.closing(make_trainer(config, env, Kernels("portable"))) as trainer:
+        state = trainer.start(5)
+        return trainer, jax.device_get(trainer.collect(state.agent.policy, state.key).columns)
+
+
+def test_half_pools_collect_what_one_does_and_auto_keeps_the_faster(monkeypatch):
+    env = envs.make("bigfish")
+    (_, whole), (trainer, halves) = (collected(env, split_pool=way) for way in ("off", "on"))
+    assert len(trainer.collector.actors) == 2
+    assert whole.steps.ended.any()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), whole, halves)
+
+    trial = hosted.HostedTrainer._trial_seconds
+    monkeypatch.setattr(hosted, "_pool_counts", lambda *_: [1, 2])  # As on an accelerator.
+    monkeypatch.setattr(
+        hosted.HostedTrainer,
+        "_trial_seconds",
+        lambda self, collector: trial(self, collector) + 1000 * (len(collector.actors) == 1),
+    )
+    trainer, chosen = collected(env)
+    assert len(trainer.collector.actors) == 2
+    jax.tree.map(np.testing.assert_array_equal, chosen, halves)
+
+
+@pytest.mark.parametrize("name", ["bigfish", "gymnasium/Pendulum-v1"])
+def test_an_environment_is_seeded_by_its_number_in_the_whole_pool(name):
+    env = envs.make(name)
+    whole, part = env.open(6, 9).reset()[0], env.open_part([4, 1], 9).reset()[0]
+    assert (part == whole[[4, 1]]).all()
+    assert (part[0] != part[1]).any()
+
+
+def test_a_step_sends_only_frames_and_fetches_only_actions(monkeypatch):
+    config = configure(**PIXELS, bootstrap_time_limits=False)
+    trainer, calls = make_trainer(config, envs.make("bigfish"), Kernels("portable")), []
+    state, call = trainer.start(0), Program.__call__
+
+    def watched(program, *args):
+        sent = [x for x in jax.tree.leaves(args) if not isinstance(x, jax.Array)]
+        calls.append((program.name, [(np.shape(x), np.asarray(x).dtype.name) for x in sent]))
+        return call(program, *args)
+
+    fetched, asarray = [], np.asarray
+
+    def fetch(x, *args, **kwargs):
+        fetched.extend([x.shape] * isinstance(x, jax.Array))
+        return asarray(x, *args, **kwargs)
+
+    monkeypatch.setattr(Program, "__call__", watched)
+    monkeypatch.setattr(np, "asarray", fetch)
+    trainer.collect(state.agent.policy, state.key)
+    assert calls[1:-1] == [("act", [((8, 64, 64, 3), "uint8")])] * 8
+    assert fetched == [(8,)] * 8
+
+
+def test_overlap_acts_with_the_weights_of_one_update_before():
+    config = configure(overlap=True, learning_rate=0.1)
+    trainer = make_trainer(config, OnHost(Target()), Kernels("portable"))
+    state, learn, policies, rollouts = trainer.start(0), trainer._learn, [], []
+
+    def watched(agent, state, columns):
+        policies.append(jax.device_get(state.agent.policy))
+        rollouts.append(jax.tree.map(np.array, columns.records))
+        return learn(agent, state, columns)
+
+    trainer._learn = watched
+    for _ in range(4):
+        state, _ = trainer.advance(state)
+
+    def chosen_by(policy, records):
+        odds = forward(trainer.agent.network, policy, records.obs[-1])[0]
+        return np.allclose(
+            odds.log_prob(records.decision.action[-1]), records.decision.log_prob[-1]
+        )
+
+    actors = [[k for k in range(4) if chosen_by(policies[k], records)] for records in rollouts]
+    assert actors == [[0], [0], [1], [2]]
+
+
+def test_an_overlapped_run_resumes_exactly(tmp_path):
+    env = OnHost(Target())
+    jaxrl.train(env, run_dir=tmp_path / "whole", overlap=True, **TINY)
+    jaxrl.train(env, resume=rewound(tmp_path / "whole", tmp_path / "again", 384))
+    assert_same_run(tmp_path / "again", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        (Target(), {"overlap": True}, "for host environments"),
+        (OnHost(Target()), {"split_pool": "on"}, "is for EnvPool"),
+        ("bigfish", {"split_pool": "on", "num_envs": 3}, "an even number"),
+        (Target(), {"device": "cuda"}, "cannot use one here"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, message, tmp_path):
+    if settings.get("device") and jax.default_backend() == "gpu":
+        pytest.skip("this machine has a GPU")
+    env = envs.make(env) if isinstance(env, str) else env
+    with pytest.raises(jaxrl.UserError, match=message):
+        jaxrl.train(env, run_dir=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+class Frames(MaskedBandit):
+    """A JAX environment with images, for which a CPU would choose the native kernel."""
+
+    spec = jaxrl.Spec(jaxrl.Box((8, 8, 3), "uint8", 0, 255), jaxrl.Discrete(3), masked=True)
+
+    def reset(self, key):
+        frame = jax.random.bits(key, (8, 8, 3), np.uint8)
+        return (0, frame), frame
+
+
+@pytest.mark.parametrize("algo", ESTIMATORS)
+@pytest.mark.parametrize("name", ["frames", "Pendulum-v1", "bigfish"])
+def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(algo, name, monkeypatch):
+    env, config = Frames() if name == "frames" else envs.make(name), configure(algo, **PIXELS)
+    monkeypatch.setattr("jaxrl.program._compilers.submit", lambda *_: None)
+    with monkeypatch.context() as accelerator:
+        accelerator.setattr(jax, "default_backend", lambda: "gpu")
+        kernels, _ = choose("auto", "auto", config.network.trunk_shapes(env.spec))
+    trainer = make_trainer(config, env, kernels)
+    evaluator = Evaluator(trainer.agent.network, trainer.policy_shapes, env, 2, True)
+    for program in [*trainer.programs, evaluator.program]:
+        for platform in ("cuda", "tpu"):
+            text = program.traced.lower(lowering_platforms=(platform,)).as_text()
+            calls = set(re.findall(r"custom_call @(\w+)", text))
+            assert not [call for call in calls if re.search("jaxrl|lapack|callback", call)]
+            assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)", text)
