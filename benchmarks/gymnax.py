@@ -31,6 +31,7 @@ SHARED = {
     "head_sizes": [64, 64],
     "eval_episodes": 20,
     "seed": 1,
+    "num_devices": 1,
 }
 TASKS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"num_envs": 16, "num_minibatches": 4, "activation": "tanh"},

@@ -1,14 +1,25 @@
 """The options of the throughput benchmarks, and the contenders that they select."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from benchmarks.peer_envs import PeerUnavailable, peer_python
 from benchmarks.race import PEERS
+from jaxrl.errors import UserError
 from jaxrl.run.progress import say
 from jaxrl.settings import Count, settings
 
 OURS = [sys.executable, "-m", "benchmarks.ours"]
+
+
+def writable(name: str | None) -> Path | None:
+    """A results file, checked before the long work and not after it."""
+    path = Path(name).expanduser() if name else None
+    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise UserError(f"Cannot write {path}. Name a file in a folder that exists.")
+    return path
 
 
 @settings

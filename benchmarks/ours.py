@@ -8,6 +8,7 @@ import envs
 from benchmarks.peers.worker import read_job, serve
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl.config import Config
+from jaxrl.devices.plan import plan
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.kernels.paths import choose
 from jaxrl.rollout.factory import make_trainer
@@ -21,7 +22,7 @@ def main() -> None:
     kernels, _ = choose(
         config.run.kernels, config.run.precision, config.network.trunk_shapes(env.spec)
     )
-    trainer = make_trainer(config, env, kernels)
+    trainer = make_trainer(config, env, kernels, plan(config.run, env)[0])
     trainer.wait()
     compile_sec = time.perf_counter() - started
     state = trainer.start(config.run.seed)
@@ -38,7 +39,10 @@ def main() -> None:
                 parts[name] = parts.get(name, 0.0) + metrics[name]
         return parts
 
-    serve(one_round, compile_sec=compile_sec, version=f"jax {jax.__version__}")
+    largest = max(program.memory_bytes() for program in trainer.programs)
+    serve(
+        one_round, compile_sec=compile_sec, program_bytes=largest, version=f"jax {jax.__version__}"
+    )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from benchmarks.hardware import hardware
 from jaxrl.cache import cache_dir
 from jaxrl.run.progress import say
 
@@ -30,8 +31,11 @@ def peer_python(name: str, given: list[str]) -> str:
         raise PeerUnavailable(f"no --peer-python can import {name}")
     name = "rejax" if name == "rejax" else "torch"  # Stable-Baselines3 shares PyTorch's.
     folder, requirements = cache_dir("peers") / name, REQUIREMENTS[name]
-    if name == "rejax" and jax.default_backend() == "gpu":
-        requirements = [*requirements, "jax[cuda13]"]
+    if name == "rejax" and hardware().platform != "cpu":
+        requirements = [
+            *requirements,
+            "jax[cuda13]" if hardware().platform == "gpu" else "jax[tpu]",
+        ]
     python, stamp = str(folder / "bin" / "python"), folder / "installed"
     if not stamp.exists() or stamp.read_text() != " ".join(requirements):
         say(f"Installing {' '.join(requirements)} into {folder}, once.")

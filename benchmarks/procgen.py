@@ -3,9 +3,8 @@
 import functools
 from typing import Any
 
-import jax
-
 import envs
+from benchmarks.hardware import hardware
 from benchmarks.options import OURS, BenchmarkOptions
 from benchmarks.race import Contender, race, ratios
 from benchmarks.synthetic import SyntheticFrames
@@ -23,12 +22,13 @@ MICRO_BATCHES = (32, 64, 128, 256)
 
 
 def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
-    env, on_cpu = _environment(options), jax.default_backend() == "cpu"
+    env, on_cpu = _environment(options), hardware().platform == "cpu"
     job = {**find("bigfish").preset(None), **(SHORTENED if on_cpu else {})}
     job |= {"algo": "ugtc", "env": "bigfish", "synthetic": env.name == "synthetic"}
     job |= {"total_steps": job["num_envs"] * job["num_steps"], "anneal_lr": False}
 
     paths = ("portable", "native") if on_cpu else ("xla",)
+    job["num_devices"] = 1  # As the peers have.
     contenders = [
         Contender(name, OURS, job | {"kernels": path, "precision": precision})
         for path in paths
@@ -76,7 +76,7 @@ def _pytorch(
         return [], {}
     if not (command := options.peer("torch", "torch_ugtc.py", skipped)):
         return [], {}
-    on_gpu = jax.default_backend() == "gpu"
+    on_gpu = hardware().platform == "gpu"
     plain: dict[str, Any] = {
         "tuned": False,
         "bfloat16": False,

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.hardware import hardware
 from jaxrl.environment import Pool
 from jaxrl.run.progress import say
 
@@ -32,6 +33,7 @@ class Contender:
     """Holds at least `total_steps`, the steps in one round."""
     pool: Callable[[], Pool] | None = None
     """Opens environments that this process steps for the contender."""
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class ContenderFailed(RuntimeError):
@@ -56,7 +58,7 @@ class Running:
                 text=True,
                 bufsize=1,
                 pass_fds=[theirs.fileno()],
-                env=cold_environment(scratch),
+                env=cold_environment(scratch) | contender.environment,
             )
         stack.callback(self._process.communicate)
         stack.callback(self._process.kill)
@@ -93,6 +95,7 @@ class Running:
             "peak_gb": timed[-1]["peak_bytes"] / 1e9,
             "time_shares": shares,
             "version": warm_up["version"],
+            **{name: warm_up[name] for name in warm_up.keys() & {"program_bytes"}},
         }
 
 
@@ -120,6 +123,8 @@ def _step_for(connection: Any, pool: Pool) -> None:
 
 def race(contenders: list[Contender], rounds: int) -> dict[str, dict[str, Any]]:
     """Results by name. The first round of each warms up and is not counted."""
+    if len(contenders) > 1 and hardware().platform == "tpu":  # Two processes cannot share one.
+        return {c.name: race([c], rounds)[c.name] for c in contenders}
     results: dict[str, dict[str, Any]] = {contender.name: {} for contender in contenders}
     with contextlib.ExitStack() as stack:
         running: dict[str, Running] = {}

@@ -1,20 +1,31 @@
-"""Times jaxrl beside its peers: `python -m benchmarks.throughput {procgen,gymnax} --json FILE`."""
+"""Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
+
+NAME is procgen, gymnax, collector, scaling or all.
+"""
 
 import datetime
-import os
+import shlex
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from benchmarks import gymnax, procgen
-from benchmarks.options import BenchmarkOptions
+import jax
+
+from benchmarks import collector, gymnax, procgen, scaling
+from benchmarks.hardware import hardware
+from benchmarks.options import BenchmarkOptions, writable
 from jaxrl.errors import UserError, suggestion
 from jaxrl.run.folder import write_json
 from jaxrl.run.machine import provenance
+from jaxrl.run.progress import say
 from train import flags
 from train.command import run
 
-BENCHMARKS = {"procgen": procgen.benchmark, "gymnax": gymnax.benchmark}
+BENCHMARKS = {
+    "procgen": procgen.benchmark,
+    "gymnax": gymnax.benchmark,
+    "collector": collector.benchmark,
+    "scaling": scaling.benchmark,
+}
 
 
 def main(argv: list[str]) -> None:
@@ -22,35 +33,56 @@ def main(argv: list[str]) -> None:
     name = words[""].pop(0) if words[""] else ""
     prog = "python -m benchmarks.throughput NAME"
     options = flags.parse(words, {"options": BenchmarkOptions()}, prog, __doc__)["options"]
-    if name not in BENCHMARKS:
-        raise UserError(
-            f"Name a benchmark: {' or '.join(BENCHMARKS)}.{suggestion(name, BENCHMARKS)}"
-        )
-    output = options.json and Path(options.json).expanduser()
-    if output and (output.is_dir() or not os.access(output.parent, os.W_OK)):
-        raise UserError(f"Cannot write {output}. Name a file in a folder that exists.")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    about = {
-        "command": f"python -m benchmarks.throughput {name} --rounds {options.rounds}",
+    if name not in (names := [*BENCHMARKS, "all"]):
+        raise UserError(f"Name a benchmark: {', '.join(names)}.{suggestion(name, names)}")
+    output = writable(options.json)
+    jax.config.update("jax_platforms", "cpu")  # Accelerators are for the contenders.
+    results = {
+        "command": " ".join([prog.replace("NAME", name), *_choices(options)]),
         **provenance(),
+        "devices": hardware().devices,
+        "date": str(datetime.date.today()),
     }
-    results = {**about, "date": str(datetime.date.today()), **BENCHMARKS[name](options)}
+    for each in BENCHMARKS if name == "all" else [name]:
+        try:
+            measured = _measure(each, options)
+        except UserError as error:
+            if name != "all":
+                raise
+            say(f"Skipping {each}: {error}")
+            measured = {"skipped": str(error)}
+        results |= {each: measured} if name == "all" else measured
+        if output:  # After each, so that an interruption loses only the last.
+            write_json(output, results)
+
+
+def _choices(options: BenchmarkOptions) -> list[str]:
+    only = ["--only", shlex.join(options.only)] if options.only else []
+    return [f"--rounds {options.rounds}", *only, *["--synthetic"] * options.synthetic]
+
+
+def _measure(name: str, options: BenchmarkOptions) -> dict[str, Any]:
+    try:
+        results = BENCHMARKS[name](options)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{error.name} is not installed.") from None
     if not any(race["contenders"] for race in results["races"].values()):
         raise UserError(f"No contender's name holds {' or '.join(options.only)}.")
-    print("\n".join(markdown(results)))
-    if output:
-        write_json(output, results)
+    print(f"\n## {name}", *markdown(results), sep="\n", flush=True)
+    return results
 
 
 def markdown(results: dict[str, Any]) -> Iterator[str]:
     for title, race in results["races"].items():
-        yield f"\n| {title} | Steps/s | Compile, s | Peak memory, GB | Time spent |"
+        yield f"\n| {title} | Steps/s | Compile, s | Peak memory, GB | Notes |"
         yield "|---|---|---|---|---|"
         for name, row in race["contenders"].items():
             if "skipped" in row:
                 yield f"| {name} | skipped: {row['skipped']} | | | |"
                 continue
             shares = ", ".join(f"{part} {share:.0%}" for part, share in row["time_shares"].items())
+            if "bytes_per_step" in row:
+                shares = f"{row['bytes_per_step']:,.0f} bytes a step"
             rate = _ranged(row["steps_per_sec"], ",.0f")
             costs = f"{row['compile_sec']:.0f} | {row['peak_gb']:.1f}"
             yield f"| {name} | {rate} | {costs} | {shares} |"

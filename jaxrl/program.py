@@ -43,6 +43,12 @@ class Program:
     def wait(self) -> jax.stages.Compiled:
         return self._compiled.result()
 
+    def memory_bytes(self) -> int:
+        """On each device: arguments, results and scratch, with donated buffers counted once."""
+        sizes: Any = self.wait().memory_analysis()
+        held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        return held + sizes.temp_size_in_bytes
+
     def __call__(self, *args: Any) -> Any:
         return self._compiled.result()(*args)
 

@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import numpy as np
@@ -11,6 +12,12 @@ GOLDEN = ROOT.parent / "shared" / "golden"
 # Tests keep out of the user's cache, and leave one of their own for the next test run.
 os.environ.setdefault("JAXRL_CACHE", str(ROOT / ".pytest_cache" / "jaxrl"))
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+# Compiling is most of the tests' time, and this is three times quicker. Undo it with `XLA_FLAGS=`.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
@@ -19,9 +26,17 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
+    import train  # noqa: F401 - for its quicker garbage collection
     from jaxrl.cache import enable_compilation_cache
 
     enable_compilation_cache()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_curves():
+    """A second for each run. Runs in processes of their own still draw them."""
+    with mock.patch("jaxrl.run.driver.plot"):
+        yield
 
 
 @pytest.fixture(scope="session")

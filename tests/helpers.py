@@ -1,8 +1,5 @@
 import csv
 import shutil
-import subprocess
-import sys
-import time
 
 import numpy as np
 
@@ -17,25 +14,6 @@ TINY |= {"log_interval": 128, "eval_interval": 256, "eval_episodes": 2, "checkpo
 def words_of(settings):
     pairs = ((name, v if isinstance(v, list) else [v]) for name, v in settings.items())
     return [str(word) for name, values in pairs for word in (f"--{name}", *values)]
-
-
-def launch(*words, **options):
-    words = [sys.executable, "-m", *map(str, words)]
-    return subprocess.Popen(
-        words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
-    )
-
-
-def command(*words, **options):
-    process = launch(*words, **options)
-    output, errors = process.communicate()
-    return subprocess.CompletedProcess(words, process.returncode, output, errors)
-
-
-def wait_until(condition, process):
-    while not condition():
-        assert process.poll() is None, f"it ended first: {process.communicate()[1]}"
-        time.sleep(0.001)
 
 
 def logged(run, name="train.csv"):

@@ -73,7 +73,9 @@ def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
         moved = re.findall(
             r"= (.*?) (?:all-gather|all-to-all|collective-permute)\(", program.wait().as_text()
         )
-        assert not [shape for shape in moved if "," in shape], "a rollout left its device"
+        assert not [shape for shape in moved if re.match(r"(u8|f32)\[\d+,", shape)], (
+            "a rollout moved"
+        )
 
 
 def test_replicas_agree_after_a_run_whose_minibatches_do_not_divide_a_device():

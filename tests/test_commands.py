@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import command
+from processes import command, from_the_shell
 
 import configs
 import envs
@@ -128,7 +128,7 @@ def test_help_shows_the_environments_defaults():
 def test_the_main_job_leaves_a_whole_run_folder(tmp_path, resolved):
     words = "--env bigfish --num-envs 4 --num-steps 8 --num-minibatches 2"
     words += " --total-steps 100 --eval-episodes 2"
-    result = command("train.ugtc", *words.split(), cwd=tmp_path)
+    result = from_the_shell("train.ugtc", *words.split(), cwd=tmp_path, XLA_FLAGS="")
     assert result.returncode == 0, result.stderr
     for said in ("96 steps", "Path: ", "The gate is saturated", "100% 96/96 steps", "steps/s"):
         assert said in result.stderr

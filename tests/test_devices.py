@@ -1,15 +1,15 @@
 """Several devices, the collector's ways of stepping, and programs for accelerators."""
 
 import contextlib
-import os
 import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, command, rewound
+from helpers import TINY, assert_same_run, rewound
 from probes import MaskedBandit, OnHost, Target, configure
+from processes import from_the_shell
 
 import envs
 import jaxrl
@@ -26,7 +26,7 @@ PIXELS = {"channels": (16,), "image_features": 8}
 
 def test_on_four_simulated_devices():
     checks = Path(__file__).with_name("on_four_devices.py")
-    done = command("pytest", "-n0", checks, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
+    done = from_the_shell("pytest", "-n0", checks, JAX_NUM_CPU_DEVICES="4")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import TINY, command, logged
+from helpers import TINY, logged
+from processes import command
 
 import envs
 import jaxrl

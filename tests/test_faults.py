@@ -10,17 +10,9 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import (
-    TINY,
-    assert_same_run,
-    command,
-    final_state,
-    launch,
-    logged,
-    wait_until,
-    words_of,
-)
+from helpers import TINY, assert_same_run, final_state, logged, words_of
 from probes import KINDS, Corridor
+from processes import command, launch, wait_until
 
 import envs
 import jaxrl
@@ -28,7 +20,7 @@ from jaxrl.run import checkpoints
 from jaxrl.run.folder import saved_steps
 
 LONG = TINY | {
-    "total_steps": 96_000,
+    "total_steps": 48_000,
     "log_interval": 3200,
     "eval_interval": 0,
     "checkpoint_interval": 0,

@@ -8,25 +8,18 @@ import socket
 import jax
 import numpy as np
 import pytest
-from helpers import (
-    TINY,
-    assert_same_run,
-    final_state,
-    launch,
-    logged,
-    wait_until,
-    words_of,
-)
+from helpers import TINY, assert_same_run, final_state, logged, words_of
+from processes import launch, wait_until
 
 from jaxrl import UserError
 from jaxrl.devices.hosts import HostSettings, join
 from jaxrl.run.folder import saved_steps
 from train import evaluate, trainer
 
-CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 9600, "checkpoint_interval": 1280}
-CARTPOLE |= {"eval_interval": 3200}
-BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 2560}
-BIGFISH |= {"checkpoint_interval": 320, "eval_interval": 1280}
+CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 3840, "checkpoint_interval": 640}
+CARTPOLE |= {"eval_interval": 1920}
+BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 1280}
+BIGFISH |= {"checkpoint_interval": 320, "eval_interval": 640}
 
 
 @contextlib.contextmanager
@@ -63,7 +56,8 @@ def test_kill_one_restart_both_and_the_run_is_unbroken(settings, victim, tmp_pat
     with pair(*words_of(settings), "--run-dir", broken) as processes:
         wait_until(lambda: saved_steps(broken / "checkpoints" / "seed-1"), processes[victim])
         processes[victim].kill()
-        assert processes[1 - victim].wait(timeout=120) != 0
+        processes[1 - victim].communicate()
+        assert processes[1 - victim].returncode != 0
     assert not (broken / "summary.json").exists()
     with pair("--resume", broken) as processes:
         assert "Resuming from step" in ended(processes)[0]

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, assert_same_state, command, logged
+from helpers import TINY, assert_same_state, logged
 from probes import Corridor, MaskedBandit
+from processes import command
 
 import envs
 import jaxrl

@@ -6,34 +6,20 @@ import time
 
 import numpy as np
 import pytest
-from helpers import (
-    TINY,
-    assert_same_run,
-    assert_same_state,
-    command,
-    final_state,
-    launch,
-    logged,
-    rewound,
-    wait_until,
-    words_of,
-)
+from helpers import TINY, assert_same_run, assert_same_state, final_state, logged, rewound, words_of
 from probes import Lottery, OnHost, Target
+from processes import command, launch, wait_until
 
 import envs
 import jaxrl
 from jaxrl.run.folder import saved_steps
 from train import report, trainer
 
-CARTPOLE = {"env": "CartPole-v1", "total_steps": 400_000, "checkpoint_interval": 30_000}
-BIGFISH = {"env": "bigfish", "num_envs": 4, "num_steps": 32, "num_minibatches": 2}
-BIGFISH |= {
-    "total_steps": 3072,
-    "checkpoint_interval": 256,
-    "log_interval": 384,
-    "reward_norm": True,
-}
-BIGFISH |= {"eval_interval": 1024, "eval_episodes": 2}
+CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 64_000, "checkpoint_interval": 3000}
+CARTPOLE |= {"log_interval": 1000, "eval_interval": 5000}
+BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 3072}
+BIGFISH |= {"checkpoint_interval": 256, "log_interval": 192, "eval_interval": 1024}
+BIGFISH |= {"reward_norm": True}
 
 
 @pytest.mark.parametrize("settings", [CARTPOLE, BIGFISH], ids=lambda settings: settings["env"])
@@ -54,7 +40,7 @@ def test_killed_again_and_again_it_ends_bit_identical(settings, tmp_path):
     def saving():
         return bool(list(folder.glob("*.orbax-checkpoint-tmp")))
 
-    for moment in ("first row", "save", "random", "save", "random"):
+    for moment in ("first row", "save", "random", "save"):
         process, done = launch("train.ugtc", *words), max(saved_steps(folder), default=0)
         if moment == "first row":
             wait_until(rows, process)

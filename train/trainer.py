@@ -1,13 +1,14 @@
 """The command line of every trainer: resolves the settings, then starts the run."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from envs import registry
 from envs.procgen import ProcgenOptions
 from jaxrl.checks import check_declarations
-from jaxrl.config import Config
-from jaxrl.devices.hosts import HostSettings, join
+from jaxrl.config import Config, RunSettings
+from jaxrl.devices.hosts import HostSettings, join, together
 from jaxrl.devices.plan import select_device
 from jaxrl.errors import UserError
 from jaxrl.estimators import ESTIMATORS, find_estimator, reference_to
@@ -41,16 +42,35 @@ class Selection:
 
 
 def main(argv: list[str], algo: str, default_env: str, description: str) -> dict[str, Any]:
-    words = flags.group_words(argv)
+    words, prog = flags.group_words(argv), f"python -m train.{algo}"
+    # First of all: merely importing an environment may make JAX look for its devices.
+    given = {name: values for name, values in words.items() if name in option_types(HostSettings)}
+    if given and "help" not in words:
+        join(flags.parse({"": [], **given}, {"hosts": HostSettings()}, prog, description)["hosts"])
+    with together() if given else contextlib.nullcontext():
+        request = _resolve(words, algo, default_env, prog, description)
+    return run_training(request)
+
+
+def _resolve(
+    words: dict[str, list[str]], algo: str, default_env: str, prog: str, description: str
+) -> Request:
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
     from_file = renamed(read_settings(Path(config_file).expanduser())) if config_file else {}
     stored = read_settings(RunFolder.existing(resume).config) if resume else {}
 
-    # These decide which other settings there are, so they are read first.
+    # These decide which other settings there are, and where to compute, so they are read first.
     named = {
-        name: flags.single(words, name) for name in ("env", "preset", "estimator") if name in words
+        name: flags.single(words, name)
+        for name in ("env", "preset", "estimator", "device")
+        if name in words
     }
     selection = override(Selection(env=default_env), stored | from_file | named)
+    select_device(
+        override(
+            RunSettings(), {"device": (stored | from_file | named).get("device", "auto")}
+        ).device
+    )
     entry = registry.find(selection.env)
     preset = entry.preset(selection.preset)
     config = Config(estimator=find_estimator(selection.estimator or algo)())
@@ -65,19 +85,15 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
         **config.override(values).groups,
         "hosts": HostSettings(),
     }
-    groups = flags.parse(words, defaults, f"python -m train.{algo}", description)
+    groups = flags.parse(words, defaults, prog, description)
     selection, options = groups.pop("selection"), groups.pop("environment")
-    hosts = groups.pop("hosts")
+    del groups["hosts"]
     config = Config(**groups)
     config.check()
-    join(hosts)
-    select_device(config.run.device)  # Making an environment may already compute.
     env = entry.make(preset, values_of(options))
     check_declarations(env)
     estimator = reference_to(selection.estimator or algo)
-    return run_training(
-        Request(config, env, selection.run_dir, resume, selection.fresh_episodes, estimator)
-    )
+    return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, estimator)
 
 
 def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:

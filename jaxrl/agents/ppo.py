@@ -130,10 +130,11 @@ class PPO:
             outputs = forward(self.network, policy._replace(params=params), *inputs)
             return ppo_loss(*outputs, piece[1], self.options, self.estimator.head_weights)
 
+        kernels = self.network.kernels
         own = sum_in_pieces(
             lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
             (indices, samples),
-            self.network.kernels.micro_batch if self.network.spec.images else None,
+            kernels.micro_batch if self.network.spec.images else kernels.vector_batch,
         )
         return total(own)
 

@@ -29,6 +29,11 @@ class Kernels:
             return max(256 if self.bfloat16 else 128, every_core_busy)
         return 32 if self.path == "portable" else None
 
+    @property
+    def vector_batch(self) -> int | None:
+        """The same for observations without images."""
+        return None if self.path == "xla" else 2048
+
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
         dtype = jnp.dtype(self.precision)
         conv = xla.conv if self.path == "xla" else portable.conv

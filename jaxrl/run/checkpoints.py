@@ -4,6 +4,7 @@ Orbax neither notices a flipped bit nor falls back from a damaged checkpoint, so
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -79,7 +80,6 @@ class CheckpointWriter:
         try:
             yield
         except Exception as error:  # Orbax and TensorStore report a full disk in many types.
-            _ignore_stragglers()
             raise RunFailed(
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. "
                 "Earlier checkpoints are unharmed, and --resume carries on from the last."
@@ -102,7 +102,6 @@ def read_latest(folder: Path) -> Checkpoint | None:
         except UserError:
             raise
         except Exception as error:  # A truncated file can surface as a bare Exception.
-            _ignore_stragglers()
             say(
                 f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}), and is passed over."
             )
@@ -129,11 +128,13 @@ def _read(path: Path) -> Checkpoint:
     return Checkpoint(path, {name: np.asarray(array) for name, array in arrays.items()}, note)
 
 
+@functools.cache
 def import_orbax() -> Any:
     import orbax.checkpoint
 
     # It logs a traceback for each failure that it also raises.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    _ignore_stragglers()
     return orbax.checkpoint
 
 

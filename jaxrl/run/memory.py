@@ -50,8 +50,11 @@ def estimate(
             floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
     sample = 8 * floats
     at_once = steps // config.ppo.num_minibatches
-    if env.spec.images and jax.default_backend() == "cpu" and run.kernels != "xla":
-        at_once = min(at_once, Kernels("native").micro_batch or at_once)
+    if jax.default_backend() == "cpu" and run.kernels != "xla":
+        cpu = Kernels("native")
+        at_once = min(
+            at_once, (cpu.micro_batch if env.spec.images else cpu.vector_batch) or at_once
+        )
 
     evaluated = run.eval_episodes
     if isinstance(env, JaxEnv):
