@@ -55,16 +55,24 @@ class EnvPoolBatch(Pool):
         return self._view(raw)
 
     def step(self, actions: np.ndarray) -> Step:
+        return self._step(checked_actions(actions, self._spec.action, self.num_envs), True)
+
+    def step_for_training(self, actions: np.ndarray) -> Step:
+        # Weights that have diverged give NaN, which must not reach a simulator.
+        return self._step(np.nan_to_num(actions) if actions.dtype.kind == "f" else actions, False)
+
+    def _step(self, actions: np.ndarray, keep_final: bool) -> Step:
         if self._totals is None:
             raise UserError("The pool must be open and reset before it steps.")
-        actions = checked_actions(actions, self._spec.action, self.num_envs)
         if self._translator:
-            actions += self._translator.first_action
+            actions = actions + self._translator.first_action
         raw, reward, terminated, truncated, self.info = self._pool.step(actions)
         view = final = self._view(raw)
-        if (ended := np.flatnonzero(terminated | truncated).astype(np.int32)).size:
+        if (ended := (terminated | truncated).nonzero()[0].astype(np.int32)).size:
+            if keep_final or truncated.any():
+                view = jax.tree.map(np.copy, final)
             # Left alone, EnvPool would spend the next step on the reset and ignore its action.
-            view, fresh = jax.tree.map(np.copy, final), self._view(self._pool.reset(ended)[0])
+            fresh = self._view(self._pool.reset(ended)[0])
             for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
                 rows[ended] = first
         return self._totals.step(view[0], reward, terminated, truncated, final[0], view[1])

@@ -114,6 +114,10 @@ class Pool(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> Step: ...
 
+    def step_for_training(self, actions: np.ndarray) -> Step:
+        """`step`, where actions are known to be valid and `final_obs` matters only if truncated."""
+        return self.step(actions)
+
     def render(self) -> np.ndarray | None:
         """A uint8 RGB picture of the first environment; None lets a video use its observation."""
         return None

@@ -27,6 +27,7 @@ class Program:
         *example: Any,
         donate: int | None = None,
         shardings: Any = None,
+        runs_once: bool = False,
     ) -> None:
         placed, platform = {}, jax.default_backend()
         if shardings:
@@ -37,7 +38,9 @@ class Program:
         self.traced = jitted.trace(*jax.tree.map(_unplaced, example))
         lowered = self.traced.lower()
         self.output_shapes = lowered.out_info
-        options: Any = CPU_OPTIONS if platform == "cpu" else None
+        options: Any = None
+        if platform == "cpu":
+            options = {"xla_backend_optimization_level": 0} if runs_once else CPU_OPTIONS
         self._compiled = _compilers.submit(lowered.compile, options)
 
     def wait(self) -> jax.stages.Compiled:

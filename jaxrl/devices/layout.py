@@ -59,12 +59,12 @@ class Layout:
         return jax.tree.map(sharding, specs)
 
     def program(
-        self, function: Callable[..., Any], *inputs: Any, outputs: Any, donate: int | None = None
+        self, function: Callable[..., Any], *inputs: Any, outputs: Any, **options: Any
     ) -> Program:
         """Each of `inputs` pairs an example with its spec."""
         examples, specs = zip(*inputs, strict=True)
         shardings = self.shardings((specs, outputs))
-        return Program(function, *examples, donate=donate, shardings=shardings)
+        return Program(function, *examples, shardings=shardings, **options)
 
     def on_each(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
         """`function` on each device's own environments."""

@@ -166,7 +166,7 @@ class Collector:
     def replay(self, actions: np.ndarray) -> list[Observation]:
         """Takes one rollout of all hosts' actions, and returns the observations that follow."""
         for actor in self.actors:
-            for row in actions[:, actor.indices]:
+            for row in actions[:, actor.indices].astype(self.env.spec.action.dtype):
                 actor.step(row)
         return [actor.obs for actor in self.actors]
 
@@ -186,6 +186,7 @@ class Actor:
         collector = self._collector
         self._pool = collector.env.open_part(self.indices.tolist(), seed)
         self._open.callback(self._pool.close)
+        self._action_type = collector.env.spec.action.dtype
         self.obs, self._mask = self._pool.reset()
         sharding = collector.layout.shardings(BY_STEP_AND_ENV)
         self._records.extend(
@@ -196,7 +197,7 @@ class Actor:
         )
 
     def step(self, actions: np.ndarray) -> Step:
-        step = self._pool.step(actions.astype(self._collector.env.spec.action.dtype, copy=False))
+        step = self._pool.step_for_training(actions)
         self.obs, self._mask = step.obs, step.action_mask
         return step
 
@@ -206,7 +207,7 @@ class Actor:
         noise = run.draw_noise(agent, key, self.indices)
         for t in run.times:
             records, on_device = run.act(agent, policy, records, t, self.obs, self._mask, noise)
-            actions, before = np.asarray(on_device), time.perf_counter()
+            actions, before = np.asarray(on_device, self._action_type), time.perf_counter()
             step = self.step(actions)
             env_sec += time.perf_counter() - before
             if run.value_into and step.truncated.any():

@@ -51,7 +51,9 @@ class HostedTrainer(Trainer):
     def __init__(self, agent: PPO, env: HostEnv, run: RunSettings) -> None:
         super().__init__(agent, run.num_envs, run.num_steps)
         self.env, self._overlap, agent = env, run.overlap, self.agent
-        self._start = self._compile(self._start_one, (agent, WHOLE), (0, WHOLE), outputs=WHOLE)
+        self._start = self._compile(
+            self._start_one, (agent, WHOLE), (0, WHOLE), outputs=WHOLE, runs_once=True
+        )
         state = self.state_shapes = self._start.output_shapes
         columns = column_shapes(agent, state.agent.policy, env, run.num_envs, run.num_steps)
         inputs = (agent, WHOLE), (state, WHOLE), (columns, BY_STEP_AND_ENV)

@@ -69,7 +69,8 @@ class EpisodeTotals:
         """Counts one step and returns it whole."""
         reward, ended = reward.astype(np.float32), terminated | truncated
         returns, lengths = self._returns + reward, self._lengths + 1
-        self._returns, self._lengths = np.where(ended, 0, returns), np.where(ended, 0, lengths)
+        self._returns, self._lengths = returns.copy(), lengths.copy()
+        self._returns[ended] = self._lengths[ended] = 0
         truncated = truncated & ~terminated
         return Step(obs, reward, terminated, truncated, final_obs, returns, lengths, action_mask)
 

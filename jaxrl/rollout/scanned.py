@@ -63,7 +63,9 @@ class ScannedTrainer(Trainer):
         seeds, agent_input = [SEEDS] * (num_seeds > 1), (self.agent, WHOLE)
         specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), ())]
         specs = TrainState(*specs)
-        self._start = self._compile(self._start_all, agent_input, (0, WHOLE), outputs=specs)
+        self._start = self._compile(
+            self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
+        )
         self.state_shapes = self._start.output_shapes
         inputs = agent_input, (self.state_shapes, specs)
         self._advance = self._compile(self._train_all, *inputs, outputs=(specs, WHOLE), donate=1)
