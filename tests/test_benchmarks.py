@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from benchmarks import procgen, throughput
-from benchmarks.race import PEERS, Contender, race, ratios
+from benchmarks import procgen, scaling, throughput
+from benchmarks.race import PEERS, Contender, race, ratios, spread
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl import UserError
 
@@ -62,3 +62,22 @@ def test_procgen_on_synthetic_frames(tmp_path, monkeypatch, capsys):
 def test_an_unwritable_result_is_refused_first(tmp_path):
     with pytest.raises(UserError, match="Cannot write"):
         throughput.main(["procgen", "--json", str(tmp_path / "missing" / "out.json")])
+
+
+def test_all_skips_what_lacks_a_package_and_says_so(tmp_path, monkeypatch, capsys):
+    def speeds(contenders, _):
+        speed = {"rounds": [2.0], "steps_per_sec": spread([2.0]), "program_bytes": 2**20}
+        rest = {"compile_sec": 1, "peak_gb": 1, "time_shares": {}}
+        return {contender.name: speed | rest for contender in contenders}
+
+    monkeypatch.setattr(scaling, "race", speeds)
+    monkeypatch.setitem(sys.modules, "envpool", None)
+    for name in ("procgen", "gymnax"):
+        monkeypatch.delitem(throughput.BENCHMARKS, name)
+    throughput.main(["all", "--json", str(tmp_path / "all.json")])
+    results = json.loads((tmp_path / "all.json").read_text())
+    assert "EnvPool cannot be imported" in results["collector"]["skipped"]
+    assert "Skipping collector" in capsys.readouterr().err
+    rows = results["scaling"]["races"]["CartPole-v1"]["contenders"]
+    assert rows["1,024 environments"]["bytes_per_step"] == 32
+    assert (tmp_path / "all.png").stat().st_size

@@ -1,3 +1,4 @@
+import sys
 import warnings
 
 import gymnasium
@@ -11,6 +12,7 @@ from probes import Corridor, configure
 import envs
 from envs.gymnasium_view import GymnasiumView
 from envs.gymnax_ids import CONTINUOUS, IDS
+from envs.lazy_imports import import_deferring
 from jaxrl import Box, Spec
 from jaxrl.checks import check_declarations
 from jaxrl.kernels.paths import Kernels
@@ -89,3 +91,13 @@ def test_gymnasium_view_shows_the_final_observation():
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(0)
     assert env.reset()[0] == 0
+
+
+def test_a_postponed_import_loads_on_use_and_fools_no_one_else(tmp_path, monkeypatch):
+    (tmp_path / "heavy.py").write_text("answer = 42")
+    (tmp_path / "eager.py").write_text("import heavy")
+    monkeypatch.syspath_prepend(tmp_path)
+    eager = import_deferring("eager", ("heavy",))
+    assert "heavy" not in sys.modules
+    assert eager.heavy.answer == 42
+    assert sys.modules["heavy"].__file__ == str(tmp_path / "heavy.py")
