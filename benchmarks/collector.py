@@ -16,7 +16,6 @@ from benchmarks.race import Contender, race, ratios
 from envs.envpool_adapter import import_envpool
 from envs.procgen import SPEC, task_id
 from jaxrl.config import Config
-from jaxrl.devices.plan import select_device
 from jaxrl.distributions import Categorical
 from jaxrl.estimators import UGTC
 from jaxrl.kernels.paths import Kernels
@@ -28,8 +27,6 @@ from jaxrl.rollout.pools import environment_seeds
 GAMES = ("bigfish", "coinrun")  # The quickest to step, and among the slowest.
 BARE = "bare EnvPool"
 WAYS = {"jaxrl, one pool": "off", "jaxrl, half pools": "on"}
-# A round is one short rollout, so there are this many for each that is asked for.
-MORE_ROUNDS = 6
 
 
 class OnePixel(ActorCritic):
@@ -51,7 +48,7 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
         job["total_steps"] = job["num_envs"] * job["num_steps"]
         jobs = {BARE: job} | {name: job | {"split_pool": way} for name, way in WAYS.items()}
         contenders = [Contender(n, command, job) for n, job in jobs.items() if options.wants(n)]
-        results = race(contenders, MORE_ROUNDS * options.rounds)
+        results = race(contenders, options.short_rounds)
         pairs = [(name, BARE) for name in WAYS]
         races[game] = {"settings": job, "contenders": results, "ratios": ratios(results, pairs)}
     return {"races": races}
@@ -89,7 +86,6 @@ def _ours(job: dict[str, Any]) -> Callable[[], None]:
 
 def main() -> None:
     job = read_job()
-    select_device("auto")
     rollout = (_ours if "split_pool" in job else _bare)(job)
 
     def one_round() -> dict[str, float]:

@@ -37,7 +37,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "CartPole-v1": {"num_envs": 16, "num_minibatches": 4, "activation": "tanh"},
     "Breakout-MinAtar": {"num_envs": 64, "num_minibatches": 8, "activation": "relu"},
 }
-ROUND_STEPS = 204_800
+ROUND_STEPS = 40_960
 SOLVED = 475
 BUDGETS = (24_576, 51_200, 102_400, 204_800, 409_600, 819_200)
 PEERS = {
@@ -62,7 +62,7 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
         contenders = [
             Contender(name, command, job, pools.get(name)) for name, command in commands.items()
         ]
-        results = race(contenders, options.rounds) | skipped
+        results = race(contenders, options.short_rounds) | skipped
         pairs = [("jaxrl", name) for name in PEERS]
         races[env_name] = {"settings": job, "contenders": results, "ratios": ratios(results, pairs)}
     return {"races": races, "time_to_solve": _time_to_solve(commands, options.rounds)}

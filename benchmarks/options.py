@@ -29,13 +29,18 @@ class BenchmarkOptions:
     json: str | None = None
     """A file to write the results to."""
     rounds: Count = 5
-    """Timed rounds for each contender, after one that warms up."""
+    """Timed rounds for each contender, after one that warms up; five times as many short ones."""
     only: tuple[str, ...] = ()
     """Run just the contenders whose names hold one of these words, such as jaxrl."""
     peer_python: tuple[str, ...] = ()
     """Interpreters that have the peers. Without any, the peers are installed into the cache."""
     synthetic: bool = False
     """Use random frames instead of bigfish. Chosen by itself where EnvPool is missing."""
+
+    @property
+    def short_rounds(self) -> int:
+        """Where a round takes a second, many of them cancel a machine's drift better."""
+        return 5 * self.rounds
 
     def wants(self, name: str) -> bool:
         return not self.only or any(word.lower() in name.lower() for word in self.only)

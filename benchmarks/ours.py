@@ -8,7 +8,7 @@ import envs
 from benchmarks.peers.worker import read_job, serve
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl.config import Config
-from jaxrl.devices.plan import plan, select_device
+from jaxrl.devices.plan import plan
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.kernels.paths import choose
 from jaxrl.rollout.factory import make_trainer
@@ -16,7 +16,6 @@ from jaxrl.rollout.factory import make_trainer
 
 def main() -> None:
     job = read_job()
-    select_device("auto")
     env = SyntheticFrames() if job.get("synthetic") else envs.make(job["env"])
     config = Config(estimator=ESTIMATORS[job["algo"]]()).override(job)
     started = time.perf_counter()

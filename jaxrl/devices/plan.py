@@ -15,8 +15,6 @@ from jaxrl.errors import UserError
 
 def select_device(name: str) -> None:
     """Must come before the first computation, which fixes JAX's platform for the process."""
-    # Each result is needed at once, so handing a CPU program to another thread only adds a wait.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if name == "auto":
         return
     before = jax.config.jax_platforms
