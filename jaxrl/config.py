@@ -63,6 +63,8 @@ class RunSettings:
     """How evaluation picks actions."""
     eval_levels: Literal["test", "train"] = "test"
     """Which levels evaluation plays, where there are levels."""
+    video_interval: Steps = 0
+    """Steps between videos of a greedy episode, on a curriculum's frontier; 0 films none."""
     checkpoint_interval: Steps = 1_000_000
     """Steps between checkpoints; 0 turns these off. There is always one at the end."""
     checkpoint_minutes: NonNegative = 10.0
@@ -91,7 +93,7 @@ class RunSettings:
 INCIDENTAL = frozenset(
     [
         *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
-        *("num_devices", "acting_devices", "split_pool"),
+        *("num_devices", "acting_devices", "split_pool", "video_interval"),
         *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"),
         *option_types(TrackingSettings),
     ]

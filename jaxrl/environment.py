@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
+from jaxrl.curriculum import Curriculum
 from jaxrl.settings import settings
 from jaxrl.spaces import Spec
 
@@ -38,6 +39,8 @@ class Step(NamedTuple):
     """Replaces the agent's γ for this step."""
     executed_action: Array | None = None
     """The action really taken, if the environment may override the agent's."""
+    episode_stats: Mapping[str, Array] | None = None
+    """Named numbers about the episode so far. Logs average those of ended ones, leaving out NaN."""
 
     @property
     def ended(self) -> Array:
@@ -53,6 +56,7 @@ class Outcome(NamedTuple):
     truncated: Any = False
     discount: Any = None
     executed_action: Any = None
+    episode_stats: Any = None
 
 
 @settings
@@ -69,6 +73,9 @@ class Environment:
     options: Any = NoOptions()
     preset: Mapping[str, Any] = {}
     """Training settings that suit this environment, which the caller's own override."""
+    video_stride: int = 1
+    """Steps for each frame of a video."""
+    video_fps: int = 30
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -85,6 +92,10 @@ class Environment:
 class JaxEnv(Environment, abc.ABC):
     """One episode of one environment, as pure functions. `Batch` adds vmap, resets and totals."""
 
+    num_tasks: int | None = None
+    """How many tasks `reset_task` can start. Evaluation plays them in turn."""
+    curriculum: Curriculum | None = None
+
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:
         """The state and observation that start an episode."""
@@ -92,6 +103,10 @@ class JaxEnv(Environment, abc.ABC):
     @abc.abstractmethod
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
         """The next state and what happened. A Box action is already clipped to its bounds."""
+
+    def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[Any, Observation]:
+        """As `reset`, on one of `num_tasks` tasks."""
+        return self.reset(key)
 
     def action_mask(self, state: Any) -> jax.Array | None:
         """The legal actions in `state`, where `spec.masked` is set."""

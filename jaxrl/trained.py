@@ -1,7 +1,6 @@
 """A trained policy, apart from the run that made it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -53,12 +52,13 @@ class Policy:
                 )
         rows = [x.reshape(-1, *s.shape).astype(s.dtype) for x, s in zip(parts, spaces, strict=True)]
         mask = None if mask is None else np.atleast_2d(np.asarray(mask, bool))
-        actions = np.asarray(self._choose(self.state, structure.unflatten(rows), mask, key))
+        actions = np.asarray(
+            _choose(self.network, self.state, structure.unflatten(rows), mask, key)
+        )
         return actions if batch else actions[0]
 
-    @functools.cached_property
-    def _choose(self) -> Any:
-        return jax.jit(functools.partial(choose_action, self.network))
+
+_choose = jax.jit(choose_action, static_argnums=0)
 
 
 def describe_policy(network: ActorCritic, obs_norm: bool) -> dict[str, Any]:

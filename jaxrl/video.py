@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from jaxrl.rollout.pools import open_pool
 from jaxrl.run.folder import replacing
 from jaxrl.trained import Policy
 
-FRAMES_PER_SECOND = 30
-MAX_FRAMES = 6000
+MAX_STEPS = 6000
 LEAST_SIDE = 384
 
 
@@ -29,17 +28,20 @@ def import_av() -> Any:
 
 
 def film(policy: Policy, env: Environment, seed: int, greedy: bool, path: Path) -> None:
+    pool = env.open_for_video(seed) if isinstance(env, HostEnv) else open_pool(env, 1, seed)
+    with contextlib.closing(pool):
+        encode(
+            pictures(policy, env, pool, pool.reset(), None if greedy else seed), env.video_fps, path
+        )
+
+
+def encode(frames: Iterable[np.ndarray], fps: int, path: Path) -> None:
     av = import_av()
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Or pygame looks for devices each frame.
         os.environ.setdefault(driver, "dummy")
-    pool = env.open_for_video(seed) if isinstance(env, HostEnv) else open_pool(env, 1, seed)
-    with (
-        contextlib.closing(pool),
-        replacing(path) as partial,
-        av.open(str(partial), "w", "mp4") as file,
-    ):
-        stream = file.add_stream("h264", rate=FRAMES_PER_SECOND, options={"crf": "18"})
-        for index, picture in enumerate(_pictures(policy, env, pool, seed, greedy)):
+    with replacing(path) as partial, av.open(str(partial), "w", "mp4") as file:
+        stream = file.add_stream("h264", rate=fps, options={"crf": "18"})
+        for index, picture in enumerate(frames):
             picture = _enlarged(picture)
             if index == 0:
                 codec = stream.cctx
@@ -48,14 +50,16 @@ def film(policy: Policy, env: Environment, seed: int, greedy: bool, path: Path) 
         file.mux(stream.encode())
 
 
-def _pictures(
-    policy: Policy, env: Environment, pool: Pool, seed: int, greedy: bool
+def pictures(
+    policy: Policy, env: Environment, pool: Pool, start: tuple[Any, Any], seed: int | None = None
 ) -> Iterator[np.ndarray]:
-    obs, mask = pool.reset()
-    for t in range(MAX_FRAMES):
-        picture = pool.render()
-        yield _observation_picture(env, obs) if picture is None else np.asarray(picture)
-        key = None if greedy else jax.random.fold_in(jax.random.key(seed), t)
+    """Of the episode whose observation and mask are `start`. It is greedy without a seed."""
+    obs, mask = start
+    for t in range(MAX_STEPS):
+        if t % env.video_stride == 0:
+            picture = pool.render()
+            yield _observation_picture(env, obs) if picture is None else np.asarray(picture)
+        key = None if seed is None else jax.random.fold_in(jax.random.key(seed), t)
         step = pool.step(policy.act(obs, mask=mask, key=key))
         if step.ended[0]:
             return

@@ -17,10 +17,14 @@ from jaxrl.errors import UserError
 MAX_BYTES = 2**20
 MAX_KEYS = 500
 MAX_LIST = 100
+MAX_ROWS = 5000
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Each setting's text, list of texts, or None, by its name with underscores."""
+def read_settings(path: Path, tables: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Each setting's text, list of texts, or None, by its name with underscores.
+
+    The settings named in `tables` may be lists of lists.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -31,7 +35,8 @@ def read_settings(path: Path) -> dict[str, Any]:
     try:
         # YAML forbids most tabs, and takes a no-break space for part of a word.
         text = _decode(data).expandtabs(1).replace("\N{NO-BREAK SPACE}", " ")
-        return _Reader(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
+        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return _Reader(events, tables).document()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: {error.problem}.") from None
@@ -58,7 +63,8 @@ def _decode(data: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any]) -> None:
+    def __init__(self, events: Iterator[Any], tables: tuple[str, ...]) -> None:
+        self._tables = tables
         framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
         self._events = (event for event in events if not isinstance(event, framing))
         self._anchors: dict[str, Any] = {}
@@ -93,11 +99,14 @@ class _Reader:
             is_null = event.implicit[0] and event.value.lower() in ("", "~", "null")
             value = None if is_null else event.value
         elif isinstance(event, yaml.SequenceStartEvent) and not in_list:
-            value = []
+            value, is_table = [], name in self._tables
+            limit = MAX_ROWS if is_table else MAX_LIST
             while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                if len(value) == MAX_LIST:
-                    raise _problem(item, f"{name} has more than {MAX_LIST} items")
-                value.append(self._value(item, name, in_list=True))
+                if len(value) == limit:
+                    raise _problem(item, f"{name} has more than {limit:,} items")
+                value.append(
+                    self._value(item, f"a row of {name}" if is_table else name, not is_table)
+                )
         else:
             raise _problem(event, f"{name} is nested, but a setting is one value or one flat list")
         if event.anchor:

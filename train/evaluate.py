@@ -1,5 +1,6 @@
 """Plays the policy of a run folder, or of the reference's model.pt."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,8 +31,8 @@ from train.reference_flags import renamed
 class EvaluateOptions:
     """The evaluation."""
 
-    episodes: Annotated[int, Range(1, 100_000)] = 100
-    """Episodes for each of the run's seeds."""
+    episodes: Annotated[int, Range(1, 100_000)] | None = None
+    """Episodes for each of the run's seeds: 100, or if greedy one of each task, such as a track."""
     actions: Literal["greedy", "sampled"] = "greedy"
     """How actions are picked."""
     levels: Literal["test", "train"] = "test"
@@ -75,6 +76,8 @@ def main(argv: list[str]) -> dict[str, Any]:
     enable_compilation_cache()
     env = entry.make({}, values_of(env_options)).with_split(options.levels)
     check_declarations(env)
+    tasks = getattr(env, "num_tasks", None) if options.actions == "greedy" else None
+    options = dataclasses.replace(options, episodes=options.episodes or tasks or 100)
 
     loaded = policies(options.precision)
     result = _evaluate(loaded, env, options)
@@ -118,7 +121,7 @@ def _evaluate(
         )
     with Progress.waiting("evaluating"):
         evaluator = Evaluator(
-            first.network, first.state, env, options.episodes, options.actions == "greedy"
+            first.network, first.state, env, options.episodes or 0, options.actions == "greedy"
         )
         for name, policy in policies.items():
             episodes = evaluator(policy.state, options.seed)
@@ -126,6 +129,7 @@ def _evaluate(
                 "policy": name,
                 "timesteps": policy.timesteps,
                 "mean_length": float(np.mean(episodes.lengths)),
+                "stats": episodes.mean_stats(),
             }
             rows.append(
                 {**about, **_estimate(episodes.returns), "returns": episodes.returns.tolist()}
@@ -154,6 +158,8 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     for row in result["policies"]:
         trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
         yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"
+        if row["stats"]:
+            yield "  mean " + ", ".join(f"{name} {mean:.4g}" for name, mean in row["stats"].items())
     if len(result["policies"]) > 1:
         yield f"all {len(result['policies'])} seeds: {shown(result, 'seeds')}"
 

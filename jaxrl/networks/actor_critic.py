@@ -1,7 +1,7 @@
 """A policy head and any number of value heads on one encoder."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import flax.linen as nn
 import jax
@@ -9,10 +9,11 @@ import jax.numpy as jnp
 
 from jaxrl.distributions import Categorical, Distribution, Gaussian
 from jaxrl.environment import Observation
+from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP, Scheme
-from jaxrl.settings import Count, settings
+from jaxrl.settings import Count, Range, settings
 from jaxrl.spaces import Discrete, Space, Spec, is_image
 
 
@@ -32,6 +33,10 @@ class NetworkSettings:
     """Activation in the heads."""
     init: Scheme = "orthogonal"
     """Starting weights. torch: PyTorch's defaults, with orthogonal value heads."""
+    start_log_std: Annotated[float, Range(-20, 5)] = 0.0
+    """For Box actions, the logarithm of the policy's first standard deviation."""
+    start_action: tuple[float, ...] = ()
+    """For Box actions, the policy's first mean; zeros by default."""
 
     def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         return [(*image.shape, *self.channels) for image in spec.images]
@@ -94,7 +99,12 @@ class ActorCritic(nn.Module):
         if isinstance(action, Discrete):
             policy = Categorical(scores, mask)
         else:
-            policy = Gaussian(scores, self.param("log_std", nn.initializers.zeros, (outputs,)))
+            if len(options.start_action) not in (0, outputs):
+                raise UserError(f"start_action needs {outputs} number(s), one for each action.")
+            log_std = nn.initializers.constant(options.start_log_std)
+            # Added outside the weights, which is the same as starting their bias there.
+            mean = scores + jnp.array(options.start_action) if options.start_action else scores
+            policy = Gaussian(mean, self.param("log_std", log_std, (outputs,)))
         return policy, jnp.concatenate(values, axis=-1)
 
 

@@ -17,6 +17,8 @@ class BatchState(NamedTuple):
     action_mask: Any
     episode_return: jax.Array
     episode_length: jax.Array
+    seat: Any = None
+    """What a curriculum remembers of each environment."""
 
 
 class Chance(NamedTuple):
@@ -34,8 +36,25 @@ class Batch(NamedTuple):
     def reset(self, key: jax.Array) -> BatchState:
         return self.reset_each(jax.random.split(key, self.num_envs))
 
-    def reset_each(self, keys: jax.Array) -> BatchState:
-        state, obs = jax.vmap(self.env.reset)(keys)
+    def reset_in_turn(self, key: jax.Array) -> BatchState:
+        """Environment i starts task i, where there are tasks."""
+        count = self.env.num_tasks
+        tasks = jnp.arange(self.num_envs) % count if count else None
+        return self.reset_each(jax.random.split(key, self.num_envs), tasks)
+
+    def reset_by_curriculum(self, keys: jax.Array, lesson: Any, seats: Any) -> BatchState:
+        assert self.env.curriculum
+        choose_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        tasks, seats = jax.vmap(self.env.curriculum.choose, (0, None, 0))(
+            choose_keys, lesson, seats
+        )
+        return self.reset_each(keys, tasks)._replace(seat=seats)
+
+    def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> BatchState:
+        if tasks is None:
+            state, obs = jax.vmap(self.env.reset)(keys)
+        else:
+            state, obs = jax.vmap(self.env.reset_task)(keys, tasks)
         # Python numbers in a state are weakly typed; a step's or a checkpoint's arrays are not.
         state = jax.tree.map(lambda x: x.astype(x.dtype), state)
         return BatchState(
@@ -49,6 +68,8 @@ class Batch(NamedTuple):
     def chance(self, key: jax.Array, num_steps: int) -> Chance:
         """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
         step_keys, keys = jax.random.split(key, (2, num_steps, self.num_envs))
+        if self.env.curriculum:  # Its choices depend on the episodes before.
+            return Chance(step_keys, keys)
         shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
         return Chance(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
@@ -58,7 +79,10 @@ class Batch(NamedTuple):
     ) -> tuple[BatchState, Step]:
         return self.step(Chance(*jax.random.split(key, (2, self.num_envs))), state, action)
 
-    def step(self, chance: Chance, state: BatchState, action: Any) -> tuple[BatchState, Step]:
+    def step(
+        self, chance: Chance, state: BatchState, action: Any, lesson: Any = None
+    ) -> tuple[BatchState, Step]:
+        """With a `lesson`, the curriculum chooses the episodes that start."""
         env_state, outcome = jax.vmap(self.env.step)(chance.step_keys, state.env, action)
         reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
@@ -68,14 +92,21 @@ class Batch(NamedTuple):
             action_mask=self._masks(env_state),
             episode_return=state.episode_return + reward,
             episode_length=state.episode_length + 1,
+            seat=state.seat,
         )
 
         def pick(fresh: jax.Array, old: jax.Array) -> jax.Array:
             ended = jnp.expand_dims(terminated | truncated, range(1, old.ndim))
             return jnp.where(ended, fresh, old).astype(fresh.dtype)
 
-        fresh = chance.reset
-        if not isinstance(fresh, BatchState):
+        fresh, stats = chance.reset, outcome.episode_stats
+        if lesson is not None:
+            assert self.env.curriculum
+            assert not isinstance(fresh, BatchState)
+            fresh = self.reset_by_curriculum(fresh, lesson, state.seat)
+            more = jax.vmap(self.env.curriculum.episode_stats)(state.seat, going_on.episode_return)
+            stats = {**(stats or {}), **more}
+        elif not isinstance(fresh, BatchState):
             fresh = self.reset_each(fresh)
         state = jax.tree.map(pick, fresh, going_on)
         return state, Step(
@@ -89,6 +120,7 @@ class Batch(NamedTuple):
             action_mask=state.action_mask,
             discount=outcome.discount,
             executed_action=outcome.executed_action,
+            episode_stats=jax.tree.map(lambda x: x.astype(jnp.float32), stats),
         )
 
     def _masks(self, env_state: Any) -> Any:

@@ -213,7 +213,7 @@ class Actor:
             if run.value_into and step.truncated.any():
                 values = run.value_into(agent, policy, records.final_value, t, step.final_obs)
                 records = records._replace(final_value=values)
-            steps.append(without_observations(step))
+            steps.append(without_observations(step)._replace(episode_stats=None))
         self._records.append(records)
         stacked = jax.tree.map(lambda *rows: np.array(rows), *steps)
         columns = Columns(records, stacked, run.last_value(agent, policy, self.obs))

@@ -5,7 +5,9 @@ batch that keeps resetting would favour short ones.
 """
 
 import contextlib
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +19,7 @@ from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.program import Program
 from jaxrl.rollout.batch import Batch, Chance
+from jaxrl.spaces import shape_of
 
 # Only so that an environment with no time limit cannot hang a run.
 MAX_EPISODE_STEPS = 108_000
@@ -28,6 +31,42 @@ STREAM = 0x45564C
 class Episodes(NamedTuple):
     returns: Any
     lengths: Any
+    stats: Any = None
+
+    def mean_stats(self) -> dict[str, float]:
+        return {name: float(np.nanmean(values)) for name, values in (self.stats or {}).items()}
+
+
+def play_out(
+    batch: Batch, act: Callable[[Any, Any, Any], jax.Array], key: jax.Array, wanted: Any = True
+) -> Episodes:
+    """One episode in each JAX environment, inside a program. `act` takes obs, mask and time."""
+    reset_key, step_key = jax.random.split(key)
+    first = batch.reset_in_turn(reset_key)
+
+    def advance(t: Any, envs: Any, action: Any) -> tuple[Any, Episodes, Any]:
+        # A finished environment is never looked at again, so any episode will do as its next.
+        keys = jax.random.split(jax.random.fold_in(step_key, t), batch.num_envs)
+        envs, step = batch.step(Chance(keys, first), envs, action)
+        return (
+            envs,
+            Episodes(step.episode_return, step.episode_length, step.episode_stats),
+            step.ended,
+        )
+
+    def unfinished(carry: Any) -> jax.Array:
+        t, _, playing, _ = carry
+        return playing.any() & (t < MAX_EPISODE_STEPS)
+
+    def one_step(carry: Any) -> Any:
+        t, envs, playing, totals = carry
+        envs, so_far, ended = advance(t, envs, act(envs.obs, envs.action_mask, t))
+        totals = jax.tree.map(functools.partial(jnp.where, playing), so_far, totals)
+        return t + 1, envs, playing & ~ended, totals
+
+    shapes = jax.eval_shape(advance, 0, first, shape_of(batch.env.spec.action, batch.num_envs))[1]
+    start = (0, first, jnp.full(batch.num_envs, wanted), jax.tree.map(jnp.zeros_like, shapes))
+    return jax.lax.while_loop(unfinished, one_step, start)[3]
 
 
 class Evaluator:
@@ -64,25 +103,11 @@ class Evaluator:
 
     def _play_compiled(self, policy: PolicyState, seed: jax.Array) -> Episodes:
         assert isinstance(self._env, JaxEnv)
-        batch, (_, reset_key, step_key) = Batch(self._env, self._episodes), _keys(seed)
 
-        def unfinished(carry: Any) -> jax.Array:
-            t, _, playing, _ = carry
-            return playing.any() & (t < MAX_EPISODE_STEPS)
+        def act(obs: Any, mask: Any, t: Any) -> jax.Array:
+            return self._act(policy, obs, mask, seed, t)
 
-        def one_step(carry: Any) -> Any:
-            t, envs, playing, totals = carry
-            action = self._act(policy, envs.obs, envs.action_mask, seed, t)
-            # A finished environment is never looked at again, so any episode will do as its next.
-            keys = jax.random.split(jax.random.fold_in(step_key, t), self._episodes)
-            envs, step = batch.step(Chance(keys, first), envs, action)
-            returns = jnp.where(playing, step.episode_return, totals.returns)
-            return t + 1, envs, playing & ~step.ended, Episodes(returns, totals.lengths + playing)
-
-        first = batch.reset(reset_key)
-        totals = Episodes(first.episode_return, first.episode_length)
-        start = (0, first, jnp.ones(self._episodes, bool), totals)
-        return jax.lax.while_loop(unfinished, one_step, start)[3]
+        return play_out(Batch(self._env, self._episodes), act, _keys(seed)[1])
 
     def _play_hosted(self, policy: PolicyState, seed: int) -> Episodes:
         assert isinstance(self._env, HostEnv)
@@ -101,5 +126,5 @@ class Evaluator:
 
 
 def _keys(seed: Any) -> jax.Array:
-    """Keys for acting, resetting and stepping."""
-    return jax.random.split(jax.random.fold_in(jax.random.key(seed), STREAM), 3)
+    """Keys for acting and for the environments."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), STREAM))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
@@ -81,9 +82,10 @@ class JaxPool(Pool):
     def __init__(self, env: JaxEnv, num_envs: int, seed: int) -> None:
         self._env, batch = env, Batch(env, num_envs)
 
-        def reset(key: jax.Array) -> tuple[jax.Array, BatchState]:
+        def reset(key: jax.Array, task: jax.Array | None) -> tuple[jax.Array, BatchState]:
             key, now = jax.random.split(key)
-            return key, batch.reset(now)
+            tasks = None if task is None else jnp.full(num_envs, task)
+            return key, batch.reset_each(jax.random.split(now, num_envs), tasks)
 
         def step(
             key: jax.Array, state: BatchState, actions: Any
@@ -94,8 +96,8 @@ class JaxPool(Pool):
         self.num_envs, self._space, self._key = num_envs, env.spec.action, jax.random.key(seed)
         self._reset, self._step = jax.jit(reset), jax.jit(step)
 
-    def reset(self) -> tuple[Observation, np.ndarray | None]:
-        self._key, self.state = self._reset(self._key)
+    def reset(self, task: int | None = None) -> tuple[Observation, np.ndarray | None]:
+        self._key, self.state = self._reset(self._key, task)
         return jax.device_get((self.state.obs, self.state.action_mask))
 
     def step(self, actions: np.ndarray) -> Step:

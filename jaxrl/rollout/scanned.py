@@ -15,21 +15,28 @@ from jaxrl.environment import JaxEnv, Step
 from jaxrl.rollout.batch import Batch, BatchState
 from jaxrl.rollout.experience import Record, Rollout, assemble, episode_totals, without_observations
 from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
+from jaxrl.rollout.trials import Schooling, review_if_due
 
 
 def collect(
-    agent: PPO, policy: PolicyState, batch: Batch, envs: BatchState, key: jax.Array, num_steps: int
+    agent: PPO,
+    policy: PolicyState,
+    batch: Batch,
+    envs: BatchState,
+    key: jax.Array,
+    num_steps: int,
+    lesson: Any = None,
 ) -> tuple[BatchState, Rollout, Step]:
     """A rollout, and its stacked steps without their observations."""
 
     def play(
-        agent: PPO, policy: PolicyState, envs: BatchState, drawn: Any
+        agent: PPO, policy: PolicyState, lesson: Any, envs: BatchState, drawn: Any
     ) -> tuple[BatchState, Rollout, Step]:
         def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
             noise, chance = drawn
             decision = agent.act(policy, envs.obs, envs.action_mask, noise)
             action = to_environment(decision.action, batch.env.spec.action)
-            after, step = batch.step(chance, envs, action)
+            after, step = batch.step(chance, envs, action, lesson)
             final_value = jnp.zeros_like(decision.value)
             if agent.options.bootstrap_time_limits:
                 final_value = jax.lax.cond(
@@ -48,8 +55,11 @@ def collect(
     # Drawn for the whole batch, so that a rollout is the same on any number of devices.
     act_key, env_key = jax.random.split(key)
     drawn = agent.noise(act_key, num_steps, batch.num_envs), batch.chance(env_key, num_steps)
-    inputs, outputs = (WHOLE, WHOLE, BY_ENV, BY_STEP_AND_ENV), (BY_ENV, *[BY_STEP_AND_ENV] * 2)
-    return agent.layout.on_each(play, inputs, outputs)(agent, policy, envs, drawn)
+    inputs, outputs = (
+        (WHOLE, WHOLE, WHOLE, BY_ENV, BY_STEP_AND_ENV),
+        (BY_ENV, *[BY_STEP_AND_ENV] * 2),
+    )
+    return agent.layout.on_each(play, inputs, outputs)(agent, policy, lesson, envs, drawn)
 
 
 class ScannedTrainer(Trainer):
@@ -61,7 +71,7 @@ class ScannedTrainer(Trainer):
         super().__init__(agent, num_envs, num_steps)
         self.batch, self.num_seeds = Batch(env, num_envs), num_seeds
         seeds, agent_input = [SEEDS] * (num_seeds > 1), (self.agent, WHOLE)
-        specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), ())]
+        specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), (), ())]
         specs = TrainState(*specs)
         self._start = self._compile(
             self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
@@ -91,15 +101,37 @@ class ScannedTrainer(Trainer):
 
     def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
         agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
-        return TrainState(agent.init(agent_key, self.num_envs), self.batch.reset(env_key), key)
+        learner = agent.init(agent_key, self.num_envs)
+        if (curriculum := self.batch.env.curriculum) is None:
+            return TrainState(learner, self.batch.reset(env_key), key)
+        lesson, seat = curriculum.init()
+        seats = jax.tree.map(lambda x: jnp.stack([x]).repeat(self.num_envs, axis=0), seat)
+        envs = self.batch.reset_by_curriculum(
+            jax.random.split(env_key, self.num_envs), lesson, seats
+        )
+        return TrainState(learner, envs, key, Schooling.start(lesson))
 
     def _train_one(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        key, collect_key, update_key = jax.random.split(state.key, 3)
+        key, collect_key, update_key, trial_key = jax.random.split(state.key, 4)
+        policy, before = state.agent.policy, state.curriculum
         envs, rollout, steps = collect(
-            agent, state.agent.policy, self.batch, state.env, collect_key, self.num_steps
+            agent,
+            policy,
+            self.batch,
+            state.env,
+            collect_key,
+            self.num_steps,
+            before and before.lesson,
         )
         learner, metrics = agent.update(state.agent, rollout, update_key)
-        return TrainState(learner, envs, key), metrics | episode_totals(steps)
+        metrics |= episode_totals(steps)
+        if before is None:
+            return TrainState(learner, envs, key), metrics
+        after, review = review_if_due(
+            agent, learner.policy, self.batch.env, before, rollout.reward.size, trial_key
+        )
+        advanced = TrainState(learner, envs, key, after)
+        return jax.lax.cond(before.finished, lambda: state, lambda: advanced), metrics | review
 
     def _start_all(self, agent: PPO, first_seed: jax.Array) -> TrainState:
         seeds = first_seed + jnp.arange(self.num_seeds) if self.num_seeds > 1 else first_seed

@@ -21,6 +21,7 @@ class TrainState(NamedTuple):
     agent: PPOState
     env: Any
     key: jax.Array
+    curriculum: Any = None
 
 
 class Trainer(abc.ABC):

@@ -40,9 +40,8 @@ class CheckpointWriter:
     def __init__(self, folder: Path, keep: int, also_keep: Sequence[int] = ()) -> None:
         ocp, self._folder = import_orbax(), folder
         policies = ocp.checkpoint_managers
-        kept = policies.AnyPreservationPolicy(
-            [policies.LatestN(keep), policies.CustomSteps(also_keep)]
-        )
+        self._rules = [policies.LatestN(keep), policies.CustomSteps(also_keep)]
+        kept = policies.AnyPreservationPolicy(self._rules)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=kept,
             cleanup_tmp_directories=True,
@@ -64,6 +63,9 @@ class CheckpointWriter:
         with self._explained():
             if not self._manager.save(step, args=items):
                 raise OSError(f"a later checkpoint than step {step} is already there")
+
+    def keep_for_good(self, step: int) -> None:
+        self._rules.append(import_orbax().checkpoint_managers.CustomSteps([step]))
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""

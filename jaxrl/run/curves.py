@@ -13,16 +13,21 @@ PANELS = {
     "Policy entropy": ("entropy",),
     "Value loss": ("value_loss",),
     "Approximate KL": ("approx_kl",),
+    "Curriculum": ("level", "greedy_n_pass"),
+    "Episode length": ("episode_length",),
     "Gate: mean and spread": ("mean_gate", "gate_std"),
     "Uncertainty": ("sigma", "running_unc"),
 }
 
 
-def draw_curves(path: Path, title: str, train: Rows, evals: Rows) -> None:
+def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    panels = {name: columns for name, columns in PANELS.items() if columns[0] in train[0]}
+    logged = {*train[0], *(trials[0] if trials else ())}
+    panels = {name: columns for name, columns in PANELS.items() if logged.issuperset(columns)}
+    if len(panels) % 2:  # It is there only to fill the grid.
+        del panels["Episode length"]
     across = len(panels) // 2
     # Fixed margins: a layout engine would double the time that drawing takes.
     figure = Figure(figsize=(4.4 * across, 6.4))
@@ -31,7 +36,8 @@ def draw_curves(path: Path, title: str, train: Rows, evals: Rows) -> None:
     for index, (name, columns) in enumerate(panels.items()):
         axes = figure.add_subplot(2, across, index + 1, title=name)
         for colour, column in enumerate(columns):
-            _lines(axes, train, column, "training" if index == 0 else column, color=f"C{colour}")
+            rows = train if column in train[0] else trials
+            _lines(axes, rows, column, "training" if index == 0 else column, color=f"C{colour}")
         if index == 0 and evals:
             _lines(axes, evals, "eval_mean", "evaluation", color="C1", marker="o", linestyle="")
         if index == 0 or len(columns) > 1:

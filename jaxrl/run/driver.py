@@ -9,12 +9,13 @@ from typing import Any
 from jaxrl.config import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.layout import Layout
-from jaxrl.environment import Environment
+from jaxrl.environment import Environment, JaxEnv
 from jaxrl.kernels.paths import Kernels
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.factory import make_trainer
 from jaxrl.rollout.trainer import Trainer
 from jaxrl.run.checkpoints import CheckpointWriter, import_orbax
+from jaxrl.run.filming import Filmer
 from jaxrl.run.journal import Journal, Tally
 from jaxrl.run.loop import Loop, Standing
 from jaxrl.run.progress import Progress, say
@@ -41,13 +42,13 @@ class Driver:
             else Standing([Tally() for _ in seeds])
             for seeds, checkpoint in self.saved.items()
         }
-        if unfinished := [
-            s for s, standing in standings.items() if standing.update < run.total_updates
-        ]:
+        if unfinished := [seeds for seeds, standing in standings.items() if standing.has_more(run)]:
             trainer, evaluator = self._compile()
             with contextlib.closing(trainer):
                 for seeds in unfinished:
                     self._train(seeds, standings[seeds], trainer, evaluator)
+        elif all(standing.complete for standing in standings.values()):
+            say("The run has completed its curriculum.")
         else:
             say("The run has used its budget. A larger --total-steps extends it.")
         return hosts.exchange(self._summarise(standings) if self.journal.writes else None)[0]
@@ -56,14 +57,16 @@ class Driver:
         run, folder = self.config.run, self.journal.folder
         plot(folder, self.config, self.env.name)
         train_sec = sum(standing.train_sec for standing in standings.values())
+        steps = sum(len(seeds) * s.update for seeds, s in standings.items()) * run.steps_per_update
+        completed_at = {int(k): v for s in standings.values() for k, v in s.completed_at.items()}
         facts = {
             **self.journal.clock.totals(),
-            "steps_per_sec": run.num_seeds * run.rounded_steps / train_sec,
+            "steps_per_sec": steps / train_sec,
             "kernels": self.kernels.path,
             "precision": self.kernels.precision,
             "layout": str(self.layout),
         }
-        return summarise(folder, self.config, self.env.name, facts)
+        return summarise(folder, self.config, self.env.name, facts, completed_at)
 
     def _compile(self) -> tuple[Trainer, Evaluator | None]:
         run, started, evaluator = self.config.run, time.perf_counter(), None
@@ -91,14 +94,23 @@ class Driver:
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
         with contextlib.ExitStack() as stack:
-            stop, writer = stack.enter_context(StopRequest()), None
+            stop, writer, filmer = stack.enter_context(StopRequest()), None, None
             if self.journal.writes:
-                kept = run.keep_checkpoints, folder.earlier_ends()
+                kept = run.keep_checkpoints, [*folder.earlier_ends(), *standing.milestones]
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
                 stack.callback(writer.close)
+                filmer = Filmer(trainer.agent.network, self.env, folder.videos)
             progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
-            outputs = self.journal, writer, actions, stack.enter_context(progress)
-            loop = Loop(self.config, seeds, standing, trainer, evaluator, *outputs)
+            outputs = (
+                evaluator,
+                filmer,
+                self.journal,
+                writer,
+                actions,
+                stack.enter_context(progress),
+            )
+            curriculum = self.env.curriculum if isinstance(self.env, JaxEnv) else None
+            loop = Loop(self.config, seeds, standing, trainer, curriculum, *outputs)
             loop.run(state, lambda: stop.signal_number)
         self.journal.tracker.close()
         if signal_number := max(hosts.exchange(stop.signal_number)):

@@ -26,6 +26,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.train_log = self.path / "train.csv"
         self.eval_log = self.path / "evals.csv"
+        self.curriculum_log = self.path / "curriculum.csv"
         self.summary = self.path / "summary.json"
         self.curves = self.path / "curves.png"
         self.checkpoints = self.path / "checkpoints"

@@ -3,10 +3,12 @@
 import dataclasses
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxrl.curriculum import Curriculum
 from jaxrl.rollout.evaluation import Episodes
 from jaxrl.run.folder import RunFolder
 from jaxrl.run.tables import append_row
@@ -23,12 +25,17 @@ class Tally:
     return_sum: float = 0.0
     length_sum: float = 0.0
     earlier_episodes: int = 0
+    stats: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    """The sum and the count of each of the environment's own statistics."""
 
-    def take(self, metrics: dict[str, float]) -> None:
+    def take(self, metrics: dict[str, Any]) -> None:
         """Moves the episode totals out of an update's metrics."""
         self.episodes += int(metrics.pop("episodes"))
         self.return_sum += metrics.pop("return_sum")
         self.length_sum += metrics.pop("length_sum")
+        for name, (total, count) in metrics.pop("stat_totals").items():
+            before = self.stats.get(name, [0.0, 0])
+            self.stats[name] = [before[0] + total, before[1] + count]
 
     def flush(self) -> Row:
         count = self.episodes
@@ -36,9 +43,13 @@ class Tally:
             "episode_return": self.return_sum / count if count else None,
             "episode_length": self.length_sum / count if count else None,
             "episodes": count,
+            **{
+                f"episode_{name}": total / n if n else None
+                for name, (total, n) in self.stats.items()
+            },
         }
         self.earlier_episodes += count
-        self.episodes, self.return_sum, self.length_sum = 0, 0.0, 0.0
+        self.episodes, self.return_sum, self.length_sum, self.stats = 0, 0.0, 0.0, {}
         return columns
 
 
@@ -93,6 +104,22 @@ class Journal:
             "eval_mean": float(returns.mean()),
             "eval_std": float(returns.std()),
             "eval_length": float(np.mean(episodes.lengths)),
+            **{f"eval_{name}": mean for name, mean in episodes.mean_stats().items()},
         }
         append_row(self.folder.eval_log, row)
         self.tracker.log(row)
+
+    def log_trial(self, seed: int, steps: int, metrics: Row, curriculum: Curriculum) -> None:
+        if not self.writes:
+            return
+        position, numbers = (
+            {"seed": seed, "timesteps": steps},
+            {k: v + 0 for k, v in metrics.items()},
+        )
+        append_row(self.folder.curriculum_log, position | numbers)
+        self.tracker.log(
+            position | {f"curriculum/{k}": v for k, v in curriculum.tracked(numbers).items()}
+        )
+
+    def log_video(self, seed: int, steps: int, path: Path) -> None:
+        self.tracker.log({"seed": seed, "timesteps": steps, "video/greedy": path})

@@ -8,16 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.config import Config
+from jaxrl.config import Config, RunSettings
+from jaxrl.curriculum import Curriculum
 from jaxrl.devices import hosts
 from jaxrl.errors import RunFailed
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
 from jaxrl.run.action_log import ActionLog
 from jaxrl.run.checkpoints import CheckpointWriter
+from jaxrl.run.filming import Filmer
 from jaxrl.run.journal import Journal, Tally
 from jaxrl.run.named_arrays import flatten
-from jaxrl.run.progress import Progress
+from jaxrl.run.progress import Progress, say
 from jaxrl.trained import describe_policy
 
 
@@ -28,6 +30,17 @@ class Standing:
     tallies: list[Tally]
     update: int = 0
     train_sec: float = 0.0
+    milestones: list[int] = dataclasses.field(default_factory=list)
+    """The steps whose checkpoints are never pruned."""
+    completed_at: dict[str, int] = dataclasses.field(default_factory=dict)
+    """For each seed that has completed its curriculum, the step. JSON's keys are text."""
+
+    @property
+    def complete(self) -> bool:
+        return len(self.completed_at) == len(self.tallies)
+
+    def has_more(self, run: RunSettings) -> bool:
+        return self.update < run.total_updates and not self.complete
 
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> "Standing":
@@ -43,7 +56,9 @@ class Loop:
     seeds: range
     standing: Standing
     trainer: Trainer
+    curriculum: Curriculum | None
     evaluator: Evaluator | None
+    filmer: Filmer | None
     journal: Journal
     checkpoints: CheckpointWriter | None
     action_log: ActionLog | None
@@ -60,7 +75,7 @@ class Loop:
         """Returns with a checkpoint under way: at the end, or once any host has had a signal."""
         run, standing, saved_at = self.config.run, self.standing, time.monotonic()
         stop = max(hosts.exchange(signal_number()))
-        while standing.update < run.total_updates and not stop:
+        while standing.has_more(run) and not stop:
             started = time.perf_counter()
             state, arrays = self.trainer.advance(state)
             metrics = self._by_seed(arrays)
@@ -68,14 +83,13 @@ class Loop:
             self._require_finite(state, metrics)
             standing.update += 1
             standing.train_sec += trained - started
-            self._record(metrics)
+            frontiers = self._record(metrics)
             recorded = time.perf_counter()
-            if self._due(run.eval_interval):
-                self._evaluate(state)
+            self._play(state, frontiers)
             evaluated = time.perf_counter()
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
             stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
-            if overdue or self._due(run.checkpoint_interval):
+            if overdue or self._due(run.checkpoint_interval) or self.steps in standing.milestones:
                 self._save(state)
                 saved_at = time.monotonic()
             if self.checkpoints:
@@ -85,15 +99,17 @@ class Loop:
             )
         self._save(state)
 
-    def _by_seed(self, arrays: dict[str, Any]) -> list[dict[str, float]]:
-        columns = {name: np.ravel(x).tolist() for name, x in jax.device_get(arrays).items()}
-        return [{name: x[i] for name, x in columns.items()} for i in range(len(self.seeds))]
+    def _by_seed(self, arrays: dict[str, Any]) -> dict[int, dict[str, Any]]:
+        """The metrics of each seed that is still learning."""
+        arrays = jax.device_get(arrays)
+        return {
+            seed: jax.tree.map(lambda x, index=index: np.ravel(x)[index].item(), arrays)
+            for index, seed in enumerate(self.seeds)
+            if str(seed) not in self.standing.completed_at
+        }
 
-    def _require_finite(self, state: TrainState, metrics: list[dict[str, float]]) -> None:
-        failed = [
-            seed for seed, row in zip(self.seeds, metrics, strict=True) if not row.pop("finite")
-        ]
-        if failed:
+    def _require_finite(self, state: TrainState, metrics: dict[int, dict[str, Any]]) -> None:
+        if failed := [seed for seed, row in metrics.items() if not row.pop("finite")]:
             self._save(state)
             kept = f"The state after update {self.standing.update} is saved."
             raise RunFailed(
@@ -102,22 +118,24 @@ class Loop:
                 "Check the environment's rewards and observations, and the learning rate."
             )
 
-    def _due(self, interval: int) -> bool:
-        """Whether the last update passed a multiple of `interval` steps, or ended the run."""
+    def _due(self, interval: int, seed: int | None = None) -> bool:
+        """Whether the last update passed a multiple of `interval` steps, or was the last."""
         run = self.config.run
         passed = interval > 0 and self.steps % interval < run.steps_per_update
-        return passed or self.standing.update == run.total_updates
+        return passed or not self.standing.has_more(run) or str(seed) in self.standing.completed_at
 
-    def _record(self, metrics: list[dict[str, float]]) -> None:
+    def _record(self, metrics: dict[int, dict[str, Any]]) -> dict[int, int | None]:
+        """Returns each seed's frontier, if there is a curriculum."""
         standing, run = self.standing, self.config.run
         rate = len(self.seeds) * self.steps / standing.train_sec
         self.progress.update(len(self.seeds) * self.steps, rate)
         if self.action_log:
-            self.action_log.append(metrics[0]["env_sec"])
+            self.action_log.append(metrics[self.seeds.start]["env_sec"])
+        frontiers = {seed: self._take_review(seed, values) for seed, values in metrics.items()}
         returns = []
-        for seed, tally, values in zip(self.seeds, standing.tallies, metrics, strict=True):
-            tally.take(values)
-            if self._due(run.log_interval or 1):
+        for seed, values in metrics.items():
+            (tally := standing.tallies[self.seeds.index(seed)]).take(values)
+            if self._due(run.log_interval or 1, seed):
                 position = {"seed": seed, "update": standing.update, "timesteps": self.steps}
                 row = self.journal.log_training(position, tally, values, rate)
                 returns += [row["episode_return"]] if row["episodes"] else []
@@ -125,14 +143,45 @@ class Loop:
                     self.progress.say_once(remark)
         if returns:
             self.progress.note(f"return {np.mean(returns):.4g}")
+        return frontiers
 
-    def _evaluate(self, state: TrainState) -> None:
-        policies = self.trainer.policies(state) if self.config.run.eval_episodes else []
-        if self.evaluator is None:
+    def _take_review(self, seed: int, values: dict[str, Any]) -> int | None:
+        """Moves the curriculum's part out of an update's metrics."""
+        if self.curriculum is None:
+            return None
+        trial = values.pop("trial")
+        if values.pop("reviewed"):
+            self.journal.log_trial(seed, self.steps, trial, self.curriculum)
+            if remark := self.curriculum.remark(trial):
+                who = f"Seed {seed}, step" if len(self.seeds) > 1 else "Step"
+                say(f"{who} {self.steps:,}: {remark}")
+        if values.pop("finished"):
+            self.standing.completed_at[str(seed)] = self.steps
+        if values.pop("milestone") and self.steps not in self.standing.milestones:
+            self.standing.milestones.append(self.steps)
+            if self.checkpoints:
+                self.checkpoints.keep_for_good(self.steps)
+        return values.pop("frontier")
+
+    def _play(self, state: TrainState, frontiers: dict[int, int | None]) -> None:
+        """Evaluates and films the seeds for which that is due."""
+        run = self.config.run
+        scored = [s for s in frontiers if run.eval_episodes and self._due(run.eval_interval, s)]
+        filmed = [s for s in frontiers if run.video_interval and self._due(run.video_interval, s)]
+        if not scored and not filmed:
             return
+        policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
         with self.progress.phase("evaluating"):
-            for seed, policy in zip(self.seeds, policies, strict=True):
-                self.journal.log_evaluation(seed, self.steps, self.evaluator(policy, seed))
+            for seed in scored:
+                if self.evaluator:
+                    self.journal.log_evaluation(
+                        seed, self.steps, self.evaluator(policies[seed], seed)
+                    )
+        with self.progress.phase("filming"):
+            for seed in filmed:
+                shot = policies[seed], seed, self.steps, frontiers[seed]
+                if self.filmer and (path := self.filmer.film(*shot)):
+                    self.journal.log_video(seed, self.steps, path)
 
     def _save(self, state: TrainState) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""

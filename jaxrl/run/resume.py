@@ -73,9 +73,11 @@ def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> N
     steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
     for group, step in steps.items():
         set_aside_after(folder.checkpoints_of(group), step)
-    for log in (folder.train_log, folder.eval_log):
+    for log in (folder.train_log, folder.eval_log, folder.curriculum_log):
         keep_rows(log, {seed: step for group, step in steps.items() for seed in group})
-    if folder.summary.exists() and config.run.rounded_steps > before.run.rounded_steps:
+    if folder.summary.exists() and config.run.rounded_steps > before.run.rounded_steps == max(
+        steps.values()
+    ):
         folder.summary.replace(folder.earlier_summary(before.run.rounded_steps))
     folder.summary.unlink(missing_ok=True)
 

@@ -12,13 +12,12 @@ STEP = "global_step"
 NAMES = {
     "timesteps": STEP,
     "episode_return": "episode/reward",
-    "episode_length": "episode/length",
-    "episode_number": "episode/number",
+    "episode_is_replay": "curriculum/is_replay",
+    "episode_frontier_return": "curriculum/rolling_mean",
     "sps": "system/steps_per_sec",
     "elapsed_hours": "system/elapsed_hours",
     "eval_mean": "eval/reward",
     "eval_std": "eval/reward_std",
-    "eval_length": "eval/length",
 }
 UNSENT = ("seed", "episodes")
 WAIT_SECONDS = 30
@@ -57,7 +56,9 @@ class Tracker:
         with self._forgiving():
             if (seed := row["seed"]) not in self._runs:
                 self._runs[seed] = self._start(seed)
-            sent = {_name(k): v for k, v in row.items() if v is not None and k not in UNSENT}
+            sent = {
+                _name(k): _sendable(v) for k, v in row.items() if v is not None and k not in UNSENT
+            }
             if "entropy" in row:
                 sent["ppo/entropy_coef"] = self._config["entropy_coef"]
             # Not `step=`: W&B drops rows whose step goes back, as it does after a resume.
@@ -109,4 +110,15 @@ class Tracker:
 
 
 def _name(column: str) -> str:
-    return NAMES.get(column) or f"{'system' if column.endswith('_sec') else 'ppo'}/{column}"
+    group, _, rest = column.partition("_")
+    if column in NAMES or "/" in column:
+        return NAMES.get(column, column)
+    if group in ("episode", "eval"):
+        return f"{group}/{rest}"
+    return f"{'system' if column.endswith('_sec') else 'ppo'}/{column}"
+
+
+def _sendable(value: Any) -> Any:
+    import wandb
+
+    return wandb.Video(str(value), format="mp4") if isinstance(value, Path) else value

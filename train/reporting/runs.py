@@ -54,7 +54,9 @@ class Run:
             text += " (extended after a first end, which changes an annealed rate)"
         if "eval_episodes" in self.settings:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
-            levels = f" on {self.settings.get('eval_levels')} levels" * (self.env in GAMES)
+            levels = f" on {self.settings.get('eval_levels')} levels" * (
+                self.env in (*GAMES, "racer")
+            )
             text += f", then {episodes} {actions} episodes{levels}"
         return text
 
@@ -102,20 +104,22 @@ def _read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     settings["total_steps"] = str(run.rounded_steps)
     if metric == "train":
         settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
+    completed_at = _completed_at(folder)
     for seed in run.seeds:
+        end = completed_at.get(seed, run.rounded_steps)
         rows = [row for row in train if row["seed"] == seed and row.get("episodes", 0) > 0]
         if metric == "eval":
             final = [
                 (r.get("eval_mean", math.nan), 1.0)
                 for r in evals
-                if (r["seed"], r["timesteps"]) == (seed, run.rounded_steps)
+                if (r["seed"], r["timesteps"]) == (seed, end)
             ]
             lack = "has no final evaluation. Try --metric train"
         else:
             final = [
                 (r["episode_return"], r["episodes"])
                 for r in rows
-                if r["timesteps"] > (1 - TRAINING_TAIL) * run.rounded_steps
+                if r["timesteps"] > (1 - TRAINING_TAIL) * end
             ]
             lack = "ended no episode in the last tenth of its training"
         if not final or not np.isfinite(final).all():
@@ -131,6 +135,17 @@ def _read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
             curve,
             bool(folder.earlier_ends()),
         )
+
+
+def _completed_at(folder: RunFolder) -> dict[int, int]:
+    """The seeds that a curriculum ended before their budget did."""
+    if not folder.curriculum_log.exists():
+        return {}
+    try:
+        seeds = json.loads(folder.summary.read_bytes())["seeds"]
+        return {row["seed"]: row["completed_at"] for row in seeds if "completed_at" in row}
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
 
 
 def _differing(

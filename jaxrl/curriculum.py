@@ -1,0 +1,50 @@
+"""A curriculum: which task each episode plays, decided by greedy trials of all of them."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Review(NamedTuple):
+    lesson: Any
+    frontier: jax.Array
+    """The task being learnt, which videos show."""
+    milestone: jax.Array
+    """Whether to save a checkpoint that is never pruned."""
+    finished: jax.Array
+    """Whether training is complete. The seed is then frozen."""
+    metrics: Mapping[str, jax.Array]
+    """Scalars, which become a row of `curriculum.csv`."""
+
+
+class Curriculum(abc.ABC):
+    """Pure functions over a `lesson` that a seed's environments share, and a `seat` for each."""
+
+    interval: int
+    """Steps between trials, each of which plays one greedy episode of every task."""
+
+    @abc.abstractmethod
+    def init(self) -> tuple[Any, Any]:
+        """The first lesson, and one environment's seat."""
+
+    @abc.abstractmethod
+    def choose(self, key: jax.Array, lesson: Any, seat: Any) -> tuple[jax.Array, Any]:
+        """The task of an environment's next episode, and its seat from then on."""
+
+    @abc.abstractmethod
+    def review(self, lesson: Any, stats: Mapping[str, jax.Array]) -> Review:
+        """Takes in a trial: each of the environment's episode statistics, task by task."""
+
+    def episode_stats(self, seat: Any, episode_return: jax.Array) -> dict[str, jax.Array]:
+        """More statistics of a training episode."""
+        return {}
+
+    def remark(self, row: Mapping[str, float]) -> str | None:
+        """What to tell the user of a review's metrics."""
+        return None
+
+    def tracked(self, row: Mapping[str, float]) -> dict[str, Any]:
+        """A review's metrics as W&B gets them, which may include text."""
+        return dict(row)

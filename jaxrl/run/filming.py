@@ -1,0 +1,44 @@
+"""Films greedy episodes while a run trains. Nothing that goes wrong here stops the run."""
+
+import functools
+from pathlib import Path
+
+import jax
+
+from jaxrl.agents.policy import PolicyState
+from jaxrl.environment import Environment, JaxEnv
+from jaxrl.errors import UserError
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.rollout.pools import JaxPool
+from jaxrl.run.progress import say
+from jaxrl.trained import Policy
+from jaxrl.video import encode, film, pictures
+
+
+class Filmer:
+    def __init__(self, network: ActorCritic, env: Environment, folder: Path) -> None:
+        self._network, self._env, self._folder, self._on = network, env, folder, True
+
+    def film(self, weights: PolicyState, seed: int, steps: int, task: int | None) -> Path | None:
+        """The file, unless videos cannot be made. `task` is the frontier of a curriculum."""
+        if not self._on:
+            return None
+        policy, env = Policy(self._network, jax.device_put(weights)), self._env
+        path = self._folder / f"seed{seed}-{steps}-training.mp4"
+        try:
+            if isinstance(env, JaxEnv):
+                encode(
+                    pictures(policy, env, self._pool, self._pool.reset(task)), env.video_fps, path
+                )
+            else:
+                film(policy, env, seed, True, path)
+        except (UserError, OSError) as error:
+            say(f"Training goes on without videos. {error}")
+            self._on = False
+        return path if self._on else None
+
+    @functools.cached_property
+    def _pool(self) -> JaxPool:
+        """Kept, so that it compiles once."""
+        assert isinstance(self._env, JaxEnv)
+        return JaxPool(self._env, 1, 0)
