@@ -11,6 +11,7 @@ import configs
 from envs import custom, gymnax_ids, procgen
 from envs.envpool_adapter import import_envpool
 from envs.lazy_imports import import_deferring
+from envs.racer.options import RacerOptions
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
 from jaxrl.references import is_reference
@@ -44,7 +45,15 @@ def _gymnax(name: str, _: NoOptions) -> Environment:
     return import_deferring("envs.gymnax_adapter", ("seaborn", "matplotlib.pyplot")).from_id(name)
 
 
+def _racer(name: str, options: RacerOptions) -> Environment:
+    return importlib.import_module("envs.racer.env").Racer(name, options)
+
+
 ENTRIES = [
+    Entry("racer", _racer, ("racer",), RacerOptions()),
+    Entry(
+        "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)
+    ),
     *(
         Entry(game, procgen.Procgen, ("procgen",), procgen.ProcgenOptions())
         for game in procgen.GAMES

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, final_state, logged
-from probes import Lottery, MaskedBandit, configure
+from probes import Ladder, Lottery, MaskedBandit, configure
 
 import envs
 import jaxrl
@@ -32,7 +32,7 @@ def advanced(env, updates, algo="ugtc", **settings):
         state = trainer.start(3)
         for _ in range(updates):
             state, metrics = jax.block_until_ready(trainer.advance(state))
-    return trainer, state, {k: np.asarray(v) for k, v in metrics.items() if "_sec" not in k}
+    return trainer, state, flatten({k: v for k, v in metrics.items() if "_sec" not in k})
 
 
 def assert_close(ours, theirs):
@@ -94,10 +94,12 @@ def test_replicas_agree_after_a_run_whose_minibatches_do_not_divide_a_device():
 
 
 def test_seeds_spread_over_devices():
-    env, settings = envs.make("CartPole-v1"), {"num_seeds": 2, "target_kl": 1.0}
+    """Each with a curriculum of its own, whose first trial follows the second update."""
+    env, settings = Ladder(), {"num_seeds": 2, "target_kl": 1.0}
     trainer, spread, metrics = advanced(env, 2, **settings)
     assert (trainer.layout.seed_shards, trainer.layout.env_shards) == (2, 2)
-    assert spread.env.obs.addressable_shards[0].data.shape == (1, 4, 4)
+    assert spread.env.obs.addressable_shards[0].data.shape == (1, 4)
+    assert metrics["reviewed"].all()
     _, together, expected = advanced(env, 2, **settings, num_devices=1)
     assert_close(flatten(spread), flatten(together))
     assert_close(metrics, expected)

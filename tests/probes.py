@@ -3,6 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from envs.racer.curriculum import TrackCurriculum
+from envs.racer.options import RacerOptions
+from envs.racer.tracks import LEVELS
 from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
 from jaxrl.config import Config
 from jaxrl.estimators import ESTIMATORS
@@ -72,6 +75,23 @@ class Lottery(JaxEnv):
 
     def step(self, key, left, action):
         return left - 1, Outcome(jnp.zeros(1), 1.0, left == 1)
+
+
+class Ladder(JaxEnv):
+    """Ten tasks under the racer's curriculum. Each is passed by one of three arms."""
+
+    spec, num_tasks = Spec(Discrete(10), Discrete(3)), 10
+    curriculum = TrackCurriculum(LEVELS, RacerOptions(curriculum_interval=100, priority="all"))
+
+    def reset(self, key):
+        return self.reset_task(key, jnp.int32(0))
+
+    def reset_task(self, key, task):
+        return task, task
+
+    def step(self, key, task, action):
+        right = action == task % 3
+        return task, Outcome(task, right, True, episode_stats={"laps": right})
 
 
 class OnHost(HostEnv):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, rewound
-from probes import MaskedBandit, OnHost, Target, configure
+from probes import OnHost, Target, configure
 from processes import from_the_shell
 
 import envs
@@ -136,20 +136,10 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     assert not (tmp_path / "run").exists()
 
 
-class Frames(MaskedBandit):
-    """A JAX environment with images, for which a CPU would choose the native kernel."""
-
-    spec = jaxrl.Spec(jaxrl.Box((8, 8, 3), "uint8", 0, 255), jaxrl.Discrete(3), masked=True)
-
-    def reset(self, key):
-        frame = jax.random.bits(key, (8, 8, 3), np.uint8)
-        return (0, frame), frame
-
-
 @pytest.mark.parametrize("algo", ESTIMATORS)
-@pytest.mark.parametrize("name", ["frames", "Pendulum-v1", "bigfish"])
+@pytest.mark.parametrize("name", ["racer", "Pendulum-v1", "bigfish"])
 def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(algo, name, monkeypatch):
-    env, config = Frames() if name == "frames" else envs.make(name), configure(algo, **PIXELS)
+    env, config = envs.make(name), configure(algo, **PIXELS)
     monkeypatch.setattr("jaxrl.program._compilers.submit", lambda *_: None)
     with monkeypatch.context() as accelerator:
         accelerator.setattr(jax, "default_backend", lambda: "gpu")

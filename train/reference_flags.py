@@ -9,12 +9,22 @@ RENAMED = {
     "env_name": "env",
     "total_timesteps": "total_steps",
     "lr": "learning_rate",
+    "ppo_epochs": "epochs",
+    "clip_eps": "clip",
+    "ent_coef": "entropy_coef",
+    "eval_interval_steps": "curriculum_interval",
 }
 
 # Any other is refused with its replacement.
 REPLACED = {
     "batch_size": "--num-minibatches, the number of minibatches in a rollout",
     "rollout_steps": "--num-steps, which counts the steps of each environment",
+    "vf_coef": "--value-coef, at twice the value, since it weighs half the squared error",
+    "checkpoint_dir": "--run-dir, which holds checkpoints/",
+    "video_dir": "--run-dir, which holds videos/",
+    "threshold": "greedy trials, every --curriculum-interval steps",
+    "window": "greedy trials, every --curriculum-interval steps",
+    "compile": "nothing: every run is compiled",
 }
 
 

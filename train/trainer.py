@@ -6,6 +6,7 @@ from typing import Any
 
 from envs import registry
 from envs.procgen import ProcgenOptions
+from envs.racer.options import RacerOptions
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config, RunSettings
 from jaxrl.devices.hosts import HostSettings, join, together
@@ -26,9 +27,9 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game; a gymnax, EnvPool or Gymnasium id; or module:factory for your own."""
+    """A Procgen game, racer, carracing, a gymnax, EnvPool or Gymnasium id, or module:factory."""
     preset: str | None = None
-    """Named settings: quick anywhere; reference and easy on Procgen."""
+    """Named settings: quick anywhere; reference on Procgen and the racer; easy on Procgen."""
     config: str | None = None
     """A YAML file of settings, such as a run's config.yaml."""
     estimator: str | None = None
@@ -100,7 +101,7 @@ def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config:
     """A real flag of another command or environment is no misspelling of one of ours."""
     homes = {f"`python -m train.{algo}`": estimator for algo, estimator in ESTIMATORS.items()}
     ours = {*option_types(env_options), *config.values()}
-    for home, group in {**homes, "Procgen": ProcgenOptions}.items():
+    for home, group in {**homes, "Procgen": ProcgenOptions, "the racer": RacerOptions}.items():
         for name in words.keys() & option_types(group).keys() - ours:
             raise UserError(f"{flags.as_flag(name)} applies only to {home}.")
 

@@ -1,0 +1,1 @@
+"""A car racer with a curriculum of ten tracks, after Nirmal Pratheep's curriculum-car-racer."""

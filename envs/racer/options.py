@@ -1,0 +1,33 @@
+"""The racer's settings. The defaults correct the reference's faults; its preset restores them."""
+
+from typing import Annotated, Literal
+
+from jaxrl.settings import Count, Fraction, Index, Range, settings
+
+
+@settings
+class RacerOptions:
+    """The racer."""
+
+    track: str | None = None
+    """One track only: a level from 1 to 10, unseen-N, or a YAML file of waypoints."""
+    camera: Literal["heading-up", "reference", "blank", "off"] = "heading-up"
+    """reference turns the wrong way, as published. blank is black, and off gives scalars only."""
+    time_limit: Literal["truncates", "terminates"] = "truncates"
+    """How an episode ends after 3,000 steps."""
+    progress: Literal["even", "waypoints"] = "even"
+    """Progress and bearing follow evenly spaced points, or the track's own uneven ones."""
+    lap_rule: Literal["round", "distance"] = "round"
+    """A lap is going round, or crossing the line after enough distance in any direction."""
+    curriculum: bool = True
+    """Advance track by track, and stop once all are passed. Off, tracks are drawn evenly."""
+    curriculum_interval: Count = 25_000
+    """Steps between the curriculum's greedy trials of every track."""
+    replay_frac: Fraction = 0.3
+    """The share of episodes, priority ones aside, that revisit earlier tracks."""
+    priority: Literal["reached", "all"] = "reached"
+    """Which failed tracks get priority: those up to the frontier, or all."""
+    test_tracks: Annotated[int, Range(1, 200)] = 20
+    """How many generated tracks make the test set."""
+    test_track_seed: Index = 0
+    """Seeds them."""
