@@ -1,16 +1,18 @@
-"""Measures whole training runs: `python -m benchmarks.learning {classic,starpilot,upkeep}`."""
+"""Measures whole training runs: `python -m benchmarks.learning NAME`.
+
+NAME is classic, starpilot, upkeep, racer, racer-reference or carracing.
+"""
 
 import json
 import shutil
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import envs
-import jaxrl
+from benchmarks import racing
+from benchmarks.runs import KEPT, finished_run
 from benchmarks.upkeep import measure
-from jaxrl.environment import Environment
 from jaxrl.errors import UserError
 from jaxrl.run.folder import RunFolder, write_json
 from jaxrl.run.machine import provenance
@@ -25,7 +27,6 @@ PUBLISHED = {500_000: [5.43, 4.64, 4.56], 1_000_000: [8.92, 8.78, 9.16]}
 WINDOW = 5
 STARPILOT_STEPS = 2**20  # The window around 1M steps ends two updates after it.
 CLASSIC_SEEDS = range(1, 6)
-KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
 
 
 @settings
@@ -35,14 +36,7 @@ class LearningOptions:
     out: str = "benchmarks/results"
     """Where the results go."""
     runs: str = "runs/learning"
-    """Where the runs go. A finished run that is already there is used as it is."""
-
-
-def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dict[str, Any]:
-    summary = RunFolder(path).summary
-    if summary.exists():
-        return json.loads(summary.read_text())
-    return jaxrl.train(env, algo, run_dir=path, **options)
+    """Where the runs go. One that is already there is used, or resumed."""
 
 
 def classic(runs: Path, out: Path) -> None:
@@ -100,13 +94,20 @@ def upkeep(_: Path, out: Path) -> None:
 def main(argv: list[str]) -> None:
     words, checks = (
         flags.group_words(argv),
-        {"classic": classic, "starpilot": starpilot, "upkeep": upkeep},
+        {
+            "classic": classic,
+            "starpilot": starpilot,
+            "upkeep": upkeep,
+            "racer": racing.racer,
+            "racer-reference": racing.racer_reference,
+            "carracing": racing.carracing,
+        },
     )
     name = words[""].pop(0) if words[""] else ""
     prog = "python -m benchmarks.learning NAME"
     options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
     if name not in checks:
-        raise UserError(f"Name a check: {' or '.join(checks)}.")
+        raise UserError(f"Name a check: {', '.join(checks)}.")
     Path(options.out).mkdir(parents=True, exist_ok=True)
     checks[name](Path(options.runs), Path(options.out))
 

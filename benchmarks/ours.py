@@ -16,7 +16,11 @@ from jaxrl.rollout.factory import make_trainer
 
 def main() -> None:
     job = read_job()
-    env = SyntheticFrames() if job.get("synthetic") else envs.make(job["env"])
+    env = (
+        SyntheticFrames()
+        if job.get("synthetic")
+        else envs.make(job["env"], **job.get("env_options", {}))
+    )
     config = Config(estimator=ESTIMATORS[job["algo"]]()).override(job)
     started = time.perf_counter()
     kernels, _ = choose(

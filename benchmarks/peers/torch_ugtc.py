@@ -25,6 +25,14 @@ class Residual(nn.Module):
         return z + self.second(self.first(z.relu()).relu_())
 
 
+def impala() -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, 16), (16, 32), (32, 32)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
+        layers += [Residual(outputs), Residual(outputs)]
+    return nn.Sequential(*layers, nn.ReLU(), nn.Flatten(), nn.Linear(2048, 256), nn.ReLU())
+
+
 def head(outputs: int, gains: tuple[float | None, float]) -> nn.Module:
     layers = nn.Linear(256, 64), nn.Linear(64, outputs)
     for layer, gain in zip(layers, gains, strict=True):
@@ -38,13 +46,7 @@ def head(outputs: int, gains: tuple[float | None, float]) -> nn.Module:
 class Network(nn.Module):
     def __init__(self, bfloat16: bool) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        for inputs, outputs in ((3, 16), (16, 32), (32, 32)):
-            layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
-            layers += [Residual(outputs), Residual(outputs)]
-        self.encoder = nn.Sequential(
-            *layers, nn.ReLU(), nn.Flatten(), nn.Linear(2048, 256), nn.ReLU()
-        )
+        self.encoder = impala()
         self.policy = head(15, (None, 0.01))
         self.values = nn.ModuleList(head(1, (2**0.5, 1.0)) for _ in range(4))
         self.bfloat16 = bfloat16

@@ -1,0 +1,121 @@
+"""Learning checks on the racer and on CarRacing, and the manual's pictures of them."""
+
+import contextlib
+import io
+import shutil
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import envs
+import jaxrl
+from benchmarks.runs import KEPT, finished_run
+from envs.racer.picture import empty_track
+from jaxrl.checks import play_randomly
+from jaxrl.rollout.pools import JaxPool
+from jaxrl.run.folder import RunFolder, write_json
+from jaxrl.run.tables import read_rows
+from jaxrl.video import pictures
+from train import evaluate
+
+SEEDS = (0, 1, 2)
+PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 1_500_000
+TRIALS = {
+    "ten": "--levels train",
+    "unseen": "--levels test",
+    "ten_blanked": "--levels train --camera blank",
+    "unseen_blanked": "--levels test --camera blank",
+}
+
+
+def racer(runs: Path, out: Path) -> None:
+    """The default and quick presets: steps and seconds to pass all ten, and tracks passed after."""
+    results: dict[str, Any] = {"command": "python -m benchmarks.learning racer"}
+    for preset in ("quick", "default"):
+        results[preset] = [_race_one(runs, preset, seed) for seed in SEEDS]
+    write_json(out / "racer.json", results)
+    _draw_tracks(out / "racer-tracks.png")
+    _film_lap(runs / f"racer-default-{SEEDS[0]}", out / "racer-lap.gif")
+
+
+def racer_reference(runs: Path, out: Path) -> None:
+    """The published settings, to completion or 1.5M steps. It takes hours, and resumes."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    folder, env = RunFolder(runs / "racer-reference"), envs.make("racer", preset="reference")
+    summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS)
+    shutil.copy(folder.curriculum_log, out / "racer-reference.csv")
+    trials, figure = (
+        read_rows(folder.curriculum_log),
+        Figure(figsize=(7, 3.5), layout="constrained"),
+    )
+    axes = figure.add_subplot(title="The racer's reference preset, one seed")
+    for column, label in {"greedy_n_pass": "tracks passed", "level": "frontier"}.items():
+        axes.step(
+            *np.transpose([(r["timesteps"], r[column]) for r in trials]), where="post", label=label
+        )
+    axes.plot(PUBLISHED_STEPS, 10, "kx", label="all ten passed, as published")
+    axes.set(xlabel="environment steps", xlim=(0, None), ylim=(0, 10.5))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.legend(frameon=False)
+    figure.savefig(out / "racer-reference.png", dpi=100)
+    about = {"command": "python -m benchmarks.learning racer-reference", **summary["seeds"][0]}
+    write_json(out / "racer-reference.json", about | {name: summary[name] for name in KEPT})
+
+
+def carracing(runs: Path, out: Path) -> None:
+    """The preset's greedy return beside that of uniformly random actions."""
+    env = envs.make("carracing")
+    summary = finished_run(runs / "carracing", env, "ppo")
+    random = play_randomly(env, 5, 1000).returns
+    results = {name: summary[name] for name in (*KEPT, "total_timesteps", "elapsed_sec")}
+    results |= {"eval_std": read_rows(RunFolder(runs / "carracing").eval_log)[-1]["eval_std"]}
+    results |= {"random_return": statistics.fmean(random), "random_episodes": len(random)}
+    write_json(
+        out / "carracing.json", {"command": "python -m benchmarks.learning carracing", **results}
+    )
+
+
+def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
+    path = runs / f"racer-{preset}-{seed}"
+    summary = finished_run(path, envs.make("racer", preset=preset), "ppo", seed=seed)
+    result = {"seed": seed, "completed_at": summary["seeds"][0].get("completed_at")}
+    result |= {name: summary[name] for name in ("elapsed_sec", "compile_sec", *KEPT)}
+    for name, words in TRIALS.items():
+        if preset == "default" or "blank" not in words:
+            with contextlib.redirect_stdout(io.StringIO()):
+                played = evaluate.main([str(path), *words.split()])
+            result[f"passed_{name}"] = round(
+                played["policies"][0]["stats"]["laps"] * played["episodes"]
+            )
+    print({name: value for name, value in result.items() if name != "versions"}, flush=True)
+    return result
+
+
+def _draw_tracks(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    made: list[Any] = [envs.make("racer"), envs.make("racer", split="test")]
+    figure = Figure(figsize=(10, 4.8), layout="constrained")
+    for index, track in enumerate([*made[0].tracks, *made[1].tracks[:5]], 1):
+        axes = figure.add_subplot(3, 5, index)
+        axes.set_title(f"{index}. " * (index <= 10) + track.name, fontsize=10)
+        axes.imshow(empty_track(track))
+        axes.axis("off")
+    figure.savefig(path, dpi=90)
+
+
+def _film_lap(run: Path, path: Path) -> None:
+    from PIL import Image
+
+    env: Any = envs.make("racer", track=10)
+    pool = JaxPool(env, 1, 0)
+    frames = list(pictures(jaxrl.load(run), env, pool, pool.reset()))[::2]
+    palette = Image.fromarray(frames[len(frames) // 3]).quantize(48)
+    first, *rest = (
+        Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE) for f in frames
+    )
+    first.save(path, save_all=True, append_images=rest, duration=50, loop=0)
