@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 from unittest import mock
@@ -12,10 +13,10 @@ GOLDEN = ROOT.parent / "shared" / "golden"
 # Tests keep out of the user's cache, and leave one of their own for the next test run.
 os.environ.setdefault("JAXRL_CACHE", str(ROOT / ".pytest_cache" / "jaxrl"))
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
-# Compiling is most of the tests' time, and this is three times quicker. Undo it with `XLA_FLAGS=`.
+# Compiling is most of the tests' time, and this is five times quicker. Undo it with `XLA_FLAGS=`.
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=1 "
+    "--xla_backend_optimization_level=0 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -57,6 +58,24 @@ def compiler():
         return build.compiler()
     except build.BuildError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that spends longer training than compiling."""
+    from jaxrl.program import CPU_OPTIONS
+
+    monkeypatch.setitem(CPU_OPTIONS, "xla_backend_optimization_level", 1)
+
+
+@pytest.fixture
+def compiled_on_use(monkeypatch):
+    """For a test that leaves most of a trainer's programs unused."""
+
+    def postponed(compile_now, options):
+        return mock.Mock(result=functools.cache(lambda: compile_now(options)))
+
+    monkeypatch.setattr("jaxrl.program._compilers.submit", postponed)
 
 
 @pytest.fixture

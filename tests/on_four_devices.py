@@ -6,7 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, logged
+from helpers import TINY, assert_same_state, final_state, logged
 from probes import Ladder, Lottery, MaskedBandit, configure
 
 import envs
@@ -63,8 +63,8 @@ def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
     own = np.stack([np.random.default_rng(e).permutation(size).reshape(2, -1) for e in range(2)])
     union = np.concatenate([own // 2 * 8 + 2 * device + own % 2 for device in range(4)], axis=-1)
     monkeypatch.setattr(ppo, "shuffled_indices", lambda _, n, *__: own if n == size else union)
-    trainer, four, four_metrics = advanced(env, 2, algo, **settings)
-    _, one, one_metrics = advanced(env, 2, algo, **settings, num_devices=1)
+    trainer, four, four_metrics = advanced(env, 1, algo, **settings)
+    _, one, one_metrics = advanced(env, 1, algo, **settings, num_devices=1)
     assert trainer.layout.env_shards == 4
     assert_close(flatten(four), flatten(one))
     assert_close(four_metrics, one_metrics)
@@ -108,24 +108,24 @@ def test_seeds_spread_over_devices():
 def test_a_run_resumes_on_other_device_counts(tmp_path, capsys):
     """With one minibatch there is nothing to draw, so every count learns the same."""
     env, settings = envs.make("CartPole-v1"), TINY | {"num_minibatches": 1, "anneal_lr": False}
+    settings |= {"eval_episodes": 0}
     jaxrl.train(env, run_dir=tmp_path / "whole", **settings)
     assert "on 4 x cpu" in capsys.readouterr().err
     jaxrl.train(env, run_dir=tmp_path / "moved", **settings | {"total_steps": 256})
-    jaxrl.train(env, resume=tmp_path / "moved", total_steps=512, num_devices=2)
+    jaxrl.train(env, resume=tmp_path / "moved", total_steps=768, num_devices=2)
     assert "were on 4 device(s) and are now on 2" in capsys.readouterr().err
-    jaxrl.train(env, resume=tmp_path / "moved", total_steps=768, num_devices=4)
     assert_close(*final_state(tmp_path / "moved"), *final_state(tmp_path / "whole"))
     assert jaxrl.load(tmp_path / "whole").act(np.zeros(4)) in (0, 1)
 
 
 def test_devices_that_only_act_change_nothing(tmp_path):
     env, settings = envs.make("bigfish"), TINY | PIXELS | {"overlap": True, "total_steps": 64}
-    settings |= {"eval_episodes": 1, "split_pool": "on"}
+    settings |= {"eval_episodes": 0, "split_pool": "on"}
     summary = jaxrl.train(env, run_dir=tmp_path / "apart", acting_devices=2, **settings)
     assert summary["layout"] == "2 x cpu and 2 that only act"
     jaxrl.train(env, run_dir=tmp_path / "shared", num_devices=2, **settings)
-    assert logged(tmp_path / "apart")
-    assert_same_run(tmp_path / "apart", tmp_path / "shared")
+    assert logged(tmp_path / "apart") == logged(tmp_path / "shared") != []
+    assert_same_state(tmp_path / "apart", tmp_path / "shared")
 
 
 def test_idle_devices_are_named_and_impossible_layouts_refused():

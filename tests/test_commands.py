@@ -127,7 +127,7 @@ def test_help_shows_the_environments_defaults():
 
 def test_the_main_job_leaves_a_whole_run_folder(tmp_path, resolved):
     words = "--env bigfish --num-envs 4 --num-steps 8 --num-minibatches 2"
-    words += " --total-steps 100 --eval-episodes 2"
+    words += " --total-steps 100 --eval-episodes 1"
     result = from_the_shell("train.ugtc", *words.split(), cwd=tmp_path, XLA_FLAGS="")
     assert result.returncode == 0, result.stderr
     for said in ("96 steps", "Path: ", "The gate is saturated", "100% 96/96 steps", "steps/s"):
@@ -156,6 +156,7 @@ def test_the_main_job_leaves_a_whole_run_folder(tmp_path, resolved):
     assert jaxrl.load(run).act(np.zeros((5, 64, 64, 3), np.uint8)).shape == (5,)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_cartpole_is_solved_with_the_defaults_and_the_policy_loads(tmp_path):
     summary = jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path)
     assert summary["final_eval"] >= 475

@@ -32,11 +32,12 @@ def test_on_four_simulated_devices():
 
 def collected(env, **settings):
     config = configure(num_steps=96, **PIXELS, **settings)
-    with contextlib.closing(make_trainer(config, env, Kernels("portable"))) as trainer:
+    with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
         state = trainer.start(5)
         return trainer, jax.device_get(trainer.collect(state.agent.policy, state.key).columns)
 
 
+@pytest.mark.usefixtures("compiled_on_use")
 def test_half_pools_collect_what_one_does_and_auto_keeps_the_faster(monkeypatch):
     env = envs.make("bigfish")
     (_, whole), (trainer, halves) = (collected(env, split_pool=way) for way in ("off", "on"))
@@ -64,6 +65,7 @@ def test_an_environment_is_seeded_by_its_number_in_the_whole_pool(name):
     assert (part[0] != part[1]).any()
 
 
+@pytest.mark.usefixtures("compiled_on_use")
 def test_a_step_sends_only_frames_and_fetches_only_actions(monkeypatch):
     config = configure(**PIXELS, bootstrap_time_limits=False)
     trainer, calls = make_trainer(config, envs.make("bigfish"), Kernels("portable")), []
@@ -138,9 +140,9 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
 
 @pytest.mark.parametrize("algo", ESTIMATORS)
 @pytest.mark.parametrize("name", ["racer", "Pendulum-v1", "bigfish"])
+@pytest.mark.usefixtures("compiled_on_use")
 def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(algo, name, monkeypatch):
     env, config = envs.make(name), configure(algo, **PIXELS)
-    monkeypatch.setattr("jaxrl.program._compilers.submit", lambda *_: None)
     with monkeypatch.context() as accelerator:
         accelerator.setattr(jax, "default_backend", lambda: "gpu")
         kernels, _ = choose("auto", "auto", config.network.trunk_shapes(env.spec))

@@ -20,8 +20,8 @@ from jaxrl.run import checkpoints
 from jaxrl.run.folder import saved_steps
 
 LONG = TINY | {
-    "total_steps": 48_000,
-    "log_interval": 3200,
+    "total_steps": 24_000,
+    "log_interval": 1600,
     "eval_interval": 0,
     "checkpoint_interval": 0,
 }

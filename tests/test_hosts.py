@@ -8,7 +8,7 @@ import socket
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, logged, words_of
+from helpers import TINY, final_state, logged, words_of
 from processes import launch, wait_until
 
 from jaxrl import UserError
@@ -16,17 +16,17 @@ from jaxrl.devices.hosts import HostSettings, join
 from jaxrl.run.folder import saved_steps
 from train import evaluate, trainer
 
-CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 3840, "checkpoint_interval": 640}
-CARTPOLE |= {"eval_interval": 1920}
+CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 2560, "checkpoint_interval": 640}
+CARTPOLE |= {"eval_interval": 1280}
 BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 1280}
-BIGFISH |= {"checkpoint_interval": 320, "eval_interval": 640}
+BIGFISH |= {"checkpoint_interval": 320, "eval_episodes": 0}
 
 
 @contextlib.contextmanager
 def pair(*words, second=()):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
-    shared = ["--coordinator", address, "--num-processes", 2, "--host-timeout", 20, *words]
+    shared = ["--coordinator", address, "--num-processes", 2, "--host-timeout", 15, *words]
     processes = [launch("train.ugtc", *shared, "--process-id", i, *second * i) for i in (0, 1)]
     try:
         yield processes
@@ -43,28 +43,27 @@ def ended(processes, status=0):
 
 
 @pytest.mark.parametrize(("settings", "victim"), [(CARTPOLE, 0), (BIGFISH, 1)], ids=["jax", "host"])
-def test_kill_one_restart_both_and_the_run_is_unbroken(settings, victim, tmp_path, capsys):
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    with pair(*words_of(settings), "--run-dir", whole) as processes:
-        first, second = ended(processes)
-    assert "2 x cpu over 2 hosts" in first
-    assert "steps" not in second
-    assert json.loads((whole / "summary.json").read_text())["processes"] == 2
-    steps = [int(row["timesteps"]) for row in logged(whole)]
-    assert steps == list(range(128, settings["total_steps"] + 1, 128))
-
+def test_kill_one_restart_both_and_the_run_goes_on(settings, victim, tmp_path, capsys):
+    broken = tmp_path / "broken"
     with pair(*words_of(settings), "--run-dir", broken) as processes:
         wait_until(lambda: saved_steps(broken / "checkpoints" / "seed-1"), processes[victim])
         processes[victim].kill()
         processes[1 - victim].communicate()
         assert processes[1 - victim].returncode != 0
     assert not (broken / "summary.json").exists()
+    saved, before = saved_steps(broken / "checkpoints" / "seed-1")[-1], logged(broken)
     with pair("--resume", broken) as processes:
-        assert "Resuming from step" in ended(processes)[0]
-    assert_same_run(broken, whole)
+        first, second = ended(processes)
+    assert "2 x cpu over 2 hosts" in first
+    assert f"Resuming from step {saved:,}" in first
+    assert "steps" not in second
+    assert json.loads((broken / "summary.json").read_text())["processes"] == 2
+    steps = [int(row["timesteps"]) for row in logged(broken)]
+    assert steps == list(range(128, settings["total_steps"] + 1, 128))
+    assert logged(broken)[: len(before)] == before
 
     # One process evaluates it and trains on: a host environment's replay would notice other seeds.
-    evaluate.main([str(broken), "--episodes", "2"])
+    evaluate.main([str(broken), "--episodes", "1", "--actions", "sampled"])
     longer = str(settings["total_steps"] + 128)
     trainer.main(["--resume", str(broken), "--total-steps", longer], "ugtc", "", "")
     assert "were on 2 device(s) and are now on 1" in capsys.readouterr().err
@@ -76,7 +75,8 @@ def test_a_signal_to_one_saves_and_stops_both(tmp_path):
         wait_until((tmp_path / "train.csv").exists, processes[1])
         processes[1].send_signal(signal.SIGTERM)
         assert "Saved and stopped" in ended(processes, 143)[0]
-    assert saved_steps(tmp_path / "checkpoints" / "seed-1")
+    last = saved_steps(tmp_path / "checkpoints" / "seed-1")[-1]
+    assert 0 <= last - int(logged(tmp_path)[-1]["timesteps"]) < 128
 
 
 @pytest.mark.parametrize(

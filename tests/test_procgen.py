@@ -61,13 +61,14 @@ def test_every_mode_runs(game):
         assert play(pool, 3)[-1].obs.std() > 0
 
 
+@pytest.mark.usefixtures("compiled_on_use")
 def test_no_stored_transition_leads_into_the_next_episode():
     """With one level, each episode starts on one known frame; the raw pool counts the steps."""
     env = envs.make("bigfish", num_levels=1)
     config = configure(
         num_envs=4, num_steps=256, channels=(16,), image_features=8, bootstrap_time_limits=False
     )
-    with contextlib.closing(make_trainer(config, env, Kernels("portable"))) as trainer:
+    with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
         state = trainer.start(0)
         records, steps, _ = trainer.collect(state.agent.policy, state.key).columns
         frames, actions = np.asarray(records.obs), np.asarray(records.decision.action)

@@ -79,6 +79,7 @@ def test_statistics_by_hand():
     assert statistics.bootstrap(statistics.mean, [np.ones(1)]) == (1, None, None)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_two_real_runs_and_one_report_answer_the_question(tmp_path, capsys):
     for name, rate in {"learns": 0.02, "frozen": 0.0}.items():
         settings = TINY | {

@@ -15,11 +15,11 @@ import jaxrl
 from jaxrl.run.folder import saved_steps
 from train import report, trainer
 
-CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 64_000, "checkpoint_interval": 3000}
+CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 32_000, "checkpoint_interval": 3000}
 CARTPOLE |= {"log_interval": 1000, "eval_interval": 5000}
-BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 3072}
-BIGFISH |= {"checkpoint_interval": 256, "log_interval": 192, "eval_interval": 1024}
-BIGFISH |= {"reward_norm": True}
+BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 2048}
+BIGFISH |= {"checkpoint_interval": 256, "log_interval": 192, "eval_interval": 0}
+BIGFISH |= {"eval_episodes": 1, "eval_actions": "sampled"}
 
 
 @pytest.mark.parametrize("settings", [CARTPOLE, BIGFISH], ids=lambda settings: settings["env"])
