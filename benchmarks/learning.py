@@ -1,6 +1,6 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, upkeep, racer, racer-reference or carracing.
+NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference or carracing.
 """
 
 import json
@@ -98,7 +98,8 @@ def main(argv: list[str]) -> None:
             "classic": classic,
             "starpilot": starpilot,
             "upkeep": upkeep,
-            "racer": racing.racer,
+            "racer-default": racing.racer,
+            "racer-quick": racing.racer_quick,
             "racer-reference": racing.racer_reference,
             "carracing": racing.carracing,
         },

@@ -30,14 +30,19 @@ TRIALS = {
 }
 
 
-def racer(runs: Path, out: Path) -> None:
-    """The default and quick presets: steps and seconds to pass all ten, and tracks passed after."""
-    results: dict[str, Any] = {"command": "python -m benchmarks.learning racer"}
-    for preset in ("quick", "default"):
-        results[preset] = [_race_one(runs, preset, seed) for seed in SEEDS]
-    write_json(out / "racer.json", results)
+def racer(runs: Path, out: Path, preset: str = "default") -> None:
+    """Steps and seconds to pass all ten tracks, and the tracks passed afterwards."""
+    name = f"racer-{preset}"
+    seeds = [_race_one(runs, preset, seed) for seed in SEEDS]
+    write_json(
+        out / f"{name}.json", {"command": f"python -m benchmarks.learning {name}", "runs": seeds}
+    )
+
+
+def racer_quick(runs: Path, out: Path) -> None:
+    racer(runs, out, "quick")
     _draw_tracks(out / "racer-tracks.png")
-    _film_lap(runs / f"racer-default-{SEEDS[0]}", out / "racer-lap.gif")
+    _film_lap(runs / f"racer-quick-{SEEDS[0]}", out / "racer-lap.gif")
 
 
 def racer_reference(runs: Path, out: Path) -> None:
@@ -111,7 +116,7 @@ def _draw_tracks(path: Path) -> None:
 def _film_lap(run: Path, path: Path) -> None:
     from PIL import Image
 
-    env: Any = envs.make("racer", track=10)
+    env: Any = envs.make("racer", preset="quick", track=10)
     pool = JaxPool(env, 1, 0)
     frames = list(pictures(jaxrl.load(run), env, pool, pool.reset()))[::2]
     palette = Image.fromarray(frames[len(frames) // 3]).quantize(48)

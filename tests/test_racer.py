@@ -213,3 +213,9 @@ def test_the_manuals_track_can_be_driven(tmp_path):
     (path := tmp_path / "track.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     env = envs.make("racer", track=path, camera="off")
     assert at_the_end(drive(env, [0], scripted, 1500)[1], "laps").all()
+
+
+def test_carracing_is_envpools_with_a_preset_that_fits():
+    env = envs.make("carracing")
+    assert (env.spec.observation.shape, env.spec.action.low) == ((96, 96, 3), (-1, 0, 0))
+    assert len(env.preset["start_action"]) == 3

@@ -1,4 +1,4 @@
-# Tuned for a short run on a CPU.
+# Sized for a short run on a CPU.
 total_steps: 200_000
 num_envs: 16
 num_steps: 128

@@ -1,4 +1,4 @@
-# Tuned for a CPU. The run stops as soon as all ten tracks are passed.
+# Sized for a CPU. The run stops as soon as all ten tracks are passed.
 total_steps: 2_000_000
 num_envs: 32
 num_steps: 64
