@@ -12,9 +12,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxrl.errors import RunFailed, UserError
+from jaxrl.run.progress import say
 from jaxrl.settings import Count, Index, settings
 
 MESSAGE_BYTES = 256
+JOIN_SECONDS = 300
 
 
 @settings
@@ -30,7 +32,7 @@ class HostSettings:
     process_id: Index | None = None
     """This one's number, from 0. Process 0 writes the run folder."""
     host_timeout: Count = 100
-    """Seconds of silence after which another process counts as dead."""
+    """Once all have joined, seconds of silence after which another counts as dead."""
 
 
 def join(options: HostSettings) -> None:
@@ -45,12 +47,15 @@ def join(options: HostSettings) -> None:
     loopback = options.coordinator is not None and _is_loopback(options.coordinator)
     # Its handler would swallow SIGTERM, on which the run saves and stops.
     jax.config.update("jax_enable_preemption_service", False)
+    if options.coordinator:
+        say(f"Waiting for all processes at {options.coordinator}, for {JOIN_SECONDS} s at most.")
     try:
         jax.distributed.initialize(
             options.coordinator,
             options.num_processes,
             options.process_id,
             cluster_detection_method=None if options.distributed else "deactivate",
+            initialization_timeout=JOIN_SECONDS,
             coordinator_bind_address=options.coordinator if loopback else None,
             heartbeat_timeout_seconds=options.host_timeout,
             shutdown_timeout_seconds=options.host_timeout,
@@ -65,7 +70,9 @@ def join(options: HostSettings) -> None:
 def _is_loopback(address: str) -> bool:
     parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
     if not parts or not 0 < int(parts[2]) < 2**16:
-        raise UserError(f"coordinator is {address}, but must be HOST:PORT, such as node1:29500.")
+        raise UserError(
+            f"coordinator is {address}, but must be HOST:PORT, with a port from 1 to 65535."
+        )
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(parts[1].strip("[]")).is_loopback
     return parts[1] == "localhost"

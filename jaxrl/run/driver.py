@@ -6,6 +6,8 @@ import shlex
 import time
 from typing import Any
 
+import jax
+
 from jaxrl.config import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.layout import Layout
@@ -117,4 +119,5 @@ class Driver:
             if self.journal.writes:
                 plot(folder, self.config, self.env.name)
             how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
+            how += ", on every host, with the same flags for hosts" * (jax.process_count() > 1)
             raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", signal_number)

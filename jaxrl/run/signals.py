@@ -36,6 +36,6 @@ class StopRequest:
         if not self.signal_number:
             self.signal_number = number
             with contextlib.suppress(OSError):  # Not `print`, whose lock this thread may hold.
-                os.write(2, b"\nFinishing this update, then saving. Ctrl-C again quits at once.\n")
+                os.write(2, b"\nFinishing this update, then saving. Ctrl-C now quits at once.\n")
         elif number == signal.SIGINT:
             raise KeyboardInterrupt
