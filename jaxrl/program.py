@@ -59,4 +59,4 @@ class Program:
 def _unplaced(x: Any) -> Any:
     if not isinstance(x, jax.Array | jax.ShapeDtypeStruct):
         return x
-    return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type)
+    return jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False))
