@@ -70,7 +70,7 @@ def test_no_stored_transition_leads_into_the_next_episode():
     )
     with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
         state = trainer.start(0)
-        records, steps, _ = trainer.collect(state.agent.policy, state.key).columns
+        records, steps, *_ = trainer.collect(state.agent.policy, state.key).columns
         frames, actions = np.asarray(records.obs), np.asarray(records.decision.action)
     first = frames[0, 0]
     ends = np.argwhere(steps.ended[:-1])

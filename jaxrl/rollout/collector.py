@@ -24,6 +24,8 @@ class Columns(NamedTuple):
     records: Record
     steps: Step
     last_value: jax.Array
+    actions: Any
+    """As the pools took them. XLA may round the records' copy differently."""
 
 
 class Collected(NamedTuple):
@@ -80,7 +82,8 @@ def column_shapes(agent: PPO, policy: Any, env: HostEnv, num_envs: int, num_step
         discount=column(np.float32) if env.sets_discount else None,
     )
     records = jax.tree.map(lambda x: column(x.dtype, *x.shape[1:]), row)
-    return Columns(records, steps, column(np.float32, row.final_value.shape[1], rows=1))
+    last = column(np.float32, row.final_value.shape[1], rows=1)
+    return Columns(records, steps, last, column(row.decision.action.dtype, *env.spec.action.shape))
 
 
 class Collector:
@@ -203,11 +206,12 @@ class Actor:
 
     def collect(self, agent: PPO, policy: PolicyState, key: jax.Array) -> Collected:
         run, records, steps = self._collector, self._records.popleft(), []
-        started, env_sec = time.perf_counter(), 0.0
+        started, env_sec, taken = time.perf_counter(), 0.0, []
         noise = run.draw_noise(agent, key, self.indices)
         for t in run.times:
             records, on_device = run.act(agent, policy, records, t, self.obs, self._mask, noise)
-            actions, before = np.asarray(on_device, self._action_type), time.perf_counter()
+            taken.append(np.asarray(on_device))
+            actions, before = taken[-1].astype(self._action_type), time.perf_counter()
             step = self.step(actions)
             env_sec += time.perf_counter() - before
             if run.value_into and step.truncated.any():
@@ -216,7 +220,9 @@ class Actor:
             steps.append(without_observations(step)._replace(episode_stats=None))
         self._records.append(records)
         stacked = jax.tree.map(lambda *rows: np.array(rows), *steps)
-        columns = Columns(records, stacked, run.last_value(agent, policy, self.obs))
+        columns = Columns(
+            records, stacked, run.last_value(agent, policy, self.obs), np.array(taken)
+        )
         return Collected(columns, [self.obs], env_sec, time.perf_counter() - started - env_sec)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents.policy import PolicyState, to_environment
+from jaxrl.agents.policy import PolicyState
 from jaxrl.agents.ppo import PPO
 from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
@@ -21,18 +21,17 @@ from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
 def learn(agent: PPO, state: TrainState, columns: Columns) -> tuple[TrainState, Any, jax.Array]:
-    """Also returns the actions as the environments took them."""
-    records, steps, last_value = columns
+    """Also returns all hosts' actions, gathered for the action log."""
+    records, steps, last_value, actions = columns
     key, _, update_key = jax.random.split(state.key, 3)
     learner, metrics = agent.update(
         state.agent, assemble(records, steps, last_value[0]), update_key
     )
     lagging = None if state.env is None else state.agent.policy
-    actions = jax.vmap(lambda row: to_environment(row, agent.network.spec.action))
     state, metrics = keep_if_finite(
         state, TrainState(learner, lagging, key), metrics | episode_totals(steps)
     )
-    return state, metrics, actions(records.decision.action)
+    return state, metrics, actions
 
 
 def acting_keys(key: jax.Array) -> tuple[jax.Array, jax.Array]:
