@@ -5,6 +5,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from envs.racer.raster import DRIVABLE, OUTSIDE, PAINT_BITS
@@ -36,7 +37,8 @@ class View(NamedTuple):
     angle: Any
 
     def on_track(self, x: Any, y: Any) -> Any:
-        return self._ground(self.xp.round(x), self.xp.round(y)) >= DRIVABLE
+        pixel = self._pixel(self.xp.round(x), self.xp.round(y))
+        return _take(self.xp, self.grounds, pixel) >= DRIVABLE
 
     def rays(self) -> Any:
         """From left to right, the share of each ray that lies before the grass."""
@@ -52,7 +54,7 @@ class View(NamedTuple):
         ahead = -right[:, None]
         x, y = self.x + ahead * cos - right * sin, self.y + ahead * sin + right * cos
         lit = headlight(np, ahead, ahead**2 + right**2)
-        return colour(xp, self._ground(xp.floor(x), xp.floor(y)), lit)
+        return self._paint(xp.floor(x), xp.floor(y), lit)
 
     def reference_image(self) -> Any:
         """Cropped, then turned the wrong way, with the half-pixel habits of pygame's rotation."""
@@ -67,15 +69,19 @@ class View(NamedTuple):
         x, y = xp.floor(self.x) - CROP / 2 + a * in_crop, xp.floor(self.y) - CROP / 2 + b * in_crop
         dx, dy, (nose_x, nose_y) = x + 0.5 - self.x, y + 0.5 - self.y, cos_sin(xp, self.angle)
         lit = headlight(xp, dx * nose_x + dy * nose_y, dx**2 + dy**2)
-        return colour(xp, self._ground(x, y), lit)
+        return self._paint(x, y, lit)
 
-    def _ground(self, x: Any, y: Any) -> Any:
-        """At whole coordinates. Those beyond the world land on its rim."""
+    def _paint(self, x: Any, y: Any, lit: Any) -> Any:
         xp = self.xp
+        ground = _apart(xp, _take(xp, self.grounds, _apart(xp, self._pixel(x, y))))
+        return colour(xp, ground, _apart(xp, lit))
+
+    def _pixel(self, x: Any, y: Any) -> Any:
+        """The index into `grounds` of whole coordinates. Those beyond the world land on its rim."""
         column, row = (
-            xp.clip(v + 1, 0, n + 1).astype(np.int32) for v, n in ((x, WIDTH), (y, HEIGHT))
+            self.xp.clip(v + 1, 0, n + 1).astype(np.int32) for v, n in ((x, WIDTH), (y, HEIGHT))
         )
-        return _take(xp, self.grounds, (self.track * (HEIGHT + 2) + row) * (WIDTH + 2) + column)
+        return (self.track * (HEIGHT + 2) + row) * (WIDTH + 2) + column
 
 
 def cos_sin(xp: Any, degrees: Any) -> tuple[Any, Any]:
@@ -91,6 +97,11 @@ def headlight(xp: Any, ahead: Any, squared_distance: Any) -> Any:
 
 def colour(xp: Any, ground: Any, lit: Any) -> Any:
     return _take(xp, COLOURS.reshape(-1, 3), lit * (OUTSIDE + 1) + (ground & PAINT_BITS))
+
+
+def _apart(xp: Any, values: Any) -> Any:
+    """Fused into a look-up, arithmetic is not vectorised, and is redone for each colour."""
+    return values if xp is np else jax.lax.optimization_barrier(values)
 
 
 def _take(xp: Any, table: Any, index: Any) -> Any:
