@@ -7,9 +7,8 @@ import jax
 import envs
 from benchmarks.peers.worker import read_job, serve
 from benchmarks.synthetic import SyntheticFrames
-from jaxrl.config import Config
+from jaxrl.algorithms import default_config
 from jaxrl.devices.plan import plan
-from jaxrl.estimators import ESTIMATORS
 from jaxrl.kernels.paths import choose
 from jaxrl.rollout.factory import make_trainer
 
@@ -21,7 +20,7 @@ def main() -> None:
         if job.get("synthetic")
         else envs.make(job["env"], **job.get("env_options", {}))
     )
-    config = Config(estimator=ESTIMATORS[job["algo"]]()).override(job)
+    config = default_config(job["algo"]).override(job)
     started = time.perf_counter()
     kernels, _ = choose(
         config.run.kernels, config.run.precision, config.network.trunk_shapes(env.spec)

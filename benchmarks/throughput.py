@@ -1,6 +1,6 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, gymnax, racer, collector, scaling or all.
+NAME is procgen, gymnax, racer, pyre, collector, scaling or all.
 """
 
 import datetime
@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from benchmarks import collector, gymnax, procgen, racer, scaling
+from benchmarks import collector, gymnax, procgen, pyre, racer, scaling
 from benchmarks.hardware import hardware
 from benchmarks.options import BenchmarkOptions, writable
 from jaxrl.errors import UserError, suggestion
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "procgen": procgen.benchmark,
     "gymnax": gymnax.benchmark,
     "racer": racer.benchmark,
+    "pyre": pyre.benchmark,
     "collector": collector.benchmark,
     "scaling": scaling.benchmark,
 }

@@ -1,7 +1,7 @@
 """Presets: one folder for each family of environments, one YAML file for each preset.
 
 A preset is laid over its folder's `default.yaml`. It may hold the settings of several estimators;
-a run takes those of its own.
+a run takes those of its own. Its top level is tuned for PPO, and other agents have sections.
 """
 
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from jaxrl.algorithms import lay_over
 from jaxrl.errors import UserError, suggestion
 
 ROOT = Path(__file__).parent
@@ -27,5 +28,5 @@ def load(folders: tuple[str, ...], preset: str | None, env_name: str) -> dict[st
     for name in dict.fromkeys(["default", chosen]):
         for folder in folders:
             if (path := ROOT / folder / f"{name}.yaml").exists():
-                values |= yaml.safe_load(path.read_bytes()) or {}
+                values = lay_over(values, yaml.safe_load(path.read_bytes()) or {})
     return values

@@ -11,6 +11,7 @@ import configs
 from envs import custom, gymnax_ids, procgen
 from envs.envpool_adapter import import_envpool
 from envs.lazy_imports import import_deferring
+from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
@@ -49,7 +50,13 @@ def _racer(name: str, options: RacerOptions) -> Environment:
     return importlib.import_module("envs.racer.env").Racer(name, options)
 
 
+def _pyre(name: str, options: PyreOptions) -> Environment:
+    return importlib.import_module("envs.pyre.env").Pyre(name, options)
+
+
+FAMILIES = {"Procgen": procgen.ProcgenOptions, "the racer": RacerOptions, "Pyre": PyreOptions}
 ENTRIES = [
+    Entry("pyre", _pyre, ("pyre",), PyreOptions()),
     Entry("racer", _racer, ("racer",), RacerOptions()),
     Entry(
         "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from jaxrl.agents.ppo_loss import PPOSettings
+from jaxrl.agents.ppo import PPOSettings
 from jaxrl.errors import UserError
-from jaxrl.estimators import Estimator
+from jaxrl.estimators import GAE, Estimator
 from jaxrl.networks.actor_critic import NetworkSettings
 from jaxrl.run.tracking import TrackingSettings
 from jaxrl.settings import (
@@ -33,6 +33,8 @@ class RunSettings:
     """Environments stepped side by side."""
     num_steps: Count = 128
     """Steps that each environment takes in a rollout."""
+    whole_episodes: bool = False
+    """Each rollout is one new episode in each JAX environment, padded or cut to num_steps."""
     seed: Index = 1
     """Seeds the weights, the actions and the levels."""
     num_seeds: Annotated[int, Range(1, 10_000)] = 1
@@ -55,6 +57,8 @@ class RunSettings:
     """How convolutions are computed. auto picks the fastest that works here."""
     log_interval: Steps = 10_000
     """Steps between rows of train.csv; 0 logs every update."""
+    log_episodes: bool = True
+    """Also write a row for every episode, if the environment has such a log."""
     eval_interval: Steps = 100_000
     """Steps between evaluations; 0 evaluates only at the end."""
     eval_episodes: Index = 20
@@ -93,7 +97,7 @@ class RunSettings:
 INCIDENTAL = frozenset(
     [
         *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
-        *("num_devices", "acting_devices", "split_pool", "video_interval"),
+        *("num_devices", "acting_devices", "split_pool", "video_interval", "log_episodes"),
         *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"),
         *option_types(TrackingSettings),
     ]
@@ -106,7 +110,8 @@ class Config:
     """Groups of settings. Their names do not clash, so files and flags list them flat."""
 
     run: RunSettings = dataclasses.field(default_factory=RunSettings)
-    ppo: PPOSettings = dataclasses.field(default_factory=PPOSettings)
+    update: Any = dataclasses.field(default_factory=PPOSettings)
+    """The agent's own settings, whose class names the agent."""
     network: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
     estimator: Estimator
     tracking: TrackingSettings = dataclasses.field(default_factory=TrackingSettings)
@@ -119,8 +124,21 @@ class Config:
             )
 
     @property
+    def algo(self) -> str:
+        """The method's name in run folders and reports."""
+        agent = self.update.agent
+        if agent == "ppo":
+            return self.estimator.algo
+        return agent if type(self.estimator) is GAE else f"{agent}-{self.estimator.algo}"
+
+    @property
     def groups(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def minibatch_size(self) -> int:
+        size = self.run.steps_per_update
+        return min(size, self.update.minibatch_size or size // self.update.num_minibatches)
 
     def values(self) -> dict[str, Any]:
         return {k: v for group in self.groups.values() for k, v in values_of(group).items()}
@@ -129,8 +147,8 @@ class Config:
         return Config(**{name: override(group, values) for name, group in self.groups.items()})
 
     def check(self) -> None:
-        run, minibatches = self.run, self.ppo.num_minibatches
-        size = run.steps_per_update
+        run, size = self.run, self.run.steps_per_update
+        minibatches = 1 if self.update.minibatch_size else self.update.num_minibatches
         rollout = (
             f"a rollout of {size:,} steps (num_envs {run.num_envs} x num_steps {run.num_steps})"
         )
@@ -148,8 +166,8 @@ class Config:
             raise UserError(
                 f"num_minibatches is {minibatches}, which does not divide {rollout}. Try {nearest}."
             )
-        over = self.ppo.advantage_norm
-        if {"minibatch": size // minibatches, "rollout": size}.get(over) == 1:
+        over = self.update.advantage_norm
+        if {"minibatch": self.minibatch_size, "rollout": size}.get(over) == 1:
             raise UserError(
                 f"A {over} of one step cannot be standardised. "
                 "Make it larger, or set advantage_norm to off."

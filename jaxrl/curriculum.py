@@ -1,4 +1,4 @@
-"""A curriculum: which task each episode plays, decided by greedy trials of all of them."""
+"""A curriculum: which task each episode plays, decided by greedy trials or by how training goes."""
 
 import abc
 from collections.abc import Mapping
@@ -22,8 +22,11 @@ class Review(NamedTuple):
 class Curriculum(abc.ABC):
     """Pure functions over a `lesson` that a seed's environments share, and a `seat` for each."""
 
-    interval: int
-    """Steps between trials, each of which plays one greedy episode of every task."""
+    interval: int | None = None
+    """Steps between trials, each of which plays one greedy episode of every task for `review`.
+
+    Without one there are no trials, and `follow` comes after every update.
+    """
 
     @abc.abstractmethod
     def init(self) -> tuple[Any, Any]:
@@ -33,9 +36,13 @@ class Curriculum(abc.ABC):
     def choose(self, key: jax.Array, lesson: Any, seat: Any) -> tuple[jax.Array, Any]:
         """The task of an environment's next episode, and its seat from then on."""
 
-    @abc.abstractmethod
     def review(self, lesson: Any, stats: Mapping[str, jax.Array]) -> Review:
         """Takes in a trial: each of the environment's episode statistics, task by task."""
+        raise NotImplementedError
+
+    def follow(self, lesson: Any, totals: Mapping[str, Any], progress: jax.Array) -> Review:
+        """Takes in each episode statistic's sum and count, and the budget's used share."""
+        raise NotImplementedError
 
     def episode_stats(self, seat: Any, episode_return: jax.Array) -> dict[str, jax.Array]:
         """More statistics of a training episode."""

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl.curriculum import Curriculum
+from jaxrl.episode_log import EpisodeLog
 from jaxrl.settings import settings
 from jaxrl.spaces import Spec
 
@@ -73,6 +74,8 @@ class Environment:
     options: Any = NoOptions()
     preset: Mapping[str, Any] = {}
     """Training settings that suit this environment, which the caller's own override."""
+    rules: str = ""
+    """What its observations, actions and rewards mean, for `train.describe`."""
     video_stride: int = 1
     """Steps for each frame of a video."""
     video_fps: int = 30
@@ -95,6 +98,9 @@ class JaxEnv(Environment, abc.ABC):
     num_tasks: int | None = None
     """How many tasks `reset_task` can start. Evaluation plays them in turn."""
     curriculum: Curriculum | None = None
+    episode_log: EpisodeLog | None = None
+    costly_reset: bool = False
+    """Reset only where an episode ended, a few at a time. Otherwise each step resets all."""
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:

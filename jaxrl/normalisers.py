@@ -21,15 +21,18 @@ def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:
 
 
 def standardise(
-    values: jax.Array, weight: jax.Array, total: Callable[[Any], Any] = lambda sums: sums
+    values: jax.Array,
+    weight: jax.Array,
+    total: Callable[[Any], Any] = lambda sums: sums,
+    ddof: int = 1,
 ) -> jax.Array:
-    """Zero mean and unit standard deviation, which divides by n - 1 as PyTorch's does.
+    """Zero mean and unit standard deviation, which by default divides by n - 1 as PyTorch's does.
 
     Where `values` are one device's part, `total` adds up all the devices' sums.
     """
     weighted, count = total(((values * weight).sum(), weight.sum()))
     centred = values - weighted / jnp.maximum(count, EPSILON)
-    variance = total((centred**2 * weight).sum()) / jnp.maximum(count - 1, 1)
+    variance = total((centred**2 * weight).sum()) / jnp.maximum(count - ddof, 1)
     return centred / (jnp.sqrt(variance) + EPSILON)
 
 

@@ -99,8 +99,9 @@ def load(run_dir: PathLike, *, seed: int | None = None, precision: str = "auto")
     checkpoint = group and read_latest(folder.checkpoints_of(group))
     if not group or not checkpoint:
         raise UserError(f"{folder.path} has no checkpoint yet.")
-    arrays = checkpoint.arrays
+    arrays, seed = checkpoint.arrays, group.start if seed is None else seed
     if len(group) > 1:
-        arrays = {name: x[0 if seed is None else group.index(seed)] for name, x in arrays.items()}
+        arrays = {name: x[group.index(seed)] for name, x in arrays.items()}
+    padding = checkpoint.note["standing"].get("padding", {}).get(str(seed), 0)
     policy = build_policy(checkpoint.note["policy"], arrays, "agent:policy:", precision)
-    return dataclasses.replace(policy, timesteps=checkpoint.step)
+    return dataclasses.replace(policy, timesteps=checkpoint.step - padding)

@@ -6,6 +6,7 @@ import errno
 import time
 from typing import Any
 
+from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
 from jaxrl.cache import enable_compilation_cache
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
@@ -13,7 +14,7 @@ from jaxrl.devices import hosts
 from jaxrl.devices.plan import plan, select_device
 from jaxrl.environment import Environment
 from jaxrl.errors import RunFailed, UserError
-from jaxrl.estimators import Estimator, find_estimator, reference_to
+from jaxrl.estimators import Estimator, reference_to
 from jaxrl.kernels.paths import choose
 from jaxrl.rollout.factory import seed_groups
 from jaxrl.run.driver import Driver
@@ -37,7 +38,7 @@ class Request:
     resume: PathLike | None = None
     fresh_episodes: bool = False
     estimator: str | None = None
-    """Where an estimator that is not built in comes from, as `module:Class`."""
+    """An estimator other than the method's own: its name, or `module:Class`."""
 
     def values(self) -> dict[str, Any]:
         """What `config.yaml` holds."""
@@ -49,6 +50,7 @@ def train(
     env: Environment,
     algo: str | type[Estimator] = "ppo",
     *,
+    estimator: str | type[Estimator] | None = None,
     run_dir: PathLike | None = None,
     resume: PathLike | None = None,
     fresh_episodes: bool = False,
@@ -56,11 +58,14 @@ def train(
 ) -> dict[str, Any]:
     """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
     check_declarations(env)
-    config = Config(estimator=find_estimator(algo)())
+    stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
+    if not (isinstance(algo, str) and algo.lower() in ALGORITHMS):
+        estimator = algo
+    config = default_config(algo, estimator := estimator or stored.get("estimator"))
     refuse_unknown(settings, *config.groups.values())
-    base = env.preset if resume is None else read_settings(RunFolder.existing(resume).config)
-    config = config.override({**base, **settings})
-    return run_training(Request(config, env, run_dir, resume, fresh_episodes, reference_to(algo)))
+    config = config.override((stored or preset_for(config, env.preset)) | settings)
+    source = reference_to(estimator) if estimator else None
+    return run_training(Request(config, env, run_dir, resume, fresh_episodes, source))
 
 
 def run_training(request: Request) -> dict[str, Any]:
@@ -69,7 +74,7 @@ def run_training(request: Request) -> dict[str, Any]:
     select_device(run.device)
     if not (writes := hosts.is_leader()):
         silence()
-    asked = {"algo": config.estimator.algo, "resuming": request.resume is not None}
+    asked = {"algo": config.algo, "resuming": request.resume is not None}
     asked |= {"fresh_episodes": request.fresh_episodes, **request.values()}
     hosts.require_same(asked, "Start the same command on every host.")
     with hosts.together():
@@ -79,7 +84,7 @@ def run_training(request: Request) -> dict[str, Any]:
     enable_compilation_cache()
     updates = f"{run.total_updates:,} updates of {run.num_envs} x {run.num_steps}"
     seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
-    algo = config.estimator.algo
+    algo = config.algo
     say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
 
     building = time.perf_counter()
@@ -155,7 +160,7 @@ def _prepare(folder: RunFolder, request: Request, before: Config | None, clock: 
         if not hosts.is_leader():
             return saved
         if before is None:
-            folder.initialise(request.config.estimator.algo, text)
+            folder.initialise(request.config.algo, text)
         else:
             rewind(folder, saved, request.config, before)
             write_text(folder.config, text)

@@ -25,22 +25,29 @@ def read_settings(path: Path, tables: tuple[str, ...] = ()) -> dict[str, Any]:
 
     The settings named in `tables` may be lists of lists.
     """
+    # YAML forbids most tabs.
+    text = read_text(path).expandtabs(1)
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"{path} is over 1 MB, which no file of settings is.")
-    try:
-        # YAML forbids most tabs, and takes a no-break space for part of a word.
-        text = _decode(data).expandtabs(1).replace("\N{NO-BREAK SPACE}", " ")
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return _Reader(events, tables).document()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, UnicodeError):
+    except yaml.YAMLError:
+        raise UserError(f"{path} is not a text file.") from None
+
+
+def read_text(path: Path) -> str:
+    """A small file that a person wrote, in any of the usual encodings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise UserError(f"{path} is over 1 MB, which no file of settings is.")
+        return _decode(data).replace("\N{NO-BREAK SPACE}", " ")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError:
         raise UserError(f"{path} is not a text file.") from None
 
 

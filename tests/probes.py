@@ -7,8 +7,7 @@ from envs.racer.curriculum import TrackCurriculum
 from envs.racer.options import RacerOptions
 from envs.racer.tracks import LEVELS
 from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
-from jaxrl.config import Config
-from jaxrl.estimators import ESTIMATORS
+from jaxrl.algorithms import default_config
 from jaxrl.kernels.paths import Kernels
 from jaxrl.rollout.factory import make_trainer
 from jaxrl.rollout.pools import JaxPool
@@ -111,7 +110,7 @@ KINDS = {"jax": lambda env: env, "host": OnHost}
 def configure(algo="ppo", **settings):
     small = {"num_envs": 8, "num_steps": 8, "num_minibatches": 1, "head_sizes": ()}
     small |= {"reward_norm": False, "obs_norm": False}
-    return Config(estimator=ESTIMATORS[algo]()).override(small | settings)
+    return default_config(algo).override(small | settings)
 
 
 def fit(env, updates, algo="ppo", **settings):

@@ -12,7 +12,7 @@ import configs
 import envs
 import jaxrl
 from envs.registry import ENTRIES
-from jaxrl.config import Config
+from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
 from jaxrl.estimators import ESTIMATORS
 from jaxrl.run.progress import Progress
 from jaxrl.run.tables import read_rows
@@ -64,12 +64,10 @@ def test_spellings(resolved):
 def test_shipped_presets_are_valid(folders):
     entry = next(entry for entry in ENTRIES if entry.preset_folders == folders)
     for name in configs.names(folders):
-        for estimator in ESTIMATORS.values():
-            config = Config(estimator=estimator()).override(entry.preset(name))
-            config.check()
-            refuse_unknown(
-                entry.preset(name), entry.options, *config.groups.values(), *ESTIMATORS.values()
-            )
+        for algo in ALGORITHMS:
+            config = default_config(algo)
+            config.override(values := preset_for(config, entry.preset(name))).check()
+            refuse_unknown(values, entry.options, *config.groups.values(), *ESTIMATORS.values())
 
 
 @pytest.mark.parametrize(

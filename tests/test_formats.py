@@ -1,4 +1,4 @@
-"""Run folders that earlier releases wrote. Never make these again: add a folder for a new format."""
+"""Run folders that earlier releases wrote. Never remake them: a new format gets a new folder."""
 
 import json
 import shutil

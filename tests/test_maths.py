@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jaxrl import Discrete
+from jaxrl.agents.losses import Samples
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
-from jaxrl.agents.ppo_loss import PPOSettings, Samples, ppo_loss
+from jaxrl.agents.ppo import PPOSettings, ppo_loss
 from jaxrl.distributions import Categorical, Gaussian, action_noise
 from jaxrl.estimators import GAE, UGTC
 from jaxrl.estimators.base import Transitions

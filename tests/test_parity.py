@@ -6,9 +6,9 @@ import pytest
 
 from envs.procgen import SPEC
 from envs.registry import find
+from jaxrl.agents.losses import Samples
 from jaxrl.agents.policy import Decision, forward
 from jaxrl.agents.ppo import PPO
-from jaxrl.agents.ppo_loss import Samples
 from jaxrl.config import Config
 from jaxrl.environment import Step
 from jaxrl.estimators import UGTC
@@ -36,7 +36,9 @@ def tensors(data, prefix):
 def make_agent(kernels, **changes):
     settings = find("bigfish").preset(None) | {"num_minibatches": 1, "uncertainty_momentum": 0.005}
     config = Config(estimator=UGTC()).override(settings | changes)
-    return PPO(ActorCritic(SPEC, config.network, 4, kernels), config.ppo, config.estimator, 1000.0)
+    return PPO(
+        ActorCritic(SPEC, config.network, 4, kernels), config.update, config.estimator, 1000.0
+    )
 
 
 def start(data, agent):

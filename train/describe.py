@@ -4,7 +4,7 @@ import statistics
 
 from envs import registry
 from jaxrl.checks import check_declarations, play_randomly
-from jaxrl.environment import JaxEnv
+from jaxrl.environment import Environment, JaxEnv
 from jaxrl.errors import UserError
 from jaxrl.settings import Count, override, settings, values_of
 from jaxrl.spaces import Box, is_image
@@ -24,6 +24,19 @@ class DescribeOptions:
     """Random steps in each of four environments."""
 
 
+def print_contract(env: Environment) -> None:
+    spec = env.spec
+    print(f"{env}: {'pure JAX' if isinstance(env, JaxEnv) else 'stepped from the host'}")
+    parts = spec.observation if isinstance(spec.observation, dict) else {"": spec.observation}
+    for key, space in parts.items():
+        print(f"Observation{key and f' {key!r}'}: {space}{', an image' if is_image(space) else ''}")
+    bounds = (
+        f", from {spec.action.low} to {spec.action.high}" if isinstance(spec.action, Box) else ""
+    )
+    print(f"Action: {spec.action}{bounds}{', masked' if spec.masked else ''}")
+    print(env.rules, end="", flush=True)
+
+
 def main(argv: list[str]) -> None:
     words, prog = flags.group_words(argv), "python -m train.describe"
     if (name := flags.single(words, "env")) is None:
@@ -38,16 +51,7 @@ def main(argv: list[str]) -> None:
     env = entry.make({}, values_of(env_options))
     check_declarations(env)
 
-    spec = env.spec
-    print(f"{env}: {'pure JAX' if isinstance(env, JaxEnv) else 'stepped from the host'}")
-    parts = spec.observation if isinstance(spec.observation, dict) else {"": spec.observation}
-    for key, space in parts.items():
-        print(f"Observation{key and f' {key!r}'}: {space}{', an image' if is_image(space) else ''}")
-    bounds = (
-        f", from {spec.action.low} to {spec.action.high}" if isinstance(spec.action, Box) else ""
-    )
-    print(f"Action: {spec.action}{bounds}{', masked' if spec.masked else ''}", flush=True)
-
+    print_contract(env)
     trial = play_randomly(env, NUM_ENVS, options.num_steps)
     ends = f"{trial.terminated:,} terminated, {trial.truncated:,} truncated"
     print(f"Episodes in {NUM_ENVS} x {options.num_steps:,} random steps: {ends}.")

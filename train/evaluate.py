@@ -1,4 +1,4 @@
-"""Plays the policy of a run folder, or of the reference's model.pt."""
+"""Plays the policy of a run folder, or of a reference's file: UGTC's model.pt, or Pyre's .npz."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ from jaxrl.statistics import mean_interval
 from jaxrl.trained import Policy, load
 from jaxrl.video import film, import_av
 from jaxrl.yaml_file import read_settings
-from train import flags, reference_model
+from train import flags, pyre_model, reference_model
 from train.command import run
 from train.reference_flags import renamed
 
@@ -42,7 +42,7 @@ class EvaluateOptions:
     env: str | None = None
     """Another environment than the one it trained on, with the same spaces."""
     video: bool = False
-    """Also film one episode, into the run's videos/ folder or beside the model.pt."""
+    """Also film one episode, into the run's videos/ folder or beside the model's file."""
     json: bool = False
     """Print the result as JSON, with every episode's return."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
@@ -63,11 +63,15 @@ def main(argv: list[str]) -> dict[str, Any]:
         flags.parse(
             {name: words[name] for name in ("", "help") if name in words}, groups, prog, __doc__
         )
-        raise UserError("Name one run folder, or one model.pt.")
+        raise UserError("Name one run folder, or one model file.")
     stored, policies, videos = _open(paths[0])
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
     entry = registry.find(str(name))
+    # What is asked for now replaces what the run's own evaluations played.
+    stored = {
+        k: v for k, v in stored.items() if k == (n := k.removeprefix("eval_")) or n not in words
+    }
     groups["environment"] = override(entry.options, stored | dict(entry.fixed))
     options, env_options = flags.parse(words, groups, prog, __doc__).values()
     if options.video:
@@ -94,6 +98,9 @@ def _open(path: Path) -> tuple[dict[str, Any], Policies, Path]:
     """The stored settings, a way to load the policies by name, and the folder for videos."""
     if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
         path /= "model.pt"
+    if path.suffix.lower() == ".npz" and not path.is_dir():
+        weights, stored = pyre_model.read_model(path)
+        return stored, lambda p: {path.stem: pyre_model.as_policy(weights, p)}, path.parent
     if path.is_file() and not RunFolder(path.parent).identity_file.exists():
         tensors, stored = reference_model.read_model(path)
         return (
@@ -159,7 +166,10 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
         yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"
         if row["stats"]:
-            yield "  mean " + ", ".join(f"{name} {mean:.4g}" for name, mean in row["stats"].items())
+            means = (
+                f"{name} {mean:.4g}" for name, mean in row["stats"].items() if mean is not None
+            )
+            yield "  mean " + ", ".join(means)
     if len(result["policies"]) > 1:
         yield f"all {len(result['policies'])} seeds: {shown(result, 'seeds')}"
 

@@ -13,6 +13,8 @@ RENAMED = {
     "clip_eps": "clip",
     "ent_coef": "entropy_coef",
     "eval_interval_steps": "curriculum_interval",
+    "update_every": "num_envs",
+    "update_epochs": "epochs",
 }
 
 # Any other is refused with its replacement.
@@ -25,6 +27,9 @@ REPLACED = {
     "threshold": "greedy trials, every --curriculum-interval steps",
     "window": "greedy trials, every --curriculum-interval steps",
     "compile": "nothing: every run is compiled",
+    "output": "--run-dir, which holds the model and all else",
+    "save_metrics": "nothing: the run folder always holds episodes.csv",
+    "save_graph": "nothing: the run folder always holds episodes.png and episodes.svg",
 }
 
 

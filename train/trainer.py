@@ -1,25 +1,26 @@
 """The command line of every trainer: resolves the settings, then starts the run."""
 
 import contextlib
+import math
 from pathlib import Path
 from typing import Any
 
 from envs import registry
-from envs.procgen import ProcgenOptions
-from envs.racer.options import RacerOptions
+from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config, RunSettings
 from jaxrl.devices.hosts import HostSettings, join, together
 from jaxrl.devices.plan import select_device
 from jaxrl.errors import UserError
-from jaxrl.estimators import ESTIMATORS, find_estimator, reference_to
 from jaxrl.run.folder import RunFolder
 from jaxrl.run.progress import say
-from jaxrl.settings import option_types, override, refuse_unknown, settings, values_of
+from jaxrl.settings import Count, option_types, override, refuse_unknown, settings, values_of
 from jaxrl.training import Request, run_training
 from jaxrl.yaml_file import read_settings
-from train import flags
+from train import describe, flags
 from train.reference_flags import renamed
+
+FLAGS_ONLY = ("config", "resume", "fresh_episodes", "describe_only")
 
 
 @settings
@@ -27,19 +28,48 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game, racer, carracing, a gymnax, EnvPool or Gymnasium id, or module:factory."""
+    """A Procgen game, racer, pyre, a gymnax, EnvPool or Gymnasium id, or module:factory."""
     preset: str | None = None
-    """Named settings: quick anywhere; reference on Procgen and the racer; easy on Procgen."""
+    """Named settings: quick anywhere; reference where there is one; easy on Procgen."""
     config: str | None = None
     """A YAML file of settings, such as a run's config.yaml."""
     estimator: str | None = None
-    """module:Class, for an advantage estimator of your own."""
+    """Another advantage estimator: ugtc, or module:Class for one of your own."""
     run_dir: str | None = None
     """Where to write; by default a new folder under runs/."""
     resume: str | None = None
     """A run folder to carry on exactly. It needs no other flag; --total-steps extends it."""
     fresh_episodes: bool = False
     """Resume a host environment with new episodes, instead of replaying its actions."""
+    describe_only: bool = False
+    """Print what the environment's observations, actions and rewards are, and stop."""
+
+
+@settings
+class InEpisodes:
+    """With --whole-episodes, these may stand for settings that count steps."""
+
+    episodes: Count | None = None
+    """The budget, rounded up to whole updates of --num-envs episodes."""
+    eval_every: Count | None = None
+    """Episodes between evaluations."""
+
+    def apply(self, config: Config) -> Config:
+        run = config.run
+        budget = self.episodes and math.ceil(self.episodes / run.num_envs) * run.num_envs
+        counts = {
+            "total_steps": ("episodes", budget),
+            "eval_interval": ("eval_every", self.eval_every),
+        }
+        for name, (flag, episodes) in counts.items():
+            if episodes and not run.whole_episodes:
+                raise UserError(
+                    f"{flags.as_flag(flag)} needs --whole-episodes, as in Pyre's --preset "
+                    f"reference. Otherwise use {flags.as_flag(name)}, which counts steps."
+                )
+            if episodes:
+                config = config.override({name: episodes * run.num_steps})
+        return config
 
 
 def main(argv: list[str], algo: str, default_env: str, description: str) -> dict[str, Any]:
@@ -50,12 +80,13 @@ def main(argv: list[str], algo: str, default_env: str, description: str) -> dict
         join(flags.parse({"": [], **given}, {"hosts": HostSettings()}, prog, description)["hosts"])
     with together() if given else contextlib.nullcontext():
         request = _resolve(words, algo, default_env, prog, description)
-    return run_training(request)
+    return run_training(request) if request else {}
 
 
 def _resolve(
     words: dict[str, list[str]], algo: str, default_env: str, prog: str, description: str
-) -> Request:
+) -> Request | None:
+    """None if there is nothing to train."""
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
     from_file = renamed(read_settings(Path(config_file).expanduser())) if config_file else {}
     stored = read_settings(RunFolder.existing(resume).config) if resume else {}
@@ -73,8 +104,8 @@ def _resolve(
         ).device
     )
     entry = registry.find(selection.env)
-    preset = entry.preset(selection.preset)
-    config = Config(estimator=find_estimator(selection.estimator or algo)())
+    config = default_config(algo, selection.estimator)
+    preset = preset_for(config, entry.preset(selection.preset))
     _check_file(from_file, config_file, entry.options, config)
 
     _refuse_foreign_flags(words, entry.options, config)
@@ -84,33 +115,43 @@ def _resolve(
         "selection": selection,
         "environment": override(entry.options, values),
         **config.override(values).groups,
+        "in_episodes": InEpisodes(),
         "hosts": HostSettings(),
     }
     groups = flags.parse(words, defaults, prog, description)
     selection, options = groups.pop("selection"), groups.pop("environment")
     del groups["hosts"]
-    config = Config(**groups)
+    config = groups.pop("in_episodes").apply(Config(**groups))
     config.check()
     env = entry.make(preset, values_of(options))
     check_declarations(env)
-    estimator = reference_to(selection.estimator or algo)
-    return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, estimator)
+    if selection.describe_only:
+        describe.print_contract(env)
+        return None
+    return Request(
+        config, env, selection.run_dir, resume, selection.fresh_episodes, selection.estimator
+    )
 
 
 def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:
     """A real flag of another command or environment is no misspelling of one of ours."""
-    homes = {f"`python -m train.{algo}`": estimator for algo, estimator in ESTIMATORS.items()}
-    ours = {*option_types(env_options), *config.values()}
-    for home, group in {**homes, "Procgen": ProcgenOptions, "the racer": RacerOptions}.items():
-        for name in words.keys() & option_types(group).keys() - ours:
-            raise UserError(f"{flags.as_flag(name)} applies only to {home}.")
+    commands = {f"`python -m train.{algo}`": default_config(algo).values() for algo in ALGORITHMS}
+    families = {name: option_types(group) for name, group in registry.FAMILIES.items()}
+    for name in words.keys() - {*option_types(env_options), *config.values()}:
+        if homes := [home for home, known in (commands | families).items() if name in known]:
+            raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 
 
 def _check_file(values: dict[str, Any], path: str | None, env_options: Any, config: Config) -> None:
-    """Another estimator's settings pass, so that one file serves both sides of a comparison."""
-    for name in values.keys() & {"config", "resume", "fresh_episodes", *option_types(HostSettings)}:
+    """Another method's settings pass, so that one file serves both sides of a comparison."""
+    for name in values.keys() & {
+        *FLAGS_ONLY,
+        *option_types(HostSettings),
+        *option_types(InEpisodes),
+    }:
         raise UserError(f"{name} cannot be set in {path}. Give it as a flag.")
     ours = [Selection, env_options, *config.groups.values()]
-    refuse_unknown(values, *ours, *ESTIMATORS.values(), where=f" in {path}")
+    others = [group for algo in ALGORITHMS for group in default_config(algo).groups.values()]
+    refuse_unknown(values, *ours, *others, where=f" in {path}")
     if unused := [name for name in values if not any(name in option_types(g) for g in ours)]:
-        say(f"Not used by {config.estimator.algo}, in {path}: {', '.join(unused)}.")
+        say(f"Not used by {config.algo}, in {path}: {', '.join(unused)}.")

@@ -28,6 +28,16 @@ def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -
     return order.astype(jnp.int32).reshape(epochs, minibatches, -1)
 
 
+def real_first(order: jax.Array, valid: jax.Array, size: int) -> jax.Array:
+    """Cuts each row of `order` into minibatches of `size` valid samples, and then of padding."""
+    total, real = len(valid), valid[order] > 0
+    room = math.ceil(total / size) * size
+    places = jnp.where(real, real.cumsum(axis=1) - 1, room)
+    empty = jnp.full((len(order), room), total)
+    packed = empty.at[jnp.arange(len(order))[:, None], places].set(order, mode="drop")
+    return packed.reshape(len(order), -1, size)
+
+
 def _scramble(x: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser, as far as it affects the top bit."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)

@@ -1,196 +1,62 @@
-"""Proximal policy optimisation with any advantage estimator: act, estimate, update."""
+"""Proximal policy optimisation (Schulman et al., 2017)."""
 
-import math
-from typing import Any, NamedTuple
+from typing import ClassVar
 
-import chex
 import jax
 import jax.numpy as jnp
-import optax
 from flax import struct
 
-from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
-from jaxrl.agents.policy import Decision, PolicyState, forward, init_policy
-from jaxrl.agents.ppo_loss import PPOSettings, Samples, ppo_loss
-from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
-from jaxrl.distributions import action_noise
-from jaxrl.environment import Observation
-from jaxrl.estimators.base import Estimate, Estimator, Transitions
-from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.normalisers import RewardScale, add_observations, standardise, weighted_mean
-from jaxrl.rollout.experience import Rollout
-
-type Metrics = dict[str, jax.Array]
+from jaxrl.agents.losses import Metrics, OnPolicySettings, Samples, actor_critic_loss
+from jaxrl.agents.on_policy import OnPolicy
+from jaxrl.distributions import Distribution
+from jaxrl.settings import Positive, settings
 
 
-class PPOState(NamedTuple):
-    policy: PolicyState
-    optimiser: optax.OptState
-    estimator: Any
-    reward_scale: RewardScale | None
-    updates: jax.Array
+@settings
+class PPOSettings(OnPolicySettings):
+    """The update."""
+
+    agent: ClassVar[str] = "ppo"
+
+    clip: Positive = 0.2
+    """How far the probability ratio may move from 1."""
+    value_clip: Positive | None = None
+    """How far a value may move from the one recorded while acting."""
+    target_kl: Positive | None = None
+    """Skip the remaining epochs once the update's mean approximate KL passes this."""
+
+
+def ppo_loss(
+    policy: Distribution,
+    value: jax.Array,
+    samples: Samples,
+    options: PPOSettings,
+    head_weights: tuple[float, ...],
+) -> tuple[jax.Array, Metrics]:
+    ratio = jnp.exp(policy.log_prob(samples.action) - samples.log_prob)
+    clipped_ratio = jnp.clip(ratio, 1 - options.clip, 1 + options.clip)
+
+    squared_error = (value - samples.target) ** 2
+    if options.value_clip is not None:
+        moved = jnp.clip(value - samples.value, -options.value_clip, options.value_clip)
+        squared_error = jnp.maximum(squared_error, (samples.value + moved - samples.target) ** 2)
+
+    terms = {
+        "policy_loss": -jnp.minimum(ratio * samples.advantage, clipped_ratio * samples.advantage),
+        "clip_fraction": ratio != clipped_ratio,
+    }
+    return actor_critic_loss(policy, squared_error, terms, samples, options, head_weights)
 
 
 @struct.dataclass
-class PPO:
-    """A pytree of the traced settings, with pure methods."""
-
-    network: ActorCritic = struct.field(pytree_node=False)
+class PPO(OnPolicy):
     options: PPOSettings
-    estimator: Estimator
-    total_updates: float
-    """The length of the learning rate's schedule."""
-    layout: Layout = struct.field(pytree_node=False, default_factory=Layout)
 
-    def init(self, key: jax.Array, num_envs: int) -> PPOState:
-        policy = init_policy(self.network, key, self.options.obs_norm)
-        return PPOState(
-            policy=policy,
-            optimiser=self._optimiser().init(policy.params),
-            estimator=self.estimator.init(),
-            reward_scale=RewardScale.start(num_envs) if self.options.reward_norm else None,
-            updates=jnp.zeros((), jnp.int32),
-        )
+    def loss(
+        self, policy: Distribution, value: jax.Array, samples: Samples
+    ) -> tuple[jax.Array, Metrics]:
+        return ppo_loss(policy, value, samples, self.options, self.estimator.head_weights)
 
-    def noise(self, key: jax.Array, *batch: int) -> jax.Array:
-        """The randomness that `act` needs, apart so that a rollout's can be drawn at once."""
-        return action_noise(self.network.spec.action, key, batch)
-
-    def act(self, state: PolicyState, obs: Observation, mask: Any, noise: jax.Array) -> Decision:
-        policy, value = forward(self.network, state, obs, mask)
-        action = policy.sample(noise)
-        return Decision(action, policy.log_prob(action), value)
-
-    def value(self, state: PolicyState, obs: Observation) -> jax.Array:
-        return forward(self.network, state, obs)[1]
-
-    def estimate(self, state: PPOState, rollout: Rollout) -> tuple[PPOState, Estimate]:
-        options, reward, reward_scale = self.options, rollout.reward, state.reward_scale
-        ended = rollout.terminated | rollout.truncated
-        gamma = rollout.discount
-        if gamma is None:
-            gamma = jnp.full_like(reward, options.gamma)
-        if reward_scale is not None:
-            reward_scale, reward = reward_scale.apply(reward, gamma, ended, rollout.valid)
-        nothing_follows = rollout.terminated if options.bootstrap_time_limits else ended
-        steps = Transitions(
-            reward=reward,
-            discount=jnp.where(nothing_follows, 0, gamma),
-            ended=ended,
-            value=rollout.decision.value,
-            next_value=rollout.next_value,
-            valid=rollout.valid,
-        )
-        estimator_state, estimate = self.estimator(state.estimator, steps)
-        chex.assert_equal_shape([estimate.advantage, reward])
-        chex.assert_equal_shape([estimate.target, steps.value])
-        return state._replace(estimator=estimator_state, reward_scale=reward_scale), estimate
-
-    def update(self, state: PPOState, rollout: Rollout, key: jax.Array) -> tuple[PPOState, Metrics]:
-        options = self.options
-        state, estimate = self.estimate(state, rollout)
-        advantage, value = estimate.advantage, rollout.decision.value
-        if options.advantage_norm == "rollout":
-            advantage = standardise(advantage, rollout.valid)
-        samples = Samples(*rollout.decision, advantage, estimate.target, rollout.valid)
-        data = rollout.obs, rollout.action_mask, samples
-        rate = jnp.asarray(options.learning_rate)
-        if options.anneal_lr:
-            rate *= 1 - state.updates / self.total_updates
-
-        inputs = WHOLE, WHOLE, BY_STEP_AND_ENV, WHOLE, WHOLE
-        run_epochs = self.layout.on_each(PPO._run_epochs, inputs, WHOLE)
-        state, metrics = run_epochs(self, state, data, key, rate)
-
-        # Statistics move only now, so that the update saw observations as acting did.
-        moments = add_observations(rollout.obs, rollout.valid, state.policy.observation_moments)
-        policy = state.policy._replace(observation_moments=moments)
-        explained = _explained_variance(value[..., 0], estimate.target[..., 0], rollout.valid)
-        metrics |= {"explained_variance": explained, "learning_rate": rate, **estimate.metrics}
-        return state._replace(policy=policy, updates=state.updates + 1), metrics
-
-    def gradient(self, policy: PolicyState, data: Any, indices: jax.Array) -> tuple[Any, Metrics]:
-        """The gradient on rows `indices` of `data`: flat observations, masks and samples.
-
-        A minibatch is every device's rows together. An index past the last row is padding.
-        """
-        (obs, mask, samples), total = data, self.layout.total
-        real = indices < len(samples.weight)
-        indices = jnp.where(real, indices, 0)
-        samples = _rows(samples, indices)
-        weight, advantage = samples.weight * real, samples.advantage
-        if self.options.advantage_norm == "minibatch":
-            advantage = standardise(advantage, weight, total)
-        weight /= jnp.maximum(total(weight.sum()), 1)
-        samples = samples._replace(advantage=advantage, weight=weight)
-
-        def loss(params: Any, piece: tuple[jax.Array, Samples]) -> tuple[jax.Array, Metrics]:
-            # Frames are gathered piece by piece: a shuffled copy of them never exists.
-            inputs = _rows((obs, mask), piece[0])
-            outputs = forward(self.network, policy._replace(params=params), *inputs)
-            return ppo_loss(*outputs, piece[1], self.options, self.estimator.head_weights)
-
-        kernels = self.network.kernels
-        own = sum_in_pieces(
-            lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
-            (indices, samples),
-            kernels.micro_batch if self.network.spec.images else kernels.vector_batch,
-        )
-        return total(own)
-
-    def _run_epochs(
-        self, state: PPOState, data: Any, key: jax.Array, rate: Any
-    ) -> tuple[PPOState, Metrics]:
-        """On one device's part of the rollout, which it shuffles by itself."""
-        data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
-        epochs, minibatches = self.options.epochs, self.options.num_minibatches
-        padded_size = math.ceil(len(data[2].weight) / minibatches) * minibatches
-        order = shuffled_indices(self.layout.own_key(key), padded_size, epochs, minibatches)
-
-        def step(state: PPOState, indices: jax.Array) -> tuple[PPOState, Metrics]:
-            gradient, metrics = self.gradient(state.policy, data, indices)
-            direction, optimiser = self._optimiser().update(gradient, state.optimiser)
-            params = jax.tree.map(lambda p, d: p - rate * d, state.policy.params, direction)
-            state = state._replace(policy=state.policy._replace(params=params), optimiser=optimiser)
-            return state, {**metrics, "grad_norm": optax.tree.norm(gradient)}
-
-        @jax.jit
-        def epoch(state: PPOState, minibatches: jax.Array) -> tuple[PPOState, Metrics]:
-            state, metrics = jax.lax.scan(step, state, minibatches)
-            return state, {**jax.tree.map(jnp.mean, metrics), "epochs_run": jnp.ones(())}
-
-        def next_epoch(carry: Any, minibatches: jax.Array) -> tuple[Any, None]:
-            def run() -> tuple[PPOState, Metrics]:
-                after, metrics = epoch(state, minibatches)
-                return after, jax.tree.map(jnp.add, sums, metrics)
-
-            state, sums = carry
-            if self.options.target_kl is None:
-                return run(), None
-            too_far = sums["approx_kl"] > self.options.target_kl * sums["epochs_run"]
-            return jax.lax.cond(too_far, lambda: carry, run), None
-
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(epoch, state, order[0])[1])
-        (state, sums), _ = jax.lax.scan(next_epoch, (state, zeros), order)
-        ran = sums.pop("epochs_run")
-        return state, {**{name: total / ran for name, total in sums.items()}, "epochs_run": ran}
-
-    def _optimiser(self) -> optax.GradientTransformation:
-        # On one flat vector, a step is a few large kernels instead of a few for each tensor.
-        return optax.flatten(
-            optax.chain(
-                optax.clip_by_global_norm(self.options.max_grad_norm),
-                optax.scale_by_adam(eps=self.options.adam_eps),
-            )
-        )
-
-
-def _rows(tree: Any, indices: jax.Array) -> Any:
-    return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), tree)
-
-
-def _explained_variance(value: jax.Array, target: jax.Array, weight: jax.Array) -> jax.Array:
-    def variance(x: jax.Array) -> jax.Array:
-        return weighted_mean((x - weighted_mean(x, weight)) ** 2, weight)
-
-    return 1 - variance(target - value) / (variance(target) + 1e-8)
+    @property
+    def kl_limit(self) -> float | None:
+        return self.options.target_kl

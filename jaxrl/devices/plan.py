@@ -88,6 +88,8 @@ def _check(run: RunSettings, env: Environment, hosts: list[list[Any]]) -> None:
             f"overlap and acting_devices are for host environments. {env.name} is "
             "written in JAX, so its acting and learning are one program."
         )
+    if run.whole_episodes and not isinstance(env, JaxEnv):
+        raise UserError(f"whole_episodes is for JAX environments, and {env.name} is not one.")
     if not run.acting_devices:
         return
     if not run.overlap:

@@ -21,8 +21,9 @@ def find_estimator(algo: str | type[Estimator]) -> type[Estimator]:
     return found
 
 
-def reference_to(algo: str | type[Estimator]) -> str | None:
-    """How to find a user's own estimator again; None for a built-in."""
-    if find_estimator(algo) in ESTIMATORS.values():
-        return None
-    return algo if isinstance(algo, str) else f"{algo.__module__}:{algo.__name__}"
+def reference_to(estimator: str | type[Estimator]) -> str:
+    """How to find an estimator again."""
+    if isinstance(estimator, str):
+        return estimator
+    built_in = (name for name, known in ESTIMATORS.items() if known is estimator)
+    return next(built_in, f"{estimator.__module__}:{estimator.__name__}")

@@ -16,6 +16,8 @@ from jaxrl.networks.layers import MLP, Scheme
 from jaxrl.settings import Count, Range, settings
 from jaxrl.spaces import Discrete, Space, Spec, is_image
 
+Activation = Literal["tanh", "relu", "leaky_relu"]
+
 
 @settings
 class NetworkSettings:
@@ -26,10 +28,12 @@ class NetworkSettings:
     image_features: Count = 256
     """Width of the dense layer after the IMPALA blocks."""
     encoder_sizes: tuple[Count, ...] = ()
-    """Relu layers that all heads share, for observations that are not images."""
+    """Layers that all heads share, for observations that are not images."""
+    encoder_activation: Activation = "relu"
+    """Activation in the encoder, apart from IMPALA's blocks."""
     head_sizes: tuple[Count, ...] = (64, 64)
     """Hidden layers of the policy head and of each value head; none makes them linear."""
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: Activation = "tanh"
     """Activation in the heads."""
     init: Scheme = "orthogonal"
     """Starting weights. torch: PyTorch's defaults, with orthogonal value heads."""
@@ -58,7 +62,8 @@ class Encoder(nn.Module):
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        return MLP(sizes, nn.relu, options.init, self.kernels, name="dense")(flat)
+        activation = getattr(nn, options.encoder_activation)
+        return MLP(sizes, activation, options.init, self.kernels, name="dense")(flat)
 
 
 class ActorCritic(nn.Module):

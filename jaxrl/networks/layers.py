@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 
 from jaxrl.kernels.paths import Kernels
 
-Scheme = Literal["orthogonal", "glorot", "torch"]
+Scheme = Literal["orthogonal", "glorot", "torch", "glorot-normal", "he-fan-out"]
+# These draw every layer alike, the output layers too.
+NORMAL_SCHEMES: dict[str, Any] = {"glorot-normal": (1.0, "fan_avg"), "he-fan-out": (2.0, "fan_out")}
 RELU_GAIN = math.sqrt(2)
 
 
@@ -19,7 +21,7 @@ class Weights(nn.Module):
     shape: tuple[int, ...]
     scheme: Scheme
     orthogonal_gain: float | None = None
-    """Makes the kernel orthogonal with this gain, whatever the scheme."""
+    """Makes the kernel orthogonal with this gain, unless the scheme is a normal one."""
 
     @nn.compact
     def __call__(self) -> tuple[jax.Array, jax.Array]:
@@ -29,7 +31,10 @@ class Weights(nn.Module):
             return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
 
         kernel_init: Callable[..., jax.Array]
-        if self.orthogonal_gain is not None or self.scheme == "orthogonal":
+        if self.scheme in NORMAL_SCHEMES:
+            scale, fan = NORMAL_SCHEMES[self.scheme]
+            kernel_init = nn.initializers.variance_scaling(scale, fan, "normal")
+        elif self.orthogonal_gain is not None or self.scheme == "orthogonal":
             kernel_init = nn.initializers.orthogonal(self.orthogonal_gain or RELU_GAIN)
         else:
             kernel_init = (

@@ -1,5 +1,6 @@
 """Many copies of a JAX environment, with same-step resets and episode totals."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ from jaxrl.environment import JaxEnv, Observation, Step
 
 # Up to this size, a rollout's resets stay in cache and are better drawn before it starts.
 EARLY_RESET_BYTES = 2**20
+# Costly resets are made for this share of a batch at a time.
+RESET_SHARE = 1 / 16
 
 
 class BatchState(NamedTuple):
@@ -42,7 +45,10 @@ class Batch(NamedTuple):
         tasks = jnp.arange(self.num_envs) % count if count else None
         return self.reset_each(jax.random.split(key, self.num_envs), tasks)
 
-    def reset_by_curriculum(self, keys: jax.Array, lesson: Any, seats: Any) -> BatchState:
+    def restart(self, keys: jax.Array, lesson: Any, seats: Any) -> BatchState:
+        """With a `lesson`, the curriculum chooses the episodes."""
+        if lesson is None:
+            return self.reset_each(keys)
         assert self.env.curriculum
         choose_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
         tasks, seats = jax.vmap(self.env.curriculum.choose, (0, None, 0))(
@@ -68,7 +74,8 @@ class Batch(NamedTuple):
     def chance(self, key: jax.Array, num_steps: int) -> Chance:
         """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
         step_keys, keys = jax.random.split(key, (2, num_steps, self.num_envs))
-        if self.env.curriculum:  # Its choices depend on the episodes before.
+        # A curriculum's choices depend on the episodes before.
+        if self.env.curriculum or self.env.costly_reset:
             return Chance(step_keys, keys)
         shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
@@ -95,20 +102,12 @@ class Batch(NamedTuple):
             seat=state.seat,
         )
 
-        def pick(fresh: jax.Array, old: jax.Array) -> jax.Array:
-            ended = jnp.expand_dims(terminated | truncated, range(1, old.ndim))
-            return jnp.where(ended, fresh, old).astype(fresh.dtype)
-
-        fresh, stats = chance.reset, outcome.episode_stats
+        stats = outcome.episode_stats
         if lesson is not None:
             assert self.env.curriculum
-            assert not isinstance(fresh, BatchState)
-            fresh = self.reset_by_curriculum(fresh, lesson, state.seat)
             more = jax.vmap(self.env.curriculum.episode_stats)(state.seat, going_on.episode_return)
             stats = {**(stats or {}), **more}
-        elif not isinstance(fresh, BatchState):
-            fresh = self.reset_each(fresh)
-        state = jax.tree.map(pick, fresh, going_on)
+        state = self._replace_ended(going_on, terminated | truncated, chance.reset, lesson)
         return state, Step(
             obs=state.obs,
             reward=reward,
@@ -122,6 +121,27 @@ class Batch(NamedTuple):
             executed_action=outcome.executed_action,
             episode_stats=jax.tree.map(lambda x: x.astype(jnp.float32), stats),
         )
+
+    def _replace_ended(
+        self, state: BatchState, ended: jax.Array, fresh: jax.Array | BatchState, lesson: Any
+    ) -> BatchState:
+        def pick(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(jnp.expand_dims(ended, range(1, old.ndim)), new, old).astype(new.dtype)
+
+        if isinstance(fresh, BatchState):
+            return jax.tree.map(pick, fresh, state)
+        if not self.env.costly_reset:
+            return jax.tree.map(pick, self.restart(fresh, lesson, state.seat), state)
+
+        def reset_a_few(carry: tuple[BatchState, jax.Array]) -> tuple[BatchState, jax.Array]:
+            state, waiting = carry
+            count = math.ceil(RESET_SHARE * len(waiting))
+            (rows,) = jnp.nonzero(waiting, size=count, fill_value=len(waiting))
+            new = self.restart(fresh[rows], lesson, jax.tree.map(lambda x: x[rows], state.seat))
+            state = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
+            return state, waiting.at[rows].set(False, mode="drop")
+
+        return jax.lax.while_loop(lambda carry: carry[1].any(), reset_a_few, (state, ended))[0]
 
     def _masks(self, env_state: Any) -> Any:
         return jax.vmap(self.env.action_mask)(env_state) if self.env.spec.masked else None

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.agents.policy import PolicyState, to_environment
-from jaxrl.agents.ppo import PPO
 from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.environment import HostEnv, Observation, Step
 from jaxrl.rollout.experience import Record, without_observations
@@ -35,13 +35,15 @@ class Collected(NamedTuple):
     act_sec: float
 
 
-def _record(agent: PPO, policy: PolicyState, obs: Observation, mask: Any, noise: Any) -> Record:
+def _record(
+    agent: OnPolicy, policy: PolicyState, obs: Observation, mask: Any, noise: Any
+) -> Record:
     decision = agent.act(policy, obs, mask, noise)
     return Record(obs, mask, decision, jnp.zeros_like(decision.value))
 
 
 def act(
-    agent: PPO, policy: PolicyState, records: Record, t: Any, obs: Any, mask: Any, noise: Any
+    agent: OnPolicy, policy: PolicyState, records: Record, t: Any, obs: Any, mask: Any, noise: Any
 ) -> tuple[Record, jax.Array]:
     """Chooses actions and fills row t of the records, so that frames reach the device once."""
     record = _record(agent, policy, obs, mask, noise[t])
@@ -51,11 +53,13 @@ def act(
     return records, to_environment(record.decision.action, agent.network.spec.action)
 
 
-def value_into(agent: PPO, policy: PolicyState, rows: Any, t: Any, obs: Observation) -> jax.Array:
+def value_into(
+    agent: OnPolicy, policy: PolicyState, rows: Any, t: Any, obs: Observation
+) -> jax.Array:
     return rows.at[t].set(agent.value(policy, obs))
 
 
-def last_value(agent: PPO, policy: PolicyState, obs: Observation) -> jax.Array:
+def last_value(agent: OnPolicy, policy: PolicyState, obs: Observation) -> jax.Array:
     return agent.value(policy, obs)[None]
 
 
@@ -63,7 +67,9 @@ def join(*halves: Columns) -> Columns:
     return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *halves)
 
 
-def column_shapes(agent: PPO, policy: Any, env: HostEnv, num_envs: int, num_steps: int) -> Columns:
+def column_shapes(
+    agent: OnPolicy, policy: Any, env: HostEnv, num_envs: int, num_steps: int
+) -> Columns:
     def column(dtype: Any, *rest: int, rows: int = num_steps) -> Any:
         return jax.ShapeDtypeStruct((rows, num_envs, *rest), dtype)
 
@@ -95,7 +101,7 @@ class Collector:
 
     def __init__(
         self,
-        agent: PPO,
+        agent: OnPolicy,
         policy: PolicyState,
         env: HostEnv,
         layout: Layout,
@@ -111,7 +117,7 @@ class Collector:
         self._open = contextlib.ExitStack()
         self._compile(agent, policy)
 
-    def _compile(self, agent: PPO, policy: PolicyState) -> None:
+    def _compile(self, agent: OnPolicy, policy: PolicyState) -> None:
         def program(function: Any, *inputs: Any, outputs: Any, donate: int | None = None) -> Any:
             on_each = self.layout.on_each(function, tuple(spec for _, spec in inputs), outputs)
             self.programs.append(
@@ -127,7 +133,7 @@ class Collector:
         obs = spec.observation_shapes(len(indices)), BY_ENV
         mask = spec.mask_shape(len(indices)), BY_ENV
 
-        def draw_noise(agent: PPO, key: jax.Array, indices: jax.Array) -> jax.Array:
+        def draw_noise(agent: OnPolicy, key: jax.Array, indices: jax.Array) -> jax.Array:
             """An environment's noise follows from its index, however they are shared out."""
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
             return jax.vmap(lambda key: agent.noise(key, self.num_steps), out_axes=1)(keys)
@@ -154,7 +160,7 @@ class Collector:
             self._open.callback(actor.close)
             actor.open(seed)
 
-    def collect(self, agent: PPO, policy: PolicyState, key: jax.Array) -> Collected:
+    def collect(self, agent: OnPolicy, policy: PolicyState, key: jax.Array) -> Collected:
         first, *others = self.actors
         if not others:
             return first.collect(agent, policy, key)
@@ -204,7 +210,7 @@ class Actor:
         self.obs, self._mask = step.obs, step.action_mask
         return step
 
-    def collect(self, agent: PPO, policy: PolicyState, key: jax.Array) -> Collected:
+    def collect(self, agent: OnPolicy, policy: PolicyState, key: jax.Array) -> Collected:
         run, records, steps = self._collector, self._records.popleft(), []
         started, env_sec, taken = time.perf_counter(), 0.0, []
         noise = run.draw_noise(agent, key, self.indices)

@@ -33,8 +33,12 @@ class Episodes(NamedTuple):
     lengths: Any
     stats: Any = None
 
-    def mean_stats(self) -> dict[str, float]:
-        return {name: float(np.nanmean(values)) for name, values in (self.stats or {}).items()}
+    def mean_stats(self) -> dict[str, float | None]:
+        """None for a statistic that no episode had."""
+        return {
+            name: None if np.isnan(values).all() else float(np.nanmean(values))
+            for name, values in (self.stats or {}).items()
+        }
 
 
 def play_out(

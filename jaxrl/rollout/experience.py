@@ -55,6 +55,21 @@ def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:
     )
 
 
+def first_episodes(rollout: Rollout, steps: Step) -> tuple[Rollout, Step]:
+    """All that follows each environment's first episode is padding. The last row cuts it."""
+    ends = jnp.asarray(steps.ended).at[-1].set(True)
+    real = ends.cumsum(axis=0) - ends == 0
+    cut = ends & ~steps.terminated
+    rollout = rollout._replace(truncated=cut, valid=real.astype(jnp.float32))
+    return rollout, steps._replace(terminated=steps.terminated & real, truncated=cut & real)
+
+
+def episode_table(steps: Step) -> dict[str, Any]:
+    """For an `EpisodeLog`: every step's episode so far, and whether it ended there."""
+    totals = {"ended": steps.ended, "return": steps.episode_return, "length": steps.episode_length}
+    return {**(steps.episode_stats or {}), **totals}
+
+
 def episode_totals(steps: Step) -> dict[str, Any]:
     """Sums over the episodes that ended, which add up from one rollout to the next."""
 

@@ -1,5 +1,7 @@
 """Builds the agent that settings describe, and joins it to an environment."""
 
+from jaxrl.agents.a2c import A2C
+from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.agents.ppo import PPO
 from jaxrl.config import Config
 from jaxrl.devices.layout import Layout
@@ -13,10 +15,11 @@ from jaxrl.rollout.trainer import Trainer
 
 def make_agent(
     config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
-) -> PPO:
+) -> OnPolicy:
     network = ActorCritic(env.spec, config.network, len(config.estimator.head_weights), kernels)
     updates = float(config.run.total_updates)
-    return PPO(network, config.ppo, config.estimator, updates, layout or Layout())
+    agent = {"ppo": PPO, "a2c": A2C}[config.update.agent]
+    return agent(network, config.update, config.estimator, updates, layout or Layout())
 
 
 def make_trainer(
@@ -24,7 +27,7 @@ def make_trainer(
 ) -> Trainer:
     run, agent = config.run, make_agent(config, env, kernels, layout)
     if isinstance(env, JaxEnv):
-        return ScannedTrainer(agent, env, run.num_envs, run.num_steps, run.num_seeds)
+        return ScannedTrainer(agent, env, run)
     assert isinstance(env, HostEnv)
     return HostedTrainer(agent, env, run)
 

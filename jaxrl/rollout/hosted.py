@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.agents.policy import PolicyState
-from jaxrl.agents.ppo import PPO
 from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
 from jaxrl.devices.transfers import to_actors, to_learners
@@ -20,7 +20,9 @@ from jaxrl.rollout.experience import assemble, episode_totals
 from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
 
 
-def learn(agent: PPO, state: TrainState, columns: Columns) -> tuple[TrainState, Any, jax.Array]:
+def learn(
+    agent: OnPolicy, state: TrainState, columns: Columns
+) -> tuple[TrainState, Any, jax.Array]:
     """Also returns all hosts' actions, gathered for the action log."""
     records, steps, last_value, actions = columns
     key, _, update_key = jax.random.split(state.key, 3)
@@ -47,7 +49,7 @@ class HostedTrainer(Trainer):
     again, so a checkpoint holds no frames.
     """
 
-    def __init__(self, agent: PPO, env: HostEnv, run: RunSettings) -> None:
+    def __init__(self, agent: OnPolicy, env: HostEnv, run: RunSettings) -> None:
         super().__init__(agent, run.num_envs, run.num_steps)
         self.env, self._overlap, agent = env, run.overlap, self.agent
         self._start = self._compile(
@@ -110,13 +112,13 @@ class HostedTrainer(Trainer):
         self._ahead = None
         self.collector.close()
 
-    def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
+    def _start_one(self, agent: OnPolicy, seed: jax.Array) -> TrainState:
         agent_key, key = jax.random.split(jax.random.key(seed))
         learner = agent.init(agent_key, self.num_envs)
         return TrainState(learner, learner.policy if self._overlap else None, key)
 
     @functools.cached_property
-    def _acting_agent(self) -> PPO:
+    def _acting_agent(self) -> OnPolicy:
         return to_actors(self.layout, self.placed_agent)
 
     def _for_actors(self, policy: PolicyState, key: jax.Array) -> tuple[PolicyState, jax.Array]:

@@ -8,18 +8,27 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.agents.policy import PolicyState, to_environment
-from jaxrl.agents.ppo import PPO
+from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, ENVS, SEEDS, WHOLE
 from jaxrl.environment import JaxEnv, Step
 from jaxrl.rollout.batch import Batch, BatchState
-from jaxrl.rollout.experience import Record, Rollout, assemble, episode_totals, without_observations
+from jaxrl.rollout.experience import (
+    Record,
+    Rollout,
+    assemble,
+    episode_table,
+    episode_totals,
+    first_episodes,
+    without_observations,
+)
 from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
-from jaxrl.rollout.trials import Schooling, review_if_due
+from jaxrl.rollout.trials import Schooling, follow_training, review_if_due
 
 
 def collect(
-    agent: PPO,
+    agent: OnPolicy,
     policy: PolicyState,
     batch: Batch,
     envs: BatchState,
@@ -30,7 +39,7 @@ def collect(
     """A rollout, and its stacked steps without their observations."""
 
     def play(
-        agent: PPO, policy: PolicyState, lesson: Any, envs: BatchState, drawn: Any
+        agent: OnPolicy, policy: PolicyState, lesson: Any, envs: BatchState, drawn: Any
     ) -> tuple[BatchState, Rollout, Step]:
         def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
             noise, chance = drawn
@@ -65,12 +74,10 @@ def collect(
 class ScannedTrainer(Trainer):
     """With several seeds, every array of the state and every metric has a first axis of seeds."""
 
-    def __init__(
-        self, agent: PPO, env: JaxEnv, num_envs: int, num_steps: int, num_seeds: int = 1
-    ) -> None:
-        super().__init__(agent, num_envs, num_steps)
-        self.batch, self.num_seeds = Batch(env, num_envs), num_seeds
-        seeds, agent_input = [SEEDS] * (num_seeds > 1), (self.agent, WHOLE)
+    def __init__(self, agent: OnPolicy, env: JaxEnv, run: RunSettings) -> None:
+        super().__init__(agent, run.num_envs, run.num_steps)
+        self.batch, self.num_seeds, self._run = Batch(env, run.num_envs), run.num_seeds, run
+        seeds, agent_input = [SEEDS] * (run.num_seeds > 1), (self.agent, WHOLE)
         specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), (), ())]
         specs = TrainState(*specs)
         self._start = self._compile(
@@ -99,45 +106,57 @@ class ScannedTrainer(Trainer):
             super().policy_shapes,
         )
 
-    def _start_one(self, agent: PPO, seed: jax.Array) -> TrainState:
+    def _start_one(self, agent: OnPolicy, seed: jax.Array) -> TrainState:
         agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
         learner = agent.init(agent_key, self.num_envs)
         if (curriculum := self.batch.env.curriculum) is None:
             return TrainState(learner, self.batch.reset(env_key), key)
         lesson, seat = curriculum.init()
         seats = jax.tree.map(lambda x: jnp.stack([x]).repeat(self.num_envs, axis=0), seat)
-        envs = self.batch.reset_by_curriculum(
-            jax.random.split(env_key, self.num_envs), lesson, seats
-        )
+        envs = self.batch.restart(jax.random.split(env_key, self.num_envs), lesson, seats)
         return TrainState(learner, envs, key, Schooling.start(lesson))
 
-    def _train_one(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+    def _train_one(self, agent: OnPolicy, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         key, collect_key, update_key, trial_key = jax.random.split(state.key, 4)
-        policy, before = state.agent.policy, state.curriculum
+        env, envs, before = self.batch.env, state.env, state.curriculum
+        lesson = before and before.lesson
+        if self._run.whole_episodes:
+            reset_keys = jax.random.split(jax.random.fold_in(collect_key, 2), self.num_envs)
+            envs = self.batch.restart(reset_keys, lesson, envs.seat)
         envs, rollout, steps = collect(
-            agent,
-            policy,
-            self.batch,
-            state.env,
-            collect_key,
-            self.num_steps,
-            before and before.lesson,
+            agent, state.agent.policy, self.batch, envs, collect_key, self.num_steps, lesson
         )
+        notes: dict[str, Any] = {}
+        if self._run.whole_episodes:
+            rollout, steps = first_episodes(rollout, steps)
+            notes["padding"] = (rollout.valid == 0).sum()
+        if env.episode_log and self._run.log_episodes:
+            notes["episode_table"] = episode_table(steps)
         learner, metrics = agent.update(state.agent, rollout, update_key)
-        metrics |= episode_totals(steps)
-        if before is None:
+        metrics |= notes | (totals := episode_totals(steps))
+        if env.curriculum is None:
             return TrainState(learner, envs, key), metrics
-        after, review = review_if_due(
-            agent, learner.policy, self.batch.env, before, rollout.reward.size, trial_key
-        )
+        if env.curriculum.interval is None:
+            progress = learner.updates / agent.total_updates
+            after, review = follow_training(env.curriculum, before, totals, progress)
+        else:
+            after, review = review_if_due(
+                agent.network,
+                agent.layout,
+                learner.policy,
+                env,
+                before,
+                rollout.reward.size,
+                trial_key,
+            )
         advanced = TrainState(learner, envs, key, after)
         return jax.lax.cond(before.finished, lambda: state, lambda: advanced), metrics | review
 
-    def _start_all(self, agent: PPO, first_seed: jax.Array) -> TrainState:
+    def _start_all(self, agent: OnPolicy, first_seed: jax.Array) -> TrainState:
         seeds = first_seed + jnp.arange(self.num_seeds) if self.num_seeds > 1 else first_seed
         return self._over_seeds(self._start_one)(agent, seeds)
 
-    def _train_all(self, agent: PPO, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+    def _train_all(self, agent: OnPolicy, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         return keep_if_finite(state, *self._over_seeds(self._train_one)(agent, state))
 
     def _over_seeds(self, function: Callable[..., Any]) -> Callable[..., Any]:

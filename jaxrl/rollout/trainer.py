@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.agents.on_policy import OnPolicy, OnPolicyState
 from jaxrl.agents.policy import PolicyState
-from jaxrl.agents.ppo import PPO, PPOState
 from jaxrl.devices.layout import WHOLE
 from jaxrl.devices.transfers import fetch, place
 from jaxrl.program import Program
@@ -18,7 +18,7 @@ from jaxrl.program import Program
 class TrainState(NamedTuple):
     """Whatever affects the future, except the inside of a host environment."""
 
-    agent: PPOState
+    agent: OnPolicyState
     env: Any
     key: jax.Array
     curriculum: Any = None
@@ -29,13 +29,13 @@ class Trainer(abc.ABC):
 
     state_shapes: TrainState
 
-    def __init__(self, agent: PPO, num_envs: int, num_steps: int) -> None:
+    def __init__(self, agent: OnPolicy, num_envs: int, num_steps: int) -> None:
         self.agent, self.layout = jax.tree.map(np.float32, agent), agent.layout
         self.num_envs, self.num_steps = num_envs, num_steps
         self.programs: list[Program] = []
 
     @functools.cached_property
-    def placed_agent(self) -> PPO:
+    def placed_agent(self) -> OnPolicy:
         """On the devices, so that its numbers are not sent again with every call."""
         sharding = self.layout.shardings(WHOLE)
         return jax.tree.map(lambda x: place(np.asarray(x), sharding), self.agent)

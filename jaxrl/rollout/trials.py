@@ -1,4 +1,4 @@
-"""Runs a curriculum's trials inside the compiled update."""
+"""Moves a curriculum on inside the compiled update: by its trials, or by how training goes."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.policy import PolicyState, choose_action
-from jaxrl.agents.ppo import PPO
-from jaxrl.devices.layout import WHOLE
+from jaxrl.curriculum import Curriculum, Review
+from jaxrl.devices.layout import WHOLE, Layout
 from jaxrl.environment import JaxEnv
+from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.rollout.batch import Batch
 from jaxrl.rollout.evaluation import play_out
 
@@ -28,31 +29,51 @@ class Schooling(NamedTuple):
 
 
 def review_if_due(
-    agent: PPO, policy: PolicyState, env: JaxEnv, before: Schooling, steps: int, key: jax.Array
+    network: ActorCritic,
+    layout: Layout,
+    policy: PolicyState,
+    env: JaxEnv,
+    before: Schooling,
+    steps: int,
+    key: jax.Array,
 ) -> tuple[Schooling, dict[str, Any]]:
     """Follows an update of `steps`. The metric `trial` holds a review's own, if `reviewed`."""
     assert env.curriculum
+    assert env.curriculum.interval
     assert env.num_tasks
-    batch, curriculum = Batch(env, env.num_tasks), env.curriculum
+    batch, interval = Batch(env, env.num_tasks), env.curriculum.interval
     elapsed = before.steps_since_trial + steps
-    due = (elapsed >= curriculum.interval) & ~before.finished
+    due = (elapsed >= interval) & ~before.finished
 
     def trial(policy: PolicyState, key: jax.Array, due: jax.Array) -> Any:
         def greedy(obs: Any, mask: Any, _: Any) -> jax.Array:
-            return choose_action(agent.network, policy, obs, mask, None)
+            return choose_action(network, policy, obs, mask, None)
 
         # A loop of no steps, not a `cond`, which under vmap would always play.
         return play_out(batch, greedy, key, wanted=due).stats
 
-    stats = agent.layout.on_each(trial, WHOLE, WHOLE)(policy, key, due)
-    review = curriculum.review(before.lesson, stats)
+    stats = layout.on_each(trial, WHOLE, WHOLE)(policy, key, due)
+    review = env.curriculum.review(before.lesson, stats)
     after = Schooling(review.lesson, review.frontier, review.finished, elapsed)
     after = jax.tree.map(lambda new, old: jnp.where(due, new, old).astype(old.dtype), after, before)
-    metrics = {
+    return after._replace(steps_since_trial=elapsed % interval), _news(review, due, after)
+
+
+def follow_training(
+    curriculum: Curriculum, before: Schooling, totals: dict[str, Any], progress: jax.Array
+) -> tuple[Schooling, dict[str, Any]]:
+    """For a curriculum without trials. Only its milestones count as `reviewed`."""
+    review = curriculum.follow(before.lesson, totals["stat_totals"], progress)
+    after = Schooling(review.lesson, review.frontier, review.finished, before.steps_since_trial)
+    after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
+    return after, _news(review, review.milestone, after)
+
+
+def _news(review: Review, due: jax.Array, after: Schooling) -> dict[str, Any]:
+    return {
         "reviewed": due,
         "milestone": due & (review.milestone | review.finished),
         "finished": after.finished,
         "frontier": after.frontier,
         "trial": dict(review.metrics),
     }
-    return after._replace(steps_since_trial=elapsed % curriculum.interval), metrics

@@ -19,10 +19,11 @@ from jaxrl.rollout.trainer import Trainer
 from jaxrl.run.checkpoints import CheckpointWriter, import_orbax
 from jaxrl.run.filming import Filmer
 from jaxrl.run.journal import Journal, Tally
-from jaxrl.run.loop import Loop, Standing
+from jaxrl.run.loop import Loop
 from jaxrl.run.progress import Progress, say
 from jaxrl.run.resume import Saved, restore
 from jaxrl.run.signals import Stopped, StopRequest
+from jaxrl.run.standing import Standing
 from jaxrl.run.summary import plot, summarise
 
 
@@ -57,10 +58,12 @@ class Driver:
 
     def _summarise(self, standings: dict[range, Standing]) -> dict[str, Any]:
         run, folder = self.config.run, self.journal.folder
-        plot(folder, self.config, self.env.name)
+        plot(folder, self.config, self.env)
         train_sec = sum(standing.train_sec for standing in standings.values())
         steps = sum(len(seeds) * s.update for seeds, s in standings.items()) * run.steps_per_update
-        completed_at = {int(k): v for s in standings.values() for k, v in s.completed_at.items()}
+        steps -= sum(sum(s.padding.values()) for s in standings.values())
+        ends = {seed: s.timesteps(seed, run) for seeds, s in standings.items() for seed in seeds}
+        completed = {int(seed) for s in standings.values() for seed in s.completed_at}
         facts = {
             **self.journal.clock.totals(),
             "steps_per_sec": steps / train_sec,
@@ -68,7 +71,7 @@ class Driver:
             "precision": self.kernels.precision,
             "layout": str(self.layout),
         }
-        return summarise(folder, self.config, self.env.name, facts, completed_at)
+        return summarise(folder, self.config, self.env.name, facts, ends, completed)
 
     def _compile(self) -> tuple[Trainer, Evaluator | None]:
         run, started, evaluator = self.config.run, time.perf_counter(), None
@@ -111,13 +114,14 @@ class Driver:
                 actions,
                 stack.enter_context(progress),
             )
-            curriculum = self.env.curriculum if isinstance(self.env, JaxEnv) else None
-            loop = Loop(self.config, seeds, standing, trainer, curriculum, *outputs)
+            env = self.env
+            hooks = (env.curriculum, env.episode_log) if isinstance(env, JaxEnv) else (None, None)
+            loop = Loop(self.config, seeds, standing, trainer, *hooks, *outputs)
             loop.run(state, lambda: stop.signal_number)
         self.journal.tracker.close()
         if signal_number := max(hosts.exchange(stop.signal_number)):
             if self.journal.writes:
-                plot(folder, self.config, self.env.name)
+                plot(folder, self.config, self.env)
             how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
             how += ", on every host, with the same flags for hosts" * (jax.process_count() > 1)
             raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", signal_number)

@@ -27,6 +27,7 @@ class RunFolder:
         self.train_log = self.path / "train.csv"
         self.eval_log = self.path / "evals.csv"
         self.curriculum_log = self.path / "curriculum.csv"
+        self.episode_log = self.path / "episodes.csv"
         self.summary = self.path / "summary.json"
         self.curves = self.path / "curves.png"
         self.checkpoints = self.path / "checkpoints"

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl.curriculum import Curriculum
+from jaxrl.episode_log import EpisodeLog
 from jaxrl.rollout.evaluation import Episodes
 from jaxrl.run.folder import RunFolder
-from jaxrl.run.tables import append_row
+from jaxrl.run.tables import append_columns, append_row
 from jaxrl.run.tracking import Tracker
 
 type Row = dict[str, Any]
@@ -27,6 +28,8 @@ class Tally:
     earlier_episodes: int = 0
     stats: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     """The sum and the count of each of the environment's own statistics."""
+    log_memory: Any = None
+    """What the environment's episode log carries from one rollout to the next."""
 
     def take(self, metrics: dict[str, Any]) -> None:
         """Moves the episode totals out of an update's metrics."""
@@ -95,6 +98,19 @@ class Journal:
         hours = self.clock.totals()["elapsed_sec"] / 3600
         self.tracker.log({**row, "episode_number": tally.earlier_episodes, "elapsed_hours": hours})
         return row
+
+    def log_episodes(
+        self, seed: int, steps: int, tally: Tally, table: Mapping[str, Any], log: EpisodeLog
+    ) -> None:
+        """Comes before the tally takes them, so that it still numbers them."""
+        ended, first = table["ended"], tally.earlier_episodes + tally.episodes + 1
+        if not self.writes or not (count := int(ended.sum())):
+            return
+        episodes = {name: values[ended] for name, values in table.items()}
+        columns, tally.log_memory = log.columns(episodes, tally.log_memory)
+        position = {"seed": [seed] * count, "timesteps": [steps] * count}
+        numbered = {"episode": range(first, first + count), **columns, **position}
+        append_columns(self.folder.episode_log, numbered)
 
     def log_evaluation(self, seed: int, steps: int, episodes: Episodes) -> None:
         returns = np.asarray(episodes.returns, float)

@@ -1,6 +1,7 @@
 """The one run loop. Between calls to `advance` it logs, evaluates and saves."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,44 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.config import Config, RunSettings
+from jaxrl.config import Config
 from jaxrl.curriculum import Curriculum
 from jaxrl.devices import hosts
+from jaxrl.episode_log import EpisodeLog
 from jaxrl.errors import RunFailed
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
 from jaxrl.run.action_log import ActionLog
 from jaxrl.run.checkpoints import CheckpointWriter
 from jaxrl.run.filming import Filmer
-from jaxrl.run.journal import Journal, Tally
+from jaxrl.run.journal import Journal
 from jaxrl.run.named_arrays import flatten
 from jaxrl.run.progress import Progress, say
+from jaxrl.run.standing import Standing
 from jaxrl.trained import describe_policy
-
-
-@dataclasses.dataclass
-class Standing:
-    """How far a group of seeds has come. A checkpoint's note holds it."""
-
-    tallies: list[Tally]
-    update: int = 0
-    train_sec: float = 0.0
-    milestones: list[int] = dataclasses.field(default_factory=list)
-    """The steps whose checkpoints are never pruned."""
-    completed_at: dict[str, int] = dataclasses.field(default_factory=dict)
-    """For each seed that has completed its curriculum, the step. JSON's keys are text."""
-
-    @property
-    def complete(self) -> bool:
-        return len(self.completed_at) == len(self.tallies)
-
-    def has_more(self, run: RunSettings) -> bool:
-        return self.update < run.total_updates and not self.complete
-
-    @classmethod
-    def from_note(cls, note: dict[str, Any]) -> "Standing":
-        saved = note["standing"]
-        return cls(**saved | {"tallies": [Tally(**tally) for tally in saved["tallies"]]})
 
 
 @dataclasses.dataclass
@@ -57,6 +35,7 @@ class Loop:
     standing: Standing
     trainer: Trainer
     curriculum: Curriculum | None
+    episode_log: EpisodeLog | None
     evaluator: Evaluator | None
     filmer: Filmer | None
     journal: Journal
@@ -69,7 +48,11 @@ class Loop:
 
     @property
     def steps(self) -> int:
+        """Of the budget. Intervals and checkpoints go by these, and logs by `_timesteps`."""
         return self.standing.update * self.config.run.steps_per_update
+
+    def _timesteps(self, seed: int) -> int:
+        return self.standing.timesteps(seed, self.config.run)
 
     def run(self, state: TrainState, signal_number: Callable[[], int]) -> None:
         """Returns with a checkpoint under way: at the end, or once any host has had a signal."""
@@ -102,8 +85,13 @@ class Loop:
     def _by_seed(self, arrays: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """The metrics of each seed that is still learning."""
         arrays = jax.device_get(arrays)
+
+        def own(x: Any, index: int) -> Any:
+            x = np.asarray(x)[index if len(self.seeds) > 1 else ...]
+            return x if x.ndim else x.item()
+
         return {
-            seed: jax.tree.map(lambda x, index=index: np.ravel(x)[index].item(), arrays)
+            seed: jax.tree.map(functools.partial(own, index=index), arrays)
             for index, seed in enumerate(self.seeds)
             if str(seed) not in self.standing.completed_at
         }
@@ -127,16 +115,23 @@ class Loop:
     def _record(self, metrics: dict[int, dict[str, Any]]) -> dict[int, int | None]:
         """Returns each seed's frontier, if there is a curriculum."""
         standing, run = self.standing, self.config.run
-        rate = len(self.seeds) * self.steps / standing.train_sec
-        self.progress.update(len(self.seeds) * self.steps, rate)
+        for seed, values in metrics.items():
+            if padding := values.pop("padding", 0):
+                standing.padding[str(seed)] = standing.padding.get(str(seed), 0) + padding
+        used = len(self.seeds) * self.steps
+        rate = (used - sum(standing.padding.values())) / standing.train_sec
+        self.progress.update(used, used / standing.train_sec)
         if self.action_log:
             self.action_log.append(metrics[self.seeds.start]["env_sec"])
         frontiers = {seed: self._take_review(seed, values) for seed, values in metrics.items()}
         returns = []
         for seed, values in metrics.items():
-            (tally := standing.tallies[self.seeds.index(seed)]).take(values)
+            tally, timesteps = standing.tallies[self.seeds.index(seed)], self._timesteps(seed)
+            if self.episode_log and (table := values.pop("episode_table", None)):
+                self.journal.log_episodes(seed, timesteps, tally, table, self.episode_log)
+            tally.take(values)
             if self._due(run.log_interval or 1, seed):
-                position = {"seed": seed, "update": standing.update, "timesteps": self.steps}
+                position = {"seed": seed, "update": standing.update, "timesteps": timesteps}
                 row = self.journal.log_training(position, tally, values, rate)
                 returns += [row["episode_return"]] if row["episodes"] else []
                 if remark := self.config.estimator.remark(values):
@@ -151,10 +146,10 @@ class Loop:
             return None
         trial = values.pop("trial")
         if values.pop("reviewed"):
-            self.journal.log_trial(seed, self.steps, trial, self.curriculum)
+            self.journal.log_trial(seed, self._timesteps(seed), trial, self.curriculum)
             if remark := self.curriculum.remark(trial):
                 who = f"Seed {seed}, step" if len(self.seeds) > 1 else "Step"
-                say(f"{who} {self.steps:,}: {remark}")
+                say(f"{who} {self._timesteps(seed):,}: {remark}")
         if values.pop("finished"):
             self.standing.completed_at[str(seed)] = self.steps
         if values.pop("milestone") and self.steps not in self.standing.milestones:
@@ -175,13 +170,13 @@ class Loop:
             for seed in scored:
                 if self.evaluator:
                     self.journal.log_evaluation(
-                        seed, self.steps, self.evaluator(policies[seed], seed)
+                        seed, self._timesteps(seed), self.evaluator(policies[seed], seed)
                     )
         with self.progress.phase("filming"):
             for seed in filmed:
-                shot = policies[seed], seed, self.steps, frontiers[seed]
+                shot = policies[seed], seed, self._timesteps(seed), frontiers[seed]
                 if self.filmer and (path := self.filmer.film(*shot)):
-                    self.journal.log_video(seed, self.steps, path)
+                    self.journal.log_video(seed, self._timesteps(seed), path)
 
     def _save(self, state: TrainState) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
@@ -191,7 +186,7 @@ class Loop:
         note = {
             "standing": dataclasses.asdict(self.standing),
             "clock": self.journal.clock.totals(),
-            "policy": describe_policy(network, self.config.ppo.obs_norm),
+            "policy": describe_policy(network, self.config.update.obs_norm),
             "kernels": dataclasses.asdict(network.kernels),
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),

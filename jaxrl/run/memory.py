@@ -49,7 +49,7 @@ def estimate(
         for block, channels in enumerate(network.channels if is_image(space) else ()):
             floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
     sample = 8 * floats
-    at_once = steps // config.ppo.num_minibatches
+    at_once = config.minibatch_size // env_shards
     if jax.default_backend() == "cpu" and run.kernels != "xla":
         cpu = Kernels("native")
         at_once = min(
@@ -65,7 +65,7 @@ def estimate(
     per_step = (observation + 64 + 24 * heads) * (1 + run.overlap + (run.split_pool == "on"))
     parts = {
         "the rollout (lower num_envs or num_steps)": steps * per_step,
-        "the shuffles (lower epochs or the rollout)": steps * config.ppo.epochs * 16,
+        "the shuffles (lower epochs or the rollout)": steps * config.update.epochs * 16,
         "the network and optimiser (make the network smaller)": 8 * weights,
         "a minibatch's activations (raise num_minibatches)": at_once * sample,
         ENVIRONMENTS: num_envs * per_env,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.algorithms import ALGORITHMS
 from jaxrl.config import FREE_ON_RESUME, Config
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
-from jaxrl.estimators import ESTIMATORS
 from jaxrl.rollout.hosted import HostedTrainer
 from jaxrl.rollout.trainer import Trainer, TrainState
 from jaxrl.run.action_log import ActionLog, Position
@@ -17,6 +17,7 @@ from jaxrl.run.checkpoints import Checkpoint, read_latest, set_aside_after
 from jaxrl.run.folder import RunFolder
 from jaxrl.run.named_arrays import unflatten
 from jaxrl.run.progress import say
+from jaxrl.run.standing import Standing
 from jaxrl.run.tables import keep_rows
 from jaxrl.settings import override, values_of
 from jaxrl.yaml_file import read_settings
@@ -28,8 +29,8 @@ RUNNING_RETURNS = "agent:reward_scale:returns"
 
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
     """The settings that the run had, once it is clear that `config` only changes what it may."""
-    if (algo := folder.identity()["algo"]) != config.estimator.algo:
-        command = f"`python -m train.{algo}`" if algo in ESTIMATORS else "its own estimator"
+    if (algo := folder.identity()["algo"]) != config.algo:
+        command = f"`python -m train.{algo}`" if algo in ALGORITHMS else "its own estimator"
         raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
     stored = read_settings(folder.config)
     before = config.override(stored)
@@ -57,9 +58,9 @@ def find_checkpoints(
     done = max(checkpoint.step if checkpoint else 0 for checkpoint in saved.values())
     if done > run.rounded_steps:
         raise UserError(f"{folder.path} has already taken {done:,} steps, more than total_steps.")
-    if done and run.total_updates != before.run.total_updates and config.ppo.anneal_lr:
+    if done and run.total_updates != before.run.total_updates and config.update.anneal_lr:
         old, new = (
-            config.ppo.learning_rate * max(0, 1 - done / c.run.rounded_steps)
+            config.update.learning_rate * max(0, 1 - done / c.run.rounded_steps)
             for c in (before, config)
         )
         say(
@@ -73,8 +74,13 @@ def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> N
     steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
     for group, step in steps.items():
         set_aside_after(folder.checkpoints_of(group), step)
-    for log in (folder.train_log, folder.eval_log, folder.curriculum_log):
-        keep_rows(log, {seed: step for group, step in steps.items() for seed in group})
+    reached = {
+        seed: Standing.from_note(checkpoint.note).timesteps(seed, before.run) if checkpoint else 0
+        for group, checkpoint in saved.items()
+        for seed in group
+    }
+    for log in (folder.train_log, folder.eval_log, folder.curriculum_log, folder.episode_log):
+        keep_rows(log, reached)
     if folder.summary.exists() and config.run.rounded_steps > before.run.rounded_steps == max(
         steps.values()
     ):

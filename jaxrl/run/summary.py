@@ -4,19 +4,25 @@ import statistics
 from typing import Any
 
 from jaxrl.config import Config
+from jaxrl.environment import Environment, JaxEnv
 from jaxrl.run.curves import draw_curves
 from jaxrl.run.folder import FORMAT_VERSION, RunFolder, replacing, write_json
 from jaxrl.run.machine import provenance
-from jaxrl.run.tables import read_rows
+from jaxrl.run.tables import read_columns, read_rows
 
 
-def plot(folder: RunFolder, config: Config, env_name: str) -> None:
+def plot(folder: RunFolder, config: Config, env: Environment) -> None:
     if train := read_rows(folder.train_log):
-        title = f"{config.run.label or config.estimator.algo.upper()} on {env_name}"
+        title = f"{config.run.label or config.algo.upper()} on {env.name}"
         with replacing(folder.curves) as partial:
             draw_curves(
                 partial, title, train, read_rows(folder.eval_log), read_rows(folder.curriculum_log)
             )
+    if isinstance(env, JaxEnv) and env.episode_log and (table := read_columns(folder.episode_log)):
+        figure = env.episode_log.draw(table, read_rows(folder.eval_log))
+        for kind in ("png", "svg"):
+            with replacing(folder.episode_log.with_suffix(f".{kind}")) as partial:
+                figure.savefig(partial, format=kind, dpi=100)
 
 
 def summarise(
@@ -24,19 +30,19 @@ def summarise(
     config: Config,
     env_name: str,
     facts: dict[str, Any],
-    completed_at: dict[int, int],
+    ends: dict[int, int],
+    completed: set[int],
 ) -> dict[str, Any]:
     """`facts` are those that the logs do not hold, such as timings.
 
-    A seed in `completed_at` ended at that step, with its curriculum complete.
+    `ends` holds each seed's last step, and `completed` those whose curriculum is complete.
     """
     evals, seeds = read_rows(folder.eval_log), []
-    ends = {seed: completed_at.get(seed, config.run.rounded_steps) for seed in config.run.seeds}
     for seed, steps in ends.items():
         scores = {row["timesteps"]: row["eval_mean"] for row in evals if row["seed"] == seed}
         best = max(scores.values(), default=None)
         seeds.append({"seed": seed, "final_eval": scores.get(steps), "best_eval": best})
-        seeds[-1] |= {"completed_at": steps} if seed in completed_at else {}
+        seeds[-1] |= {"completed_at": steps} if seed in completed else {}
 
     def over_seeds(name: str) -> float | None:
         values: list[Any] = [seed[name] for seed in seeds]
@@ -44,7 +50,7 @@ def summarise(
 
     summary = {
         "format_version": FORMAT_VERSION,
-        "algo": config.estimator.algo,
+        "algo": config.algo,
         "env_name": env_name,
         **config.estimator.summary(),
         "total_timesteps": max(ends.values()),

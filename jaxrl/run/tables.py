@@ -1,13 +1,15 @@
-"""CSV logs of numbers, which grow a row at a time."""
+"""CSV logs, which only ever grow at their end."""
 
 import csv
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UserError
 from jaxrl.run.folder import write_text
+
+POSITION = ("seed", "timesteps")
 
 
 def append_row(path: Path, row: Mapping[str, Any]) -> None:
@@ -24,6 +26,21 @@ def append_row(path: Path, row: Mapping[str, Any]) -> None:
         writer.writerow(cells)
 
 
+def append_columns(path: Path, columns: Mapping[str, Sequence[Any]]) -> None:
+    """Many rows at once, whose cells may be text."""
+    with path.open("a", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        if not file.tell():
+            writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+
+
+def read_columns(path: Path) -> dict[str, Sequence[str]]:
+    """Cells as text; a missing file has no columns."""
+    rows = csv.reader(_whole_lines(path))
+    return {name: cells for name, *cells in zip(*rows, strict=False)}
+
+
 def read_rows(path: Path) -> list[dict[str, float]]:
     """Empty cells are read as NaN, and a missing file as no rows."""
     header, *lines = _whole_lines(path) or [""]
@@ -34,7 +51,8 @@ def keep_rows(path: Path, last_steps: Mapping[int, int]) -> None:
     """Drops each seed's rows past its step in `last_steps`, and a row that a kill cut short."""
     if not path.exists():
         return
-    lines, rows = _whole_lines(path), read_rows(path)
+    lines = _whole_lines(path)
+    rows = (_parse(path, lines[0], line, n, POSITION) for n, line in enumerate(lines[1:], 2))
     wanted = [row["timesteps"] <= last_steps.get(int(row["seed"]), 0) for row in rows]
     kept = lines[:1] + [line for line, keep in zip(lines[1:], wanted, strict=True) if keep]
     write_text(path, "".join(f"{line}\n" for line in kept))
@@ -55,10 +73,13 @@ def _whole_lines(path: Path) -> list[str]:
     return lines
 
 
-def _parse(path: Path, header: str, line: str, number: int) -> dict[str, float]:
+def _parse(
+    path: Path, header: str, line: str, number: int, only: tuple[str, ...] = ()
+) -> dict[str, float]:
     try:
         names, cells = csv.reader(io.StringIO(f"{header}\n{line}"))
-        row = {k.strip(): float(v.strip() or "nan") for k, v in zip(names, cells, strict=True)}
+        texts = {k.strip(): v.strip() for k, v in zip(names, cells, strict=True)}
+        row = {name: float(texts[name] or "nan") for name in only or texts}
         int(row["seed"] + row["timesteps"])
     except (ValueError, KeyError, OverflowError, csv.Error):
         raise UserError(

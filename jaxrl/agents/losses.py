@@ -1,6 +1,6 @@
-"""PPO's settings and its loss (Schulman et al., 2017)."""
+"""What the on-policy agents' settings and losses share."""
 
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import chex
 import jax
@@ -9,15 +9,19 @@ import jax.numpy as jnp
 from jaxrl.distributions import Distribution
 from jaxrl.settings import Count, Fraction, NonNegative, Positive, settings
 
+type Metrics = dict[str, jax.Array]
+
 
 @settings
-class PPOSettings:
-    """The update."""
+class OnPolicySettings:
+    agent: ClassVar[str]
 
     epochs: Count = 4
     """Passes over each rollout."""
     num_minibatches: Count = 4
     """Gradient steps in each pass."""
+    minibatch_size: Count | None = None
+    """Real steps in each minibatch, in place of num_minibatches. The last may be short."""
     learning_rate: NonNegative = 1e-3
     """Adam's step size."""
     anneal_lr: bool = True
@@ -28,16 +32,10 @@ class PPOSettings:
     """Longer gradients are scaled down to this norm."""
     gamma: Fraction = 0.99
     """The discount γ."""
-    clip: Positive = 0.2
-    """How far the probability ratio may move from 1."""
-    value_clip: Positive | None = None
-    """How far a value may move from the one recorded while acting."""
     entropy_coef: NonNegative = 0.01
     """Weight of the entropy bonus."""
     value_coef: NonNegative = 0.5
     """Weight of the value loss, which is half the squared error."""
-    target_kl: Positive | None = None
-    """Skip the remaining epochs once the update's mean approximate KL passes this."""
     advantage_norm: Literal["minibatch", "rollout", "off"] = "minibatch"
     """Over what advantages are standardised."""
     reward_norm: bool = True
@@ -60,29 +58,22 @@ class Samples(NamedTuple):
     """Sums to 1 over a minibatch, so that the losses of its pieces add up."""
 
 
-def ppo_loss(
+def actor_critic_loss(
     policy: Distribution,
-    value: jax.Array,
+    squared_error: jax.Array,
+    terms: Metrics,
     samples: Samples,
-    options: PPOSettings,
+    options: OnPolicySettings,
     head_weights: tuple[float, ...],
-) -> tuple[jax.Array, dict[str, jax.Array]]:
-    chex.assert_equal_shape([value, samples.value, samples.target])
+) -> tuple[jax.Array, Metrics]:
+    """`terms` are for each sample: the agent's `policy_loss`, and whatever else it logs."""
+    chex.assert_equal_shape([squared_error, samples.value, samples.target])
     log_ratio = policy.log_prob(samples.action) - samples.log_prob
-    ratio = jnp.exp(log_ratio)
-    clipped_ratio = jnp.clip(ratio, 1 - options.clip, 1 + options.clip)
-
-    squared_error = (value - samples.target) ** 2
-    if options.value_clip is not None:
-        moved = jnp.clip(value - samples.value, -options.value_clip, options.value_clip)
-        squared_error = jnp.maximum(squared_error, (samples.value + moved - samples.target) ** 2)
-
     per_sample = {
-        "policy_loss": -jnp.minimum(ratio * samples.advantage, clipped_ratio * samples.advantage),
+        **terms,
         "value_loss": 0.5 * (squared_error * jnp.array(head_weights)).sum(-1),
         "entropy": policy.entropy(),
-        "approx_kl": ratio - 1 - log_ratio,
-        "clip_fraction": ratio != clipped_ratio,
+        "approx_kl": jnp.exp(log_ratio) - 1 - log_ratio,
     }
     means = {name: (term * samples.weight).sum() for name, term in per_sample.items()}
     loss = (

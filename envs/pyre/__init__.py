@@ -1,0 +1,1 @@
+"""Pyre: one agent must leave a burning building."""

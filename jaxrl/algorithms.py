@@ -1,0 +1,66 @@
+"""The methods by name, and the part of a preset that each takes."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jaxrl.agents.a2c import A2CSettings
+from jaxrl.agents.ppo import PPOSettings
+from jaxrl.config import Config
+from jaxrl.errors import UserError
+from jaxrl.estimators import GAE, UGTC, Estimator, find_estimator
+from jaxrl.references import is_reference
+from jaxrl.settings import option_types
+
+# A preset's top level is tuned for PPO. Other agents take from it only what describes the task.
+TUNED_FOR_PPO = frozenset(
+    {"num_steps", *option_types(PPOSettings)}
+    - {"gamma", "reward_norm", "obs_norm", "bootstrap_time_limits"}
+)
+
+
+class Algorithm(NamedTuple):
+    settings: Any
+    estimator: type[Estimator]
+    defaults: Mapping[str, Any] = {}
+
+
+ALGORITHMS = {
+    "ppo": Algorithm(PPOSettings, GAE),
+    "ugtc": Algorithm(PPOSettings, UGTC),
+    "a2c": Algorithm(
+        A2CSettings,
+        GAE,
+        {"num_steps": 8, "epochs": 1, "num_minibatches": 1, "advantage_norm": "off"},
+    ),
+}
+AGENTS = frozenset(algorithm.settings.agent for algorithm in ALGORITHMS.values())
+
+
+def default_config(
+    algo: str | type[Estimator], estimator: str | type[Estimator] | None = None
+) -> Config:
+    """`algo` is a name in `ALGORITHMS`, or an estimator for PPO."""
+    if not isinstance(algo, str) or is_reference(algo):
+        algo, estimator = "ppo", algo
+    if (found := ALGORITHMS.get(algo.lower())) is None:
+        raise UserError(
+            f"{algo!r} is not {', '.join(ALGORITHMS)} or a subclass of jaxrl.Estimator."
+        )
+    chosen = find_estimator(estimator) if estimator else found.estimator
+    return Config(update=found.settings(), estimator=chosen()).override(found.defaults)
+
+
+def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:
+    """Flat settings: the preset's top level, under the section that has the agent's name."""
+    agent = config.update.agent
+    left_out = AGENTS if agent == "ppo" else AGENTS | TUNED_FOR_PPO
+    return {name: v for name, v in preset.items() if name not in left_out} | preset.get(agent, {})
+
+
+def lay_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """One preset from two. For every agent, whatever `above` gives it wins."""
+    merged = {**below, **above}
+    for agent in AGENTS & below.keys():
+        kept = {k: v for k, v in below[agent].items() if k in TUNED_FOR_PPO or k not in above}
+        merged[agent] = kept | above.get(agent, {})
+    return merged
