@@ -1,5 +1,5 @@
 # Sized for a short run on a CPU.
-total_steps: 200_000
+total_steps: 50_000
 num_envs: 16
 num_steps: 128
 epochs: 3

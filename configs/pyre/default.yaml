@@ -1,5 +1,5 @@
 # Sized for a CPU.
-total_steps: 5_000_000
+total_steps: 2_000_000
 num_envs: 256
 num_steps: 32
 epochs: 2
