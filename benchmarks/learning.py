@@ -1,16 +1,20 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference or carracing.
+NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference, carracing,
+pyre-default, pyre-reference or pyre-baselines.
 """
 
+import functools
 import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import envs
-from benchmarks import racing
+from benchmarks import evacuating, racing
 from benchmarks.runs import KEPT, finished_run
 from benchmarks.upkeep import measure
 from jaxrl.errors import UserError
@@ -37,6 +41,8 @@ class LearningOptions:
     """Where the results go."""
     runs: str = "runs/learning"
     """Where the runs go. One that is already there is used, or resumed."""
+    floor_plans: str | None = None
+    """For Pyre, the reference's floor plans, which do not ship with this project."""
 
 
 def classic(runs: Path, out: Path) -> None:
@@ -91,22 +97,30 @@ def upkeep(_: Path, out: Path) -> None:
     print(json.dumps(results, indent=2))
 
 
+def recorded(name: str, measure: Callable[[Path], dict[str, Any]], runs: Path, out: Path) -> None:
+    """For a check whose only output is what `measure` returns. `name` is followed by its flags."""
+    results = {"command": f"python -m benchmarks.learning {name}", **measure(runs)}
+    write_json(path := out / f"{name.split()[0]}.json", results)
+    print(f"Results: {path}")
+
+
 def main(argv: list[str]) -> None:
-    words, checks = (
-        flags.group_words(argv),
-        {
-            "classic": classic,
-            "starpilot": starpilot,
-            "upkeep": upkeep,
-            "racer-default": racing.racer,
-            "racer-quick": racing.racer_quick,
-            "racer-reference": racing.racer_reference,
-            "carracing": racing.carracing,
-        },
-    )
+    words, prog = flags.group_words(argv), "python -m benchmarks.learning NAME"
     name = words[""].pop(0) if words[""] else ""
-    prog = "python -m benchmarks.learning NAME"
     options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
+    checks: dict[str, Callable[[Path, Path], None]] = {
+        "classic": classic,
+        "starpilot": starpilot,
+        "upkeep": upkeep,
+        "racer-default": racing.racer,
+        "racer-quick": racing.racer_quick,
+        "racer-reference": racing.racer_reference,
+        "carracing": racing.carracing,
+    }
+    for check in (evacuating.default, evacuating.reference, evacuating.baselines):
+        title, plans = f"pyre-{check.__name__}", options.floor_plans
+        command = f"{title} --floor-plans {Path(plans).name}" if plans else title
+        checks[title] = functools.partial(recorded, command, functools.partial(check, plans=plans))
     if name not in checks:
         raise UserError(f"Name a check: {', '.join(checks)}.")
     Path(options.out).mkdir(parents=True, exist_ok=True)

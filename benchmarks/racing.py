@@ -1,7 +1,5 @@
 """Learning checks on the racer and on CarRacing, and the manual's pictures of them."""
 
-import contextlib
-import io
 import shutil
 import statistics
 from pathlib import Path
@@ -11,14 +9,13 @@ import numpy as np
 
 import envs
 import jaxrl
-from benchmarks.runs import KEPT, finished_run
+from benchmarks.runs import KEPT, evaluated, finished_run
 from envs.racer.picture import empty_track
 from jaxrl.checks import play_randomly
 from jaxrl.rollout.pools import JaxPool
 from jaxrl.run.folder import RunFolder, write_json
 from jaxrl.run.tables import read_rows
 from jaxrl.video import pictures
-from train import evaluate
 
 SEEDS = (0, 1, 2)
 PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 1_500_000
@@ -91,8 +88,7 @@ def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
     result |= {name: summary[name] for name in ("elapsed_sec", "compile_sec", *KEPT)}
     for name, words in TRIALS.items():
         if preset == "default" or "blank" not in words:
-            with contextlib.redirect_stdout(io.StringIO()):
-                played = evaluate.main([str(path), *words.split()])
+            played = evaluated(path, words)
             result[f"passed_{name}"] = round(
                 played["policies"][0]["stats"]["laps"] * played["episodes"]
             )

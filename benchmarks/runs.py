@@ -1,5 +1,7 @@
 """The training runs behind the learning benchmarks."""
 
+import contextlib
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import jaxrl
 from jaxrl.environment import Environment
 from jaxrl.run.folder import RunFolder
+from train import evaluate
 
 KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
 
@@ -18,3 +21,9 @@ def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dic
         return json.loads(folder.summary.read_text())
     resume = path if folder.identity_file.exists() else None
     return jaxrl.train(env, algo, run_dir=path, resume=resume, **options)
+
+
+def evaluated(path: Path, words: str) -> dict[str, Any]:
+    """What `train.evaluate` finds with these flags."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return evaluate.main([str(path), *words.split()])

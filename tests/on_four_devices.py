@@ -11,7 +11,7 @@ from probes import Ladder, Lottery, MaskedBandit, configure
 
 import envs
 import jaxrl
-from jaxrl.agents import ppo
+from jaxrl.agents import on_policy
 from jaxrl.devices.plan import plan
 from jaxrl.kernels.paths import choose
 from jaxrl.rollout.factory import make_trainer
@@ -62,7 +62,7 @@ def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
     size = 2 * configure(**settings).run.num_steps  # Two of the eight environments each.
     own = np.stack([np.random.default_rng(e).permutation(size).reshape(2, -1) for e in range(2)])
     union = np.concatenate([own // 2 * 8 + 2 * device + own % 2 for device in range(4)], axis=-1)
-    monkeypatch.setattr(ppo, "shuffled_indices", lambda _, n, *__: own if n == size else union)
+    monkeypatch.setattr(on_policy, "shuffled_indices", lambda _, n, *__: own if n == size else union)
     trainer, four, four_metrics = advanced(env, 1, algo, **settings)
     _, one, one_metrics = advanced(env, 1, algo, **settings, num_devices=1)
     assert trainer.layout.env_shards == 4
@@ -91,6 +91,16 @@ def test_replicas_agree_after_a_run_whose_minibatches_do_not_divide_a_device():
     assert_replicas_agree(state)
     policy = jaxrl.Policy(trainer.agent.network, trainer.policies(state)[0])
     assert policy.act({"noise": [50, 50], "flag": 1}, mask=[True, True, True]) == 2
+
+
+def test_whole_episodes_of_pyre_on_four_equal_them_on_one():
+    """Devices hold unequal numbers of real steps, and reset different numbers of buildings."""
+    env = envs.make("pyre", difficulty_schedule=["easy", "medium"], max_steps=6)
+    settings = {"whole_episodes": True, "minibatch_size": 64, "adam_eps": 1e-3}
+    _, four, four_metrics = advanced(env, 2, "a2c", **settings)
+    _, one, one_metrics = advanced(env, 2, "a2c", **settings, num_devices=1)
+    assert_close(flatten(four), flatten(one))
+    assert_close(four_metrics, one_metrics)
 
 
 def test_seeds_spread_over_devices():

@@ -42,7 +42,7 @@ class Evacuations(EpisodeLog):
         stride = -(-len(reward) // MOST_POINTS)
         number, window = np.arange(1, len(reward) + 1)[::stride], WINDOW * -(-stride // 4)
 
-        figure = Figure(figsize=(9, 5.5), layout="constrained")
+        figure = Figure(figsize=(10, 5.5), layout="constrained")
         upper, lower = figure.subplots(2, sharex=True)
         mean = f"mean of {window:,}"
         upper.plot(number, reward[::stride], ".", markersize=3, color="0.55", label="episode")
@@ -52,14 +52,14 @@ class Evacuations(EpisodeLog):
             played = np.searchsorted(steps, [row["timesteps"] for row in evals], side="right")
             lower.plot(played, [row["eval_evacuated"] for row in evals], "o", label="evaluation")
         for name, first, last in _bands(np.array(table["difficulty"])[own]):
-            upper.text(first + 0.5, 1.02, f" {name}", transform=upper.get_xaxis_transform())
-            for axes in (upper, lower):
-                axes.axvspan(first + 0.5, last + 0.5, color=BANDS[name], linewidth=0, zorder=0)
+            band = {"color": BANDS[name], "linewidth": 0, "zorder": 0}
+            upper.axvspan(first + 0.5, last + 0.5, label=f"from the first {name} one", **band)
+            lower.axvspan(first + 0.5, last + 0.5, **band)
         upper.set(ylabel="reward")
         lower.set(xlabel=f"episode of seed {seed}", ylabel="success rate", ylim=(-0.03, 1.03))
         lower.set_xlim(0.5, 1.01 * len(reward) + 0.5)
         for axes in (upper, lower):
-            axes.legend(loc="lower right", fontsize="small")
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
         return figure
 
 

@@ -79,17 +79,13 @@ def walking_distances(targets: jax.Array, passable: jax.Array, points: jax.Array
 
     A point need not itself be passable.
     """
-    wanted = rows_of(points)
-
-    def found(rows: jax.Array) -> jax.Array:
-        return (rows & wanted != 0).any(axis=-1)
 
     def widen(carry: Any) -> Any:
         steps, reached, distances, _ = carry
         touched = spread(reached)
-        distances = jnp.where(found(touched), jnp.minimum(distances, steps), distances)
+        distances = jnp.where(holds(touched, points), jnp.minimum(distances, steps), distances)
         wider = touched & passable
         return steps + 1, wider, distances, (wider != reached).any() & (distances == NO_PATH).any()
 
-    start = 1, targets & passable, jnp.where(found(targets), 0, NO_PATH), True
+    start = 1, targets & passable, jnp.where(holds(targets, points), 0, NO_PATH), True
     return jax.lax.while_loop(lambda carry: carry[3], widen, start)[2]

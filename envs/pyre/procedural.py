@@ -42,24 +42,36 @@ def _rooms(key: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each room's left, top, right and bottom, and whether it is there."""
     count_key, key = jax.random.split(key)
     count = whole(uniform(count_key, ()), FEWEST_ROOMS, MOST_ROOMS)
-    shares = uniform(key, (4, MOST_ROOMS, TRIES))
-    width, height = whole(shares[0], 3, 5), whole(shares[1], 3, 4)
-    left, top = whole(shares[2], 2, WIDTH - 3 - width), whole(shares[3], 2, HEIGHT - 3 - height)
-    # A byte each keeps the tries of a whole batch in cache.
-    edges = [edge.astype(jnp.int8) for edge in (left, top, left + width - 1, top + height - 1)]
-    tries = jax.lax.optimization_barrier(edges)
+    tries = _tries(uniform(key, (MOST_ROOMS, TRIES)))
 
-    boxes: list[jax.Array] = []
-    for room in range(MOST_ROOMS):
-        left, top, right, bottom = (edge[room] for edge in tries)
-        fits = jnp.full(TRIES, room < count)
-        for x1, y1, x2, y2 in boxes:
+    def place(boxes: jax.Array, room: jax.Array) -> tuple[jax.Array, None]:
+        (left, top, right, bottom), fits = (edge[room] for edge in tries), room < count
+        for x1, y1, x2, y2 in boxes[:-1]:
             fits &= (left > x2 + 1) | (right < x1 - 1) | (top > y2 + 1) | (bottom < y1 - 1)
-        first = jnp.where(fits, np.arange(TRIES, dtype=np.int32), TRIES).min()
-        box = jnp.stack([edge[first] for edge in (left, top, right, bottom)])
-        boxes.append(jax.lax.optimization_barrier(jnp.where(first < TRIES, box, 100)))
-    stacked = jnp.stack(boxes).astype(jnp.int32)
-    return stacked, stacked[:, 0] < WIDTH
+        # Packed below the try's number, so that one `min` finds the first that fits.
+        numbered = (
+            np.arange(TRIES, dtype=np.int32) << 20 | bottom << 15 | right << 10 | top << 5 | left
+        )
+        first = jnp.where(fits, numbered, 2**30 - 1).min()
+        box = first >> np.int32([0, 5, 10, 15]) & 31
+        return jnp.where(np.arange(MOST_ROOMS)[:, None] == room, box, boxes), None
+
+    boxes = jax.lax.scan(place, jnp.full((MOST_ROOMS, 4), 31), np.arange(MOST_ROOMS))[0]
+    return boxes, boxes[:, 0] < WIDTH
+
+
+def _tries(share: jax.Array) -> tuple[jax.Array, ...]:
+    """Each draw takes the leading digit of a uniform number, and leaves the rest uniform."""
+
+    def draw(low: int, high: Any) -> jax.Array:
+        nonlocal share
+        drawn, share = whole(share, low, high), share * (high - low + 1)
+        share -= drawn - low
+        return drawn
+
+    width, height = draw(3, 5), draw(3, 4)
+    left, top = draw(2, WIDTH - 3 - width), draw(2, HEIGHT - 3 - height)
+    return left, top, left + width - 1, top + height - 1
 
 
 def _corridors(key: jax.Array, centres: jax.Array, placed: jax.Array) -> jax.Array:

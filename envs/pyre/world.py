@@ -108,8 +108,7 @@ def start(key: jax.Array, plan: Plan, difficulty: Any, max_steps: int | None) ->
     wanted, spread, humidity, wind = map(between, shares, (SOURCES, SPREAD, HUMIDITY, WIND_NUMBERS))
     closed = (plan.cell == grid.OPEN_DOOR) & (for_doors < CLOSED_SHARE)
     # The first of exponential clocks that run at the cells' weights.
-    y, x = jnp.divmod((-jnp.log(for_spawn) / plan.spawns).argmin(), SIDE)
-    position = jnp.array([x, y])
+    position = _first(-jnp.log(for_spawn) / plan.spawns)
     sparks = _sparks(for_fire, plan, position, wanted)
     limit = jnp.asarray(TIME_LIMITS)[difficulty] if max_steps is None else jnp.int32(max_steps)
     winds = jnp.asarray(WINDS)
@@ -131,6 +130,12 @@ def start(key: jax.Array, plan: Plan, difficulty: Any, max_steps: int | None) ->
         least_distance=jnp.int32(grid.NO_PATH),
     )
     return world.surveyed()[0]
+
+
+def _first(times: jax.Array) -> jax.Array:
+    """The (x, y) of the least, found by putting it in the lowest bits: `argmin` is slow."""
+    least = (times.view(jnp.int32) & ~1023 | grid.Y << 5 | grid.X).min()
+    return least >> np.int32([0, 5]) & 31
 
 
 def _sparks(shares: jax.Array, plan: Plan, spawn: jax.Array, count: jax.Array) -> jax.Array:

@@ -11,7 +11,7 @@ from jaxrl.environment import JaxEnv, Observation, Step
 # Up to this size, a rollout's resets stay in cache and are better drawn before it starts.
 EARLY_RESET_BYTES = 2**20
 # Costly resets are made for this share of a batch at a time.
-RESET_SHARE = 1 / 16
+RESET_SHARE = 1 / 32
 
 
 class BatchState(NamedTuple):
