@@ -9,8 +9,7 @@ from benchmarks.peers.worker import read_job, serve
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl.algorithms import default_config
 from jaxrl.devices.plan import plan
-from jaxrl.kernels.paths import choose
-from jaxrl.rollout.factory import make_trainer
+from jaxrl.rollout.factory import choose_kernels, make_trainer
 
 
 def main() -> None:
@@ -22,9 +21,7 @@ def main() -> None:
     )
     config = default_config(job["algo"]).override(job)
     started = time.perf_counter()
-    kernels, _ = choose(
-        config.run.kernels, config.run.precision, config.network.trunk_shapes(env.spec)
-    )
+    kernels, _ = choose_kernels(config, env)
     trainer = make_trainer(config, env, kernels, plan(config.run, env)[0])
     trainer.wait()
     compile_sec = time.perf_counter() - started

@@ -1,9 +1,11 @@
 """Presets: one folder for each family of environments, one YAML file for each preset.
 
-A preset is laid over its folder's `default.yaml`. It may hold the settings of several estimators;
-a run takes those of its own. Its top level is tuned for PPO, and other agents have sections.
+A preset is laid over its folder's `default.yaml`, or over the preset that it is `based_on`. It may
+hold the settings of several estimators, and a run takes those of its own. Its top level is tuned
+for PPO, and other agents have sections.
 """
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +26,8 @@ def load(folders: tuple[str, ...], preset: str | None, env_name: str) -> dict[st
     if chosen not in known:
         hint = suggestion(chosen, known)
         raise UserError(f"{env_name} has no preset {preset!r}. It has {', '.join(known)}.{hint}")
-    values: dict[str, Any] = {}
-    for name in dict.fromkeys(["default", chosen]):
-        for folder in folders:
-            if (path := ROOT / folder / f"{name}.yaml").exists():
-                values = lay_over(values, yaml.safe_load(path.read_bytes()) or {})
-    return values
+    paths = [path for folder in folders if (path := ROOT / folder / f"{chosen}.yaml").exists()]
+    own = functools.reduce(lay_over, (yaml.safe_load(p.read_bytes()) or {} for p in paths), {})
+    if chosen == "default":
+        return own
+    return lay_over(load(folders, own.pop("based_on", None), env_name), own)

@@ -15,4 +15,6 @@ CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swi
 def preset_folders(name: str) -> tuple[str, ...]:
     if name.endswith("MinAtar"):
         return ("general", "minatar")
+    if name == "CartPole-v1":
+        return ("general", "cartpole")
     return ("general", "continuous") if name.split("-")[0] in CONTINUOUS else ("general",)

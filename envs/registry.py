@@ -13,6 +13,7 @@ from envs.envpool_adapter import import_envpool
 from envs.lazy_imports import import_deferring
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
+from envs.slither.options import SlitherOptions
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
 from jaxrl.references import is_reference
@@ -54,9 +55,19 @@ def _pyre(name: str, options: PyreOptions) -> Environment:
     return importlib.import_module("envs.pyre.env").Pyre(name, options)
 
 
-FAMILIES = {"Procgen": procgen.ProcgenOptions, "the racer": RacerOptions, "Pyre": PyreOptions}
+def _slither(name: str, options: SlitherOptions) -> Environment:
+    return importlib.import_module("envs.slither.env").Slither(name, options)
+
+
+FAMILIES = {
+    "Procgen": procgen.ProcgenOptions,
+    "the racer": RacerOptions,
+    "Pyre": PyreOptions,
+    "Slither": SlitherOptions,
+}
 ENTRIES = [
     Entry("pyre", _pyre, ("pyre",), PyreOptions()),
+    Entry("slither", _slither, ("slither",), SlitherOptions()),
     Entry("racer", _racer, ("racer",), RacerOptions()),
     Entry(
         "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxrl.agents.a2c import A2CSettings
+from jaxrl.agents.dqn_settings import DQNSettings
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.config import Config
 from jaxrl.errors import UserError
@@ -20,7 +21,7 @@ TUNED_FOR_PPO = frozenset(
 
 class Algorithm(NamedTuple):
     settings: Any
-    estimator: type[Estimator]
+    estimator: type[Estimator] | None
     defaults: Mapping[str, Any] = {}
 
 
@@ -32,6 +33,7 @@ ALGORITHMS = {
         GAE,
         {"num_steps": 8, "epochs": 1, "num_minibatches": 1, "advantage_norm": "off"},
     ),
+    "dqn": Algorithm(DQNSettings, None, {"num_envs": 10, "num_steps": 100, "activation": "relu"}),
 }
 AGENTS = frozenset(algorithm.settings.agent for algorithm in ALGORITHMS.values())
 
@@ -46,8 +48,12 @@ def default_config(
         raise UserError(
             f"{algo!r} is not {', '.join(ALGORITHMS)} or a subclass of jaxrl.Estimator."
         )
+    if estimator and not found.estimator:
+        raise UserError(f"{algo} estimates no advantages, so it takes no estimator.")
     chosen = find_estimator(estimator) if estimator else found.estimator
-    return Config(update=found.settings(), estimator=chosen()).override(found.defaults)
+    return Config(update=found.settings(), estimator=chosen() if chosen else None).override(
+        found.defaults
+    )
 
 
 def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,13 +32,15 @@ class RunSettings:
     num_envs: Count = 16
     """Environments stepped side by side."""
     num_steps: Count = 128
-    """Steps that each environment takes in a rollout."""
+    """Steps that each environment takes in a rollout; for DQN, between looks at the run."""
     whole_episodes: bool = False
     """Each rollout is one new episode in each JAX environment, padded or cut to num_steps."""
     seed: Index = 1
     """Seeds the weights, the actions and the levels."""
     num_seeds: Annotated[int, Range(1, 10_000)] = 1
     """Seeds to train, counting up from --seed: together on a JAX environment, else in turn."""
+    init_from: str | None = None
+    """A run folder to start from: its tensors are taken wherever their names and shapes match."""
     label: str | None = None
     """The method's name in plots and reports."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
@@ -98,7 +100,7 @@ INCIDENTAL = frozenset(
     [
         *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
         *("num_devices", "acting_devices", "split_pool", "video_interval", "log_episodes"),
-        *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints"),
+        *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints", "save_replay"),
         *option_types(TrackingSettings),
     ]
 )
@@ -113,12 +115,12 @@ class Config:
     update: Any = dataclasses.field(default_factory=PPOSettings)
     """The agent's own settings, whose class names the agent."""
     network: NetworkSettings = dataclasses.field(default_factory=NetworkSettings)
-    estimator: Estimator
+    estimator: Estimator | None
     tracking: TrackingSettings = dataclasses.field(default_factory=TrackingSettings)
 
     def __post_init__(self) -> None:
         names = [name for group in self.groups.values() for name in option_types(group)]
-        if taken := [name for name in option_types(self.estimator) if names.count(name) > 1]:
+        if taken := [name for name in names if names.count(name) > 1]:
             raise UserError(
                 f"The estimator's setting {taken[0]} has the name of another. Rename it."
             )
@@ -126,29 +128,24 @@ class Config:
     @property
     def algo(self) -> str:
         """The method's name in run folders and reports."""
-        agent = self.update.agent
-        if agent == "ppo":
-            return self.estimator.algo
-        return agent if type(self.estimator) is GAE else f"{agent}-{self.estimator.algo}"
+        agent, estimator = self.update.agent, self.estimator
+        if estimator is None or type(estimator) is GAE:
+            return agent
+        return estimator.algo if agent == "ppo" else f"{agent}-{estimator.algo}"
 
     @property
     def groups(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @property
-    def minibatch_size(self) -> int:
-        size = self.run.steps_per_update
-        return min(size, self.update.minibatch_size or size // self.update.num_minibatches)
+        return {name: group for name, group in vars(self).items() if group is not None}
 
     def values(self) -> dict[str, Any]:
         return {k: v for group in self.groups.values() for k, v in values_of(group).items()}
 
     def override(self, values: Mapping[str, Any]) -> "Config":
-        return Config(**{name: override(group, values) for name, group in self.groups.items()})
+        changed = {name: override(group, values) for name, group in self.groups.items()}
+        return dataclasses.replace(self, **changed)
 
     def check(self) -> None:
         run, size = self.run, self.run.steps_per_update
-        minibatches = 1 if self.update.minibatch_size else self.update.num_minibatches
         rollout = (
             f"a rollout of {size:,} steps (num_envs {run.num_envs} x num_steps {run.num_steps})"
         )
@@ -161,18 +158,7 @@ class Config:
             )
         if run.total_updates > INT32_MAX:
             raise UserError(f"total_steps asks for more than {INT32_MAX:,} updates of {rollout}.")
-        if size % minibatches:
-            nearest = next(n for n in range(min(minibatches, size, 10**6), 0, -1) if size % n == 0)
-            raise UserError(
-                f"num_minibatches is {minibatches}, which does not divide {rollout}. Try {nearest}."
-            )
-        over = self.update.advantage_norm
-        if {"minibatch": self.minibatch_size, "rollout": size}.get(over) == 1:
-            raise UserError(
-                f"A {over} of one step cannot be standardised. "
-                "Make it larger, or set advantage_norm to off."
-            )
+        self.update.check(run.num_envs, run.num_steps)
         if run.seeds.stop - 1 > INT32_MAX:
             raise UserError(f"Seeds must be at most {INT32_MAX:,}. Lower seed or num_seeds.")
-        if not self.network.channels:
-            raise UserError("channels needs at least one block.")
+        self.network.check()

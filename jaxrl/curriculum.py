@@ -40,8 +40,11 @@ class Curriculum(abc.ABC):
         """Takes in a trial: each of the environment's episode statistics, task by task."""
         raise NotImplementedError
 
-    def follow(self, lesson: Any, totals: Mapping[str, Any], progress: jax.Array) -> Review:
-        """Takes in each episode statistic's sum and count, and the budget's used share."""
+    def follow(self, lesson: Any, episodes: Mapping[str, Any], progress: jax.Array) -> Review:
+        """Takes in a rollout, and the share of the budget that is used.
+
+        `episodes` has [time, environment] arrays: `ended`, `return`, `length` and each statistic.
+        """
         raise NotImplementedError
 
     def episode_stats(self, seat: Any, episode_return: jax.Array) -> dict[str, jax.Array]:

@@ -42,6 +42,8 @@ class Step(NamedTuple):
     """The action really taken, if the environment may override the agent's."""
     episode_stats: Mapping[str, Array] | None = None
     """Named numbers about the episode so far. Logs average those of ended ones, leaving out NaN."""
+    final_mask: Array | None = None
+    """The mask that goes with `final_obs`. Without it, DQN assumes that of the step before."""
 
     @property
     def ended(self) -> Array:
@@ -76,6 +78,8 @@ class Environment:
     """Training settings that suit this environment, which the caller's own override."""
     rules: str = ""
     """What its observations, actions and rewards mean, for `train.describe`."""
+    frame_stack: int = 1
+    """Frames in each image's last axis, oldest first, where a reset repeats the first frame."""
     video_stride: int = 1
     """Steps for each frame of a video."""
     video_fps: int = 30

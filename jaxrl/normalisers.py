@@ -13,23 +13,28 @@ CLIP = 10.0
 EPSILON = 1e-8
 
 
-def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:
+type Total = Callable[[Any], Any]
+"""Where arrays are one device's part, it adds up all the devices' sums."""
+
+
+def _alone(sums: Any) -> Any:
+    return sums
+
+
+def weighted_mean(values: jax.Array, weight: jax.Array, total: Total = _alone) -> jax.Array:
     """The mean over the leading axes that `weight` has."""
     axes = tuple(range(weight.ndim))
     weight = jnp.expand_dims(weight, range(weight.ndim, values.ndim))
-    return (values * weight).sum(axes) / jnp.maximum(weight.sum(), EPSILON)
+    return total((values * weight).sum(axes)) / jnp.maximum(total(weight.sum()), EPSILON)
 
 
 def standardise(
     values: jax.Array,
     weight: jax.Array,
-    total: Callable[[Any], Any] = lambda sums: sums,
+    total: Total = _alone,
     ddof: int = 1,
 ) -> jax.Array:
-    """Zero mean and unit standard deviation, which by default divides by n - 1 as PyTorch's does.
-
-    Where `values` are one device's part, `total` adds up all the devices' sums.
-    """
+    """Zero mean and unit deviation, which by default divides by n - 1 as PyTorch's does."""
     weighted, count = total(((values * weight).sum(), weight.sum()))
     centred = values - weighted / jnp.maximum(count, EPSILON)
     variance = total((centred**2 * weight).sum()) / jnp.maximum(count - ddof, 1)
@@ -45,12 +50,12 @@ class Moments(NamedTuple):
     def start(cls, shape: tuple[int, ...] = ()) -> "Moments":
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
-    def add(self, values: jax.Array, weight: jax.Array) -> "Moments":
+    def add(self, values: jax.Array, weight: jax.Array, total: Total = _alone) -> "Moments":
         """Merges in a batch, by the parallel formula of Chan et al."""
-        mean = weighted_mean(values, weight)
-        variance = weighted_mean((values - mean) ** 2, weight)
-        count = self.total_weight + weight.sum()
-        share, shift = weight.sum() / jnp.maximum(count, EPSILON), mean - self.mean
+        mean, added = weighted_mean(values, weight, total), total(weight.sum())
+        variance = weighted_mean((values - mean) ** 2, weight, total)
+        count = self.total_weight + added
+        share, shift = added / jnp.maximum(count, EPSILON), mean - self.mean
         merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
         return Moments(count, self.mean + share * shift, merged)
 
@@ -75,9 +80,11 @@ def normalise_observation(obs: Observation, moments: Any) -> Observation:
     return obs if moments is None else jax.tree.map(normalise, obs, moments)
 
 
-def add_observations(obs: Observation, weight: jax.Array, moments: Any) -> Any:
+def add_observations(
+    obs: Observation, weight: jax.Array, moments: Any, total: Total = _alone
+) -> Any:
     def add(part: jax.Array, seen: Moments | None) -> Moments | None:
-        return None if seen is None else seen.add(part, weight)
+        return None if seen is None else seen.add(part, weight, total)
 
     return None if moments is None else jax.tree.map(add, obs, moments)
 

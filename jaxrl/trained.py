@@ -67,6 +67,7 @@ def describe_policy(network: ActorCritic, obs_norm: bool) -> dict[str, Any]:
         "spec": network.spec.to_json(),
         "network": values_of(network.options),
         "value_heads": network.value_heads,
+        "q_values": network.q_values,
         "obs_norm": obs_norm,
     }
 
@@ -78,12 +79,16 @@ def build_policy(
         Spec.from_json(description["spec"]),
         override(NetworkSettings(), description["network"]),
     )
-    network = ActorCritic(spec, options, description["value_heads"], Kernels())
+    network = ActorCritic(
+        spec, options, description["value_heads"], Kernels(), description.get("q_values", False)
+    )
     shapes = jax.eval_shape(
         lambda: init_policy(network, jax.random.key(0), description["obs_norm"])
     )
     state = unflatten(arrays, shapes, prefix)
-    kernels, notice = choose("auto", precision, options.trunk_shapes(spec))
+    kernels, notice = choose(
+        "auto", precision, options.trunk_shapes(spec), bool(options.conv_channels)
+    )
     if notice:
         say(notice)
     return Policy(network.clone(kernels=kernels), state)

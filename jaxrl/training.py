@@ -12,15 +12,15 @@ from jaxrl.checks import check_declarations
 from jaxrl.config import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.plan import plan, select_device
-from jaxrl.environment import Environment
+from jaxrl.environment import Environment, JaxEnv
 from jaxrl.errors import RunFailed, UserError
 from jaxrl.estimators import Estimator, reference_to
-from jaxrl.kernels.paths import choose
-from jaxrl.rollout.factory import seed_groups
+from jaxrl.rollout.factory import choose_kernels, seed_groups
 from jaxrl.run.driver import Driver
 from jaxrl.run.folder import PathLike, RunFolder, write_text
 from jaxrl.run.journal import Clock, Journal
 from jaxrl.run.memory import check_memory
+from jaxrl.run.parent import Parent
 from jaxrl.run.progress import say, silence
 from jaxrl.run.resume import Saved, check_unchanged, find_checkpoints, rewind
 from jaxrl.run.tracking import Tracker
@@ -79,8 +79,13 @@ def run_training(request: Request) -> dict[str, Any]:
     hosts.require_same(asked, "Start the same command on every host.")
     with hosts.together():
         folder, before = _check_folder(request)
-        layout, idle_devices = plan(run, env)
+        layout, idle_devices = plan(
+            run, env, spreads=bool(config.estimator or isinstance(env, JaxEnv))
+        )
         check_memory(config, env, layout)
+        # A seed that has a checkpoint of its own no longer needs its parent.
+        started = before and folder and set(folder.saved_seeds()) >= set(run.seeds)
+        parent = Parent.open(run.init_from) if run.init_from and not started else None
     enable_compilation_cache()
     updates = f"{run.total_updates:,} updates of {run.num_envs} x {run.num_steps}"
     seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
@@ -89,9 +94,7 @@ def run_training(request: Request) -> dict[str, Any]:
 
     building = time.perf_counter()
     with hosts.together():
-        kernels, fall_back = choose(
-            run.kernels, run.precision, config.network.trunk_shapes(env.spec)
-        )
+        kernels, fall_back = choose_kernels(config, env)
         folder = folder or (RunFolder.fresh(f"{algo}-{env.name}") if writes else None)
     clock.compile_sec += time.perf_counter() - building
     chosen = hosts.exchange(folder and str(folder.path))[0]
@@ -105,12 +108,14 @@ def run_training(request: Request) -> dict[str, Any]:
             with hosts.together():
                 if writes:
                     stack.enter_context(folder.locked())
-            saved = _prepare(folder, request, before, clock)
+            saved = _prepare(folder, request, before, clock, parent)
             run_id = folder.identity()["id"] if writes else ""
             tracker = Tracker(config.tracking, folder.path, run_id, request.values())
             stack.callback(tracker.close)
             journal = Journal(folder, tracker, clock, writes)
-            driver = Driver(config, env, kernels, layout, journal, saved, request.fresh_episodes)
+            driver = Driver(
+                config, env, kernels, layout, journal, saved, request.fresh_episodes, parent
+            )
             summary = driver.run()
     except OSError as error:
         if error.errno not in STORAGE_ERRORS:
@@ -146,7 +151,9 @@ def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
     return folder, check_unchanged(folder, request.config, request.env)
 
 
-def _prepare(folder: RunFolder, request: Request, before: Config | None, clock: Clock) -> Saved:
+def _prepare(
+    folder: RunFolder, request: Request, before: Config | None, clock: Clock, parent: Parent | None
+) -> Saved:
     groups, text = seed_groups(request.config, request.env), format_settings(request.values())
     saved: Saved = dict.fromkeys(groups)
     if before is not None:
@@ -160,7 +167,7 @@ def _prepare(folder: RunFolder, request: Request, before: Config | None, clock: 
         if not hosts.is_leader():
             return saved
         if before is None:
-            folder.initialise(request.config.algo, text)
+            folder.initialise(request.config.algo, text, parent and parent.record())
         else:
             rewind(folder, saved, request.config, before)
             write_text(folder.config, text)

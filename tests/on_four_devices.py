@@ -62,7 +62,9 @@ def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
     size = 2 * configure(**settings).run.num_steps  # Two of the eight environments each.
     own = np.stack([np.random.default_rng(e).permutation(size).reshape(2, -1) for e in range(2)])
     union = np.concatenate([own // 2 * 8 + 2 * device + own % 2 for device in range(4)], axis=-1)
-    monkeypatch.setattr(on_policy, "shuffled_indices", lambda _, n, *__: own if n == size else union)
+    monkeypatch.setattr(
+        on_policy, "shuffled_indices", lambda _, n, *__: own if n == size else union
+    )
     trainer, four, four_metrics = advanced(env, 1, algo, **settings)
     _, one, one_metrics = advanced(env, 1, algo, **settings, num_devices=1)
     assert trainer.layout.env_shards == 4

@@ -126,7 +126,9 @@ def test_stages_advance_on_enough_successes_and_replay_earlier_ones():
     stages = Stages(("easy", "hard"), PyreOptions(replay_frac=0.25))
     lesson, seen = stages.init()[0], []
     for won, played in ((300, 300), (90, 200), (400, 499), (1, 1), (600, 600)):
-        totals = {"evacuated_easy": (won, played), "evacuated_hard": (won, played)}
+        index = np.arange(1200)
+        totals = {"ended": index % 600 < played, "evacuated": index % 600 < won}
+        totals["difficulty"] = 2 * (index // 600)
         lesson, frontier, *_ = stages.follow(lesson, totals, jnp.float32(0.9))
         seen.append(int(frontier))
     assert seen == [0, 0, 0, 2, 2]

@@ -101,7 +101,7 @@ def _checked_argv(words: Mapping[str, list[str]], groups: dict[str, Any]) -> lis
             and not values
         ):
             name, values = name[3:], ["false"]
-        if name in REPLACED:
+        if name in REPLACED and name not in owners:
             raise UserError(f"{as_flag(name)} is replaced by {REPLACED[name]}.")
         if name not in owners:
             hint = suggestion(as_flag(name)[2:], [as_flag(known)[2:] for known in owners])

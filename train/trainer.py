@@ -1,6 +1,7 @@
 """The command line of every trainer: resolves the settings, then starts the run."""
 
 import contextlib
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from jaxrl.settings import Count, option_types, override, refuse_unknown, settin
 from jaxrl.training import Request, run_training
 from jaxrl.yaml_file import read_settings
 from train import describe, flags
-from train.reference_flags import renamed
+from train.reference_flags import REPLACED, renamed
 
 FLAGS_ONLY = ("config", "resume", "fresh_episodes", "describe_only")
 
@@ -28,7 +29,7 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game, racer, pyre, a gymnax, EnvPool or Gymnasium id, or module:factory."""
+    """A Procgen game, racer, pyre, slither, a gymnax, EnvPool or Gymnasium id, or module:name."""
     preset: str | None = None
     """Named settings: quick anywhere; reference where there is one; easy on Procgen."""
     config: str | None = None
@@ -121,7 +122,7 @@ def _resolve(
     groups = flags.parse(words, defaults, prog, description)
     selection, options = groups.pop("selection"), groups.pop("environment")
     del groups["hosts"]
-    config = groups.pop("in_episodes").apply(Config(**groups))
+    config = groups.pop("in_episodes").apply(dataclasses.replace(config, **groups))
     config.check()
     env = entry.make(preset, values_of(options))
     check_declarations(env)
@@ -137,7 +138,7 @@ def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config:
     """A real flag of another command or environment is no misspelling of one of ours."""
     commands = {f"`python -m train.{algo}`": default_config(algo).values() for algo in ALGORITHMS}
     families = {name: option_types(group) for name, group in registry.FAMILIES.items()}
-    for name in words.keys() - {*option_types(env_options), *config.values()}:
+    for name in words.keys() - {*option_types(env_options), *config.values(), *REPLACED}:
         if homes := [home for home, known in (commands | families).items() if name in known]:
             raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 

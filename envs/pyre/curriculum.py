@@ -33,10 +33,10 @@ class Stages(Curriculum):
             jnp.where(whether < self._options.replay_frac, earlier, lesson.stage)
         ), None
 
-    def follow(self, lesson: Lesson, totals: Mapping[str, Any], progress: jax.Array) -> Review:
-        by_stage = (totals[f"evacuated_{name}"] for name in self._stages)
-        won, played = (jnp.array(column)[lesson.stage] for column in zip(*by_stage, strict=True))
-        won, played = lesson.successes + won, lesson.episodes + played
+    def follow(self, lesson: Lesson, episodes: Mapping[str, Any], progress: jax.Array) -> Review:
+        counted = episodes["ended"] & (episodes["difficulty"] == self._task(lesson.stage))
+        won = lesson.successes + (episodes["evacuated"] * counted).sum()
+        played = lesson.episodes + counted.sum()
         rate, judged = won / jnp.maximum(played, 1), played >= LEAST_EPISODES
         stage = lesson.stage + (judged & (rate >= self._options.promote_at))
         if self._options.advance_by == "schedule":

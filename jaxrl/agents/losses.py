@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.distributions import Distribution
+from jaxrl.errors import UserError
 from jaxrl.settings import Count, Fraction, NonNegative, Positive, settings
 
 type Metrics = dict[str, jax.Array]
@@ -44,6 +45,23 @@ class OnPolicySettings:
     """Standardise observations that are not images with running statistics."""
     bootstrap_time_limits: bool = True
     """Value what would have followed a time limit. Off, a time limit is a true end."""
+
+    def minibatch(self, rollout_size: int) -> int:
+        return min(rollout_size, self.minibatch_size or rollout_size // self.num_minibatches)
+
+    def check(self, num_envs: int, num_steps: int) -> None:
+        size, count, over = num_envs * num_steps, self.num_minibatches, self.advantage_norm
+        if size % count and not self.minibatch_size:
+            nearest = next(n for n in range(min(count, size, 10**6), 0, -1) if size % n == 0)
+            raise UserError(
+                f"num_minibatches is {count}, which does not divide a rollout of {size:,} steps "
+                f"(num_envs {num_envs} x num_steps {num_steps}). Try {nearest}."
+            )
+        if {"minibatch": self.minibatch(size), "rollout": size}.get(over) == 1:
+            raise UserError(
+                f"A {over} of one step cannot be standardised. "
+                "Make it larger, or set advantage_norm to off."
+            )
 
 
 class Samples(NamedTuple):

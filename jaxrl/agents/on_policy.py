@@ -63,6 +63,10 @@ class OnPolicy:
             updates=jnp.zeros((), jnp.int32),
         )
 
+    def progress(self, state: OnPolicyState) -> jax.Array:
+        """The share of the budget that is used."""
+        return state.updates / self.total_updates
+
     def noise(self, key: jax.Array, *batch: int) -> jax.Array:
         """The randomness that `act` needs, apart so that a rollout's can be drawn at once."""
         return action_noise(self.network.spec.action, key, batch)
@@ -109,7 +113,7 @@ class OnPolicy:
         data = rollout.obs, rollout.action_mask, samples
         rate = jnp.asarray(options.learning_rate)
         if options.anneal_lr:
-            rate *= 1 - state.updates / self.total_updates
+            rate *= 1 - self.progress(state)
 
         inputs = WHOLE, WHOLE, BY_STEP_AND_ENV, WHOLE, WHOLE
         run_epochs = self.layout.on_each(OnPolicy._run_epochs, inputs, WHOLE)

@@ -83,6 +83,10 @@ class Layout:
         """Within `on_each`, the sum over the devices that share a seed."""
         return jax.lax.psum(tree, ENVS) if self.env_shards > 1 else tree
 
+    def largest(self, value: jax.Array) -> jax.Array:
+        """As `total`, the maximum."""
+        return jax.lax.pmax(value, ENVS) if self.env_shards > 1 else value
+
     def own_key(self, key: jax.Array) -> jax.Array:
         """Within `on_each`, a key that no other device has."""
         return jax.random.fold_in(key, jax.lax.axis_index(ENVS)) if self.env_shards > 1 else key

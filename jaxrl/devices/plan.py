@@ -34,12 +34,20 @@ def select_device(name: str) -> None:
 
 
 def plan(
-    run: RunSettings, env: Environment, devices: Sequence[Any] | None = None
+    run: RunSettings, env: Environment, devices: Sequence[Any] | None = None, spreads: bool = True
 ) -> tuple[Layout, str | None]:
-    """The layout, and a line for the user if it leaves devices idle."""
+    """The layout, and a line for the user if it leaves devices idle.
+
+    A trainer that never `spreads` gets one device.
+    """
     ordered = sorted(devices or jax.devices(), key=lambda device: (device.process_index, device.id))
     hosts = [list(own) for _, own in itertools.groupby(ordered, lambda d: d.process_index)]
     _check(run, env, hosts)
+    if not spreads and len(ordered) > 1:
+        limit = f"This agent uses one device on a host environment such as {env.name}."
+        if len(hosts) > 1 or (run.num_devices or 1) > 1:
+            raise UserError(limit)
+        return Layout((ordered[0],)), None if run.num_devices else limit
     spare = len(hosts[0]) - run.acting_devices
     learning = [device for own in hosts for device in own[:spare]]
     seeds = run.num_seeds if isinstance(env, JaxEnv) else 1

@@ -10,13 +10,13 @@ from jax.sharding import Sharding
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
 
 
-def fetch(array: Any) -> np.ndarray:
-    """A copy of the whole array. If it is split over hosts, all of them must call this."""
+def fetch(array: Any, copy: bool = True) -> np.ndarray:
+    """The whole array. If it is split over hosts, all of them must call this."""
     if isinstance(array, jax.Array) and not (
         array.is_fully_addressable or array.is_fully_replicated
     ):
         return multihost_utils.process_allgather(array, tiled=True)
-    return np.array(array)
+    return np.array(array) if copy else np.asarray(array)
 
 
 def place(array: np.ndarray, sharding: Sharding | None) -> jax.Array:

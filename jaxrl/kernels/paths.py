@@ -51,7 +51,7 @@ class Kernels:
 
 
 def choose(
-    path: str, precision: str, trunk_shapes: list[tuple[int, ...]]
+    path: str, precision: str, trunk_shapes: list[tuple[int, ...]], other_convolutions: bool = False
 ) -> tuple[Kernels, str | None]:
     """The fastest path that works here, and a line for the user if that is a fall-back.
 
@@ -62,14 +62,14 @@ def choose(
         raise UserError(
             f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
         )
-    if not trunk_shapes:
+    if not trunk_shapes and not other_convolutions:
         unused = "bfloat16 is for convolutions, and this network has none."
         kernels = Kernels("portable" if on_cpu and path != "xla" else "xla")
         return kernels, unused if precision == "bfloat16" else None
     if path == "xla" or (path == "auto" and not on_cpu):
         return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
     fall_back = Kernels("portable", precision == "bfloat16")
-    if path == "portable":
+    if path == "portable" or not trunk_shapes:
         return fall_back, None
     try:
         bfloat16 = build.has_bfloat16() if precision == "auto" else precision == "bfloat16"

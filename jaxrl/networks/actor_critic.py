@@ -11,9 +11,10 @@ from jaxrl.distributions import Categorical, Distribution, Gaussian
 from jaxrl.environment import Observation
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.convolutions import Convolutions
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP, Scheme
-from jaxrl.settings import Count, Range, settings
+from jaxrl.settings import Count, Index, Range, settings
 from jaxrl.spaces import Discrete, Space, Spec, is_image
 
 Activation = Literal["tanh", "relu", "leaky_relu"]
@@ -25,12 +26,20 @@ class NetworkSettings:
 
     channels: tuple[Count, ...] = (16, 32, 32)
     """Channels of each IMPALA block, for images."""
-    image_features: Count = 256
-    """Width of the dense layer after the IMPALA blocks."""
+    conv_channels: tuple[Count, ...] = ()
+    """Channels of plain convolutions, in place of IMPALA's blocks and on any other grid too."""
+    conv_sizes: tuple[Count, ...] = ()
+    """The side of each one's kernel."""
+    conv_strides: tuple[Count, ...] = ()
+    """Each one's stride."""
+    image_features: Index = 256
+    """Width of the dense layer after an image's convolutions; 0 leaves it out."""
     encoder_sizes: tuple[Count, ...] = ()
     """Layers that all heads share, for observations that are not images."""
     encoder_activation: Activation = "relu"
     """Activation in the encoder, apart from IMPALA's blocks."""
+    merge_sizes: tuple[Count, ...] = ()
+    """Layers that all heads share, once the parts of an observation are joined."""
     head_sizes: tuple[Count, ...] = (64, 64)
     """Hidden layers of the policy head and of each value head; none makes them linear."""
     activation: Activation = "tanh"
@@ -43,7 +52,15 @@ class NetworkSettings:
     """For Box actions, the policy's first mean; zeros by default."""
 
     def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
-        return [(*image.shape, *self.channels) for image in spec.images]
+        return [(*image.shape, *self.channels) for image in spec.images if not self.conv_channels]
+
+    def check(self) -> None:
+        if not self.channels:
+            raise UserError("channels needs at least one block.")
+        if self.conv_channels and not (
+            len(self.conv_channels) == len(self.conv_sizes) == len(self.conv_strides)
+        ):
+            raise UserError("conv_channels, conv_sizes and conv_strides must be equally long.")
 
 
 class Encoder(nn.Module):
@@ -56,13 +73,19 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         options, sizes = self.options, self.options.encoder_sizes
+        activation = getattr(nn, options.encoder_activation)
         if is_image(self.space):
+            sizes = (options.image_features,) if options.image_features else ()
+        if options.conv_channels and len(self.space.shape) == 3:
+            layers = zip(
+                options.conv_channels, options.conv_sizes, options.conv_strides, strict=True
+            )
+            x = Convolutions(tuple(layers), activation, options.init, self.kernels, name="convs")(x)
+        elif is_image(self.space):
             x = nn.relu(ImpalaTrunk(options.channels, options.init, self.kernels, name="trunk")(x))
-            sizes = (options.image_features,)
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        activation = getattr(nn, options.encoder_activation)
         return MLP(sizes, activation, options.init, self.kernels, name="dense")(flat)
 
 
@@ -73,9 +96,11 @@ class ActorCritic(nn.Module):
     options: NetworkSettings
     value_heads: int
     kernels: Kernels
+    q_values: bool = False
+    """The logits are Q values. With a value head, the policy's head gives only their advantages."""
 
     def __hash__(self) -> int:  # A spec with a dict of observations has no hash of its own.
-        return hash((repr(self.spec), self.options, self.value_heads, self.kernels))
+        return hash((repr(self.spec), self.options, self.value_heads, self.kernels, self.q_values))
 
     @nn.compact
     def __call__(self, obs: Observation, mask: jax.Array | None) -> tuple[Distribution, jax.Array]:
@@ -88,6 +113,8 @@ class ActorCritic(nn.Module):
             ],
             axis=-1,
         )
+        merge = options.merge_sizes, getattr(nn, options.encoder_activation), options.init
+        features = MLP(*merge, self.kernels, name="merge")(features)
 
         def head(name: str, scheme: Scheme, outputs: int, gain: float) -> jax.Array:
             activation = getattr(nn, options.activation)
@@ -101,6 +128,10 @@ class ActorCritic(nn.Module):
         outputs = action.n if isinstance(action, Discrete) else math.prod(action.shape)
         scores = head("policy", options.init, outputs, 0.01)
         policy: Distribution
+        if self.q_values and values:
+            scores += values[0] - scores.mean(axis=-1, keepdims=True)
+        elif self.q_values:
+            values = [scores.max(axis=-1, keepdims=True)]
         if isinstance(action, Discrete):
             policy = Categorical(scores, mask)
         else:

@@ -117,6 +117,7 @@ class Batch(NamedTuple):
             episode_return=going_on.episode_return,
             episode_length=going_on.episode_length,
             action_mask=state.action_mask,
+            final_mask=going_on.action_mask,
             discount=outcome.discount,
             executed_action=outcome.executed_action,
             episode_stats=jax.tree.map(lambda x: x.astype(jnp.float32), stats),

@@ -35,7 +35,8 @@ class Record(NamedTuple):
 
 
 def without_observations(step: Step) -> Step:
-    return step._replace(obs=None, final_obs=None, action_mask=None, executed_action=None)
+    views = ("obs", "final_obs", "action_mask", "final_mask", "executed_action")
+    return step._replace(**dict.fromkeys(views))
 
 
 def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:
@@ -65,7 +66,7 @@ def first_episodes(rollout: Rollout, steps: Step) -> tuple[Rollout, Step]:
 
 
 def episode_table(steps: Step) -> dict[str, Any]:
-    """For an `EpisodeLog`: every step's episode so far, and whether it ended there."""
+    """Every step's episode so far, and whether it ended there."""
     totals = {"ended": steps.ended, "return": steps.episode_return, "length": steps.episode_length}
     return {**(steps.episode_stats or {}), **totals}
 

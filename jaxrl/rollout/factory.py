@@ -1,25 +1,55 @@
 """Builds the agent that settings describe, and joins it to an environment."""
 
+from typing import Any
+
 from jaxrl.agents.a2c import A2C
-from jaxrl.agents.on_policy import OnPolicy
+from jaxrl.agents.dqn import DQN
 from jaxrl.agents.ppo import PPO
 from jaxrl.config import Config
 from jaxrl.devices.layout import Layout
 from jaxrl.environment import Environment, HostEnv, JaxEnv
-from jaxrl.kernels.paths import Kernels
+from jaxrl.errors import UserError
+from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.replay.ring import Ring
 from jaxrl.rollout.hosted import HostedTrainer
+from jaxrl.rollout.off_policy import HostedReplayTrainer, ScannedReplayTrainer
 from jaxrl.rollout.scanned import ScannedTrainer
 from jaxrl.rollout.trainer import Trainer
+from jaxrl.spaces import Discrete
+
+
+def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
+    run, network = config.run, config.network
+    shapes = network.trunk_shapes(env.spec)
+    return choose(run.kernels, run.precision, shapes, bool(network.conv_channels))
 
 
 def make_agent(
     config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
-) -> OnPolicy:
+) -> Any:
+    """Refuses an environment that the agent cannot learn on."""
+    if config.estimator is None:
+        return _make_dqn(config, env, kernels, layout or Layout())
     network = ActorCritic(env.spec, config.network, len(config.estimator.head_weights), kernels)
-    updates = float(config.run.total_updates)
-    agent = {"ppo": PPO, "a2c": A2C}[config.update.agent]
+    agent, updates = {"ppo": PPO, "a2c": A2C}[config.update.agent], float(config.run.total_updates)
     return agent(network, config.update, config.estimator, updates, layout or Layout())
+
+
+def _make_dqn(config: Config, env: Environment, kernels: Kernels, layout: Layout) -> DQN:
+    run, options = config.run, config.update
+    if not isinstance(env.spec.action, Discrete):
+        raise UserError(f"DQN needs discrete actions, and {env.name} has {env.spec.action}.")
+    if run.whole_episodes or run.overlap or run.split_pool == "on":
+        raise UserError("whole_episodes, overlap and split_pool are not for DQN.")
+    ring = Ring(env.spec, options.slots(run.num_envs), options.n_step, env.frame_stack)
+    if ring.slots < ring.least_slots:
+        raise UserError(
+            f"replay_size is {options.replay_size:,}, and {run.num_envs} environments need at "
+            f"least {run.num_envs * ring.least_slots:,}."
+        )
+    network = ActorCritic(env.spec, config.network, int(options.dueling), kernels, q_values=True)
+    return DQN(network, ring, options, float(run.total_updates * run.num_steps), layout)
 
 
 def make_trainer(
@@ -27,9 +57,9 @@ def make_trainer(
 ) -> Trainer:
     run, agent = config.run, make_agent(config, env, kernels, layout)
     if isinstance(env, JaxEnv):
-        return ScannedTrainer(agent, env, run)
+        return (ScannedTrainer if config.estimator else ScannedReplayTrainer)(agent, env, run)
     assert isinstance(env, HostEnv)
-    return HostedTrainer(agent, env, run)
+    return (HostedTrainer if config.estimator else HostedReplayTrainer)(agent, env, run)
 
 
 def seed_groups(config: Config, env: Environment) -> list[range]:

@@ -14,10 +14,10 @@ from jaxrl.agents.policy import PolicyState
 from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
 from jaxrl.devices.transfers import to_actors, to_learners
-from jaxrl.environment import HostEnv
+from jaxrl.environment import HostEnv, Observation
 from jaxrl.rollout.collector import Collected, Collector, Columns, column_shapes
 from jaxrl.rollout.experience import assemble, episode_totals
-from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
+from jaxrl.rollout.trainer import PoolTrainer, TrainState, keep_if_finite
 
 
 def learn(
@@ -42,7 +42,7 @@ def acting_keys(key: jax.Array) -> tuple[jax.Array, jax.Array]:
     return now, jax.random.split(following, 3)[1]
 
 
-class HostedTrainer(Trainer):
+class HostedTrainer(PoolTrainer):
     """With `overlap`, each rollout is collected during the update before its own.
 
     The state's `env` is then the policy of one update ago. That is enough to collect the rollout
@@ -107,6 +107,9 @@ class HostedTrainer(Trainer):
         self._ahead = ahead.result() if ahead else None
         timings = {"env_sec": rollout.env_sec, "act_sec": rollout.act_sec, "learn_sec": learn_sec}
         return state, metrics | timings
+
+    def repeat(self, actions: np.ndarray) -> list[Observation]:
+        return self.collector.replay(actions)
 
     def close(self) -> None:
         self._ahead = None

@@ -1,5 +1,6 @@
 """Training on a JAX environment: rollout and update are one compiled program."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,7 @@ from jaxrl.rollout.experience import (
     first_episodes,
     without_observations,
 )
-from jaxrl.rollout.trainer import Trainer, TrainState, keep_if_finite
+from jaxrl.rollout.trainer import Trainer, TrainState, choose_state, keep_if_finite
 from jaxrl.rollout.trials import Schooling, follow_training, review_if_due
 
 
@@ -35,15 +36,24 @@ def collect(
     key: jax.Array,
     num_steps: int,
     lesson: Any = None,
+    until_all_end: bool = False,
 ) -> tuple[BatchState, Rollout, Step]:
-    """A rollout, and its stacked steps without their observations."""
+    """A rollout, and its stacked steps without their observations.
+
+    With `until_all_end`, the network rests once every environment has ended an episode.
+    """
 
     def play(
         agent: OnPolicy, policy: PolicyState, lesson: Any, envs: BatchState, drawn: Any
     ) -> tuple[BatchState, Rollout, Step]:
-        def one_step(envs: BatchState, drawn: Any) -> tuple[BatchState, Any]:
-            noise, chance = drawn
-            decision = agent.act(policy, envs.obs, envs.action_mask, noise)
+        def one_step(carry: tuple[BatchState, jax.Array], drawn: Any) -> tuple[Any, Any]:
+            (envs, playing), (noise, chance) = carry, drawn
+            act = functools.partial(agent.act, policy, envs.obs, envs.action_mask, noise)
+            if until_all_end:
+                idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(act))
+                decision = jax.lax.cond(agent.layout.total(playing.sum()) > 0, act, lambda: idle)
+            else:
+                decision = act()
             action = to_environment(decision.action, batch.env.spec.action)
             after, step = batch.step(chance, envs, action, lesson)
             final_value = jnp.zeros_like(decision.value)
@@ -54,11 +64,12 @@ def collect(
                     lambda: final_value,
                 )
             record = Record(envs.obs, envs.action_mask, decision, final_value)
-            return after, (record, without_observations(step))
+            return (after, playing & ~step.ended), (record, without_observations(step))
 
         records: Record
         steps: Step
-        envs, (records, steps) = jax.lax.scan(one_step, envs, drawn)
+        start = envs, jnp.ones_like(envs.episode_length, bool)
+        (envs, _), (records, steps) = jax.lax.scan(one_step, start, drawn)
         return envs, assemble(records, steps, agent.value(policy, envs.obs)), steps
 
     # Drawn for the whole batch, so that a rollout is the same on any number of devices.
@@ -72,13 +83,16 @@ def collect(
 
 
 class ScannedTrainer(Trainer):
-    """With several seeds, every array of the state and every metric has a first axis of seeds."""
+    """Trains an on-policy agent. Another kind replaces `_play_and_learn`.
 
-    def __init__(self, agent: OnPolicy, env: JaxEnv, run: RunSettings) -> None:
+    With several seeds, every array of the state and every metric has a first axis of seeds.
+    """
+
+    def __init__(self, agent: Any, env: JaxEnv, run: RunSettings) -> None:
         super().__init__(agent, run.num_envs, run.num_steps)
         self.batch, self.num_seeds, self._run = Batch(env, run.num_envs), run.num_seeds, run
         seeds, agent_input = [SEEDS] * (run.num_seeds > 1), (self.agent, WHOLE)
-        specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), (), ())]
+        specs: Any = [PartitionSpec(*seeds, *axes) for axes in ((), (ENVS,), (), (), (ENVS,))]
         specs = TrainState(*specs)
         self._start = self._compile(
             self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
@@ -106,57 +120,70 @@ class ScannedTrainer(Trainer):
             super().policy_shapes,
         )
 
-    def _start_one(self, agent: OnPolicy, seed: jax.Array) -> TrainState:
-        agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
-        learner = agent.init(agent_key, self.num_envs)
-        if (curriculum := self.batch.env.curriculum) is None:
-            return TrainState(learner, self.batch.reset(env_key), key)
-        lesson, seat = curriculum.init()
-        seats = jax.tree.map(lambda x: jnp.stack([x]).repeat(self.num_envs, axis=0), seat)
-        envs = self.batch.restart(jax.random.split(env_key, self.num_envs), lesson, seats)
-        return TrainState(learner, envs, key, Schooling.start(lesson))
+    def _empty_replay(self, agent: Any) -> Any:
+        return None
 
-    def _train_one(self, agent: OnPolicy, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        key, collect_key, update_key, trial_key = jax.random.split(state.key, 4)
-        env, envs, before = self.batch.env, state.env, state.curriculum
-        lesson = before and before.lesson
+    def _play_and_learn(
+        self, agent: Any, state: TrainState, lesson: Any, play_key: jax.Array, learn_key: jax.Array
+    ) -> tuple[TrainState, Step, dict[str, Any]]:
+        """Also returns the stacked steps, without their observations."""
+        envs, notes = state.env, {}
         if self._run.whole_episodes:
-            reset_keys = jax.random.split(jax.random.fold_in(collect_key, 2), self.num_envs)
+            reset_keys = jax.random.split(jax.random.fold_in(play_key, 2), self.num_envs)
             envs = self.batch.restart(reset_keys, lesson, envs.seat)
         envs, rollout, steps = collect(
-            agent, state.agent.policy, self.batch, envs, collect_key, self.num_steps, lesson
+            agent,
+            state.agent.policy,
+            self.batch,
+            envs,
+            play_key,
+            self.num_steps,
+            lesson,
+            self._run.whole_episodes,
         )
-        notes: dict[str, Any] = {}
         if self._run.whole_episodes:
             rollout, steps = first_episodes(rollout, steps)
             notes["padding"] = (rollout.valid == 0).sum()
-        if env.episode_log and self._run.log_episodes:
-            notes["episode_table"] = episode_table(steps)
-        learner, metrics = agent.update(state.agent, rollout, update_key)
-        metrics |= notes | (totals := episode_totals(steps))
-        if env.curriculum is None:
-            return TrainState(learner, envs, key), metrics
-        if env.curriculum.interval is None:
-            progress = learner.updates / agent.total_updates
-            after, review = follow_training(env.curriculum, before, totals, progress)
-        else:
-            after, review = review_if_due(
-                agent.network,
-                agent.layout,
-                learner.policy,
-                env,
-                before,
-                rollout.reward.size,
-                trial_key,
-            )
-        advanced = TrainState(learner, envs, key, after)
-        return jax.lax.cond(before.finished, lambda: state, lambda: advanced), metrics | review
+        learner, metrics = agent.update(state.agent, rollout, learn_key)
+        return state._replace(agent=learner, env=envs), steps, metrics | notes
 
-    def _start_all(self, agent: OnPolicy, first_seed: jax.Array) -> TrainState:
+    def _start_one(self, agent: Any, seed: jax.Array) -> TrainState:
+        agent_key, env_key, key = jax.random.split(jax.random.key(seed), 3)
+        curriculum = self.batch.env.curriculum
+        lesson, seat = curriculum.init() if curriculum else (None, None)
+        seats = jax.tree.map(lambda x: jnp.stack([x]).repeat(self.num_envs, axis=0), seat)
+        envs = self.batch.restart(jax.random.split(env_key, self.num_envs), lesson, seats)
+        schooling = Schooling.start(lesson) if curriculum else None
+        learner = agent.init(agent_key, self.num_envs)
+        return TrainState(learner, envs, key, schooling, self._empty_replay(agent))
+
+    def _train_one(self, agent: Any, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+        key, play_key, learn_key, trial_key = jax.random.split(state.key, 4)
+        env, before = self.batch.env, state.curriculum
+        advanced, steps, metrics = self._play_and_learn(
+            agent, state._replace(key=key), before and before.lesson, play_key, learn_key
+        )
+        metrics |= episode_totals(steps)
+        if env.episode_log and self._run.log_episodes:
+            metrics["episode_table"] = episode_table(steps)
+        if env.curriculum is None:
+            return advanced, metrics
+        if env.curriculum.interval is None:
+            progress = agent.progress(advanced.agent)
+            after, review = follow_training(env.curriculum, before, episode_table(steps), progress)
+        else:
+            policy, size = advanced.agent.policy, steps.reward.size
+            after, review = review_if_due(
+                agent.network, agent.layout, policy, env, before, size, trial_key
+            )
+        advanced = advanced._replace(curriculum=after)
+        return choose_state(before.finished, state, advanced), metrics | review
+
+    def _start_all(self, agent: Any, first_seed: jax.Array) -> TrainState:
         seeds = first_seed + jnp.arange(self.num_seeds) if self.num_seeds > 1 else first_seed
         return self._over_seeds(self._start_one)(agent, seeds)
 
-    def _train_all(self, agent: OnPolicy, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+    def _train_all(self, agent: Any, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         return keep_if_finite(state, *self._over_seeds(self._train_one)(agent, state))
 
     def _over_seeds(self, function: Callable[..., Any]) -> Callable[..., Any]:

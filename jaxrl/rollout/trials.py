@@ -60,10 +60,10 @@ def review_if_due(
 
 
 def follow_training(
-    curriculum: Curriculum, before: Schooling, totals: dict[str, Any], progress: jax.Array
+    curriculum: Curriculum, before: Schooling, episodes: dict[str, Any], progress: jax.Array
 ) -> tuple[Schooling, dict[str, Any]]:
     """For a curriculum without trials. Only its milestones count as `reviewed`."""
-    review = curriculum.follow(before.lesson, totals["stat_totals"], progress)
+    review = curriculum.follow(before.lesson, episodes, progress)
     after = Schooling(review.lesson, review.frontier, review.finished, before.steps_since_trial)
     after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
     return after, _news(review, review.milestone, after)

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from jaxrl.devices import hosts
 from jaxrl.errors import UserError
 from jaxrl.rollout.collector import observation_checksum
-from jaxrl.rollout.hosted import HostedTrainer
+from jaxrl.rollout.trainer import PoolTrainer
 from jaxrl.run.progress import Progress, say
 from jaxrl.spaces import Discrete
 
@@ -39,7 +39,7 @@ class Position:
 
 
 class ActionLog:
-    def __init__(self, folder: Path, trainer: HostedTrainer, position: Position) -> None:
+    def __init__(self, folder: Path, trainer: PoolTrainer, position: Position) -> None:
         self._trainer, self._position, space = trainer, position, trainer.env.spec.action
         self._path = folder / f"actions-{position.first_update}-{position.pool_seed}.bin"
         stored = np.min_scalar_type(space.n - 1) if isinstance(space, Discrete) else np.float32
@@ -68,7 +68,7 @@ class ActionLog:
         with Progress(position.updates * stride, stride) as progress:
             progress.note("replaying")
             for index, rollout in enumerate(self._rollouts(), 1):
-                self._last_obs = trainer.collector.replay(rollout)
+                self._last_obs = trainer.repeat(rollout)
                 progress.update(index * stride, index * stride / (time.perf_counter() - started))
         if self._observation_checksum() != position.observation_checksum:
             raise UserError(

@@ -20,7 +20,9 @@ from jaxrl.run.checkpoints import CheckpointWriter, import_orbax
 from jaxrl.run.filming import Filmer
 from jaxrl.run.journal import Journal, Tally
 from jaxrl.run.loop import Loop
+from jaxrl.run.parent import Parent
 from jaxrl.run.progress import Progress, say
+from jaxrl.run.replay_file import ReplayFiles
 from jaxrl.run.resume import Saved, restore
 from jaxrl.run.signals import Stopped, StopRequest
 from jaxrl.run.standing import Standing
@@ -36,6 +38,7 @@ class Driver:
     journal: Journal
     saved: Saved
     fresh_episodes: bool
+    parent: Parent | None = None
 
     def run(self) -> dict[str, Any]:
         run = self.config.run
@@ -96,6 +99,13 @@ class Driver:
         if checkpoint:
             say(f"Resuming from step {checkpoint.step:,}.")
         state, actions = restore(trainer, folder, seeds, checkpoint, self.fresh_episodes)
+        if self.parent and not checkpoint:
+            state = self.parent.seed_state(state, trainer.state_shapes, seeds)
+        replays = None
+        if (shapes := trainer.state_shapes.replay) is not None:
+            replays = ReplayFiles(folder.checkpoints_of(seeds), self.config.update.save_replay)
+            if checkpoint:
+                state = state._replace(replay=replays.load(checkpoint.step, shapes))
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
         with contextlib.ExitStack() as stack:
@@ -112,6 +122,7 @@ class Driver:
                 self.journal,
                 writer,
                 actions,
+                replays,
                 stack.enter_context(progress),
             )
             env = self.env

@@ -84,18 +84,18 @@ class RunFolder:
                 pass  # Some cluster file systems have no locks.
             yield
 
-    def initialise(self, algo: str, config_text: str) -> None:
+    def initialise(self, algo: str, config_text: str, parent: Any = None) -> None:
         self.require_unused()
         write_text(self.config, config_text)
         identity = {"format_version": FORMAT_VERSION, "algo": algo, "id": secrets.token_hex(6)}
-        write_json(self.identity_file, identity)
+        write_json(self.identity_file, identity | ({"parent": parent} if parent else {}))
 
     def identity(self) -> dict[str, Any]:
-        """The run's `format_version`, `algo` and `id`."""
+        """The run's `format_version`, `algo` and `id`, and its `parent` if it had one."""
         try:
             identity = json.loads(self.identity_file.read_bytes())
             check_format(identity, self.path)
-            return {name: identity[name] for name in ("format_version", "algo", "id")}
+            return identity | {name: identity[name] for name in ("algo", "id")}
         except UserError:
             raise
         except (OSError, ValueError, KeyError, TypeError):

@@ -22,6 +22,7 @@ from jaxrl.run.filming import Filmer
 from jaxrl.run.journal import Journal
 from jaxrl.run.named_arrays import flatten
 from jaxrl.run.progress import Progress, say
+from jaxrl.run.replay_file import ReplayFiles
 from jaxrl.run.standing import Standing
 from jaxrl.trained import describe_policy
 
@@ -41,6 +42,7 @@ class Loop:
     journal: Journal
     checkpoints: CheckpointWriter | None
     action_log: ActionLog | None
+    replay_files: ReplayFiles | None
     progress: Progress
 
     def __post_init__(self) -> None:
@@ -73,6 +75,7 @@ class Loop:
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
             stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
             if overdue or self._due(run.checkpoint_interval) or self.steps in standing.milestones:
+                self._save_replay(state, exiting=False)
                 self._save(state)
                 saved_at = time.monotonic()
             if self.checkpoints:
@@ -80,6 +83,7 @@ class Loop:
             self.journal.clock.bookkeeping_sec += (
                 recorded - trained + time.perf_counter() - evaluated
             )
+        self._save_replay(state, exiting=True)
         self._save(state)
 
     def _by_seed(self, arrays: dict[str, Any]) -> dict[int, dict[str, Any]]:
@@ -134,7 +138,7 @@ class Loop:
                 position = {"seed": seed, "update": standing.update, "timesteps": timesteps}
                 row = self.journal.log_training(position, tally, values, rate)
                 returns += [row["episode_return"]] if row["episodes"] else []
-                if remark := self.config.estimator.remark(values):
+                if self.config.estimator and (remark := self.config.estimator.remark(values)):
                     self.progress.say_once(remark)
         if returns:
             self.progress.note(f"return {np.mean(returns):.4g}")
@@ -178,6 +182,11 @@ class Loop:
                 if self.filmer and (path := self.filmer.film(*shot)):
                     self.journal.log_video(seed, self._timesteps(seed), path)
 
+    def _save_replay(self, state: TrainState, exiting: bool) -> None:
+        if self.replay_files and self.steps:
+            with self.progress.phase("saving the replay"):
+                self.replay_files.save(self.steps, state.replay, exiting)
+
     def _save(self, state: TrainState) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
         if self.standing.update == self._saved_update:
@@ -191,6 +200,6 @@ class Loop:
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),
         }
-        arrays, self._saved_update = flatten(state), self.standing.update
+        arrays, self._saved_update = flatten(state._replace(replay=None)), self.standing.update
         if self.checkpoints:
             self.checkpoints.save(self.steps, arrays, note)

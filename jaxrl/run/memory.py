@@ -14,8 +14,8 @@ from jaxrl.devices.layout import Layout
 from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.rollout.evaluation import MAX_HOST_BATCH
+from jaxrl.rollout.factory import make_agent
 from jaxrl.spaces import is_image
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -35,9 +35,9 @@ def estimate(
     config: Config, env: Environment, env_shards: int = 1, seed_shards: int = 1
 ) -> dict[str, int]:
     """Rough bytes of each large part of one shard of a run, under a label that names its remedy."""
-    run, network, heads = config.run, config.network, len(config.estimator.head_weights)
-    model = ActorCritic(env.spec, network, heads, Kernels())
-    weights = _bytes(jax.eval_shape(lambda: init_policy(model, jax.random.key(0), False)))
+    run, network, agent = config.run, config.network, make_agent(config, env, Kernels())
+    heads = agent.network.value_heads
+    weights = _bytes(jax.eval_shape(lambda: init_policy(agent.network, jax.random.key(0), False)))
     num_envs = run.num_envs // env_shards
     steps = num_envs * run.num_steps
     observation = _bytes(env.spec.observation_shapes())
@@ -46,15 +46,10 @@ def estimate(
     floats = (heads + 1) * sum(network.head_sizes) + sum(network.encoder_sizes)
     for space in jax.tree.leaves(env.spec.observation):
         floats += math.prod(space.shape)
-        for block, channels in enumerate(network.channels if is_image(space) else ()):
+        impala = is_image(space) and not network.conv_channels
+        for block, channels in enumerate(network.channels if impala else ()):
             floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
     sample = 8 * floats
-    at_once = config.minibatch_size // env_shards
-    if jax.default_backend() == "cpu" and run.kernels != "xla":
-        cpu = Kernels("native")
-        at_once = min(
-            at_once, (cpu.micro_batch if env.spec.images else cpu.vector_batch) or at_once
-        )
 
     evaluated = run.eval_episodes
     if isinstance(env, JaxEnv):
@@ -62,12 +57,22 @@ def estimate(
     else:
         assert isinstance(env, HostEnv)
         per_env, evaluated = env.bytes_per_env + 4 * observation, min(evaluated, MAX_HOST_BATCH)
-    per_step = (observation + 64 + 24 * heads) * (1 + run.overlap + (run.split_pool == "on"))
-    parts = {
+    if config.estimator:
+        per_step = (observation + 64 + 24 * heads) * (1 + run.overlap + (run.split_pool == "on"))
+        at_once = _samples_at_once(config, env, steps)
+        parts = {
+            "the shuffles (lower epochs or the rollout)": steps * config.update.epochs * 16,
+            "a minibatch's activations (raise num_minibatches)": at_once * sample,
+        }
+    else:
+        per_step, replay = 64, jax.eval_shape(lambda: agent.ring.empty(num_envs))
+        parts = {
+            "the replay (lower replay_size)": _bytes(replay),
+            "a batch's activations (lower batch_size)": config.update.batch_size * 2 * sample,
+        }
+    parts |= {
         "the rollout (lower num_envs or num_steps)": steps * per_step,
-        "the shuffles (lower epochs or the rollout)": steps * config.update.epochs * 16,
         "the network and optimiser (make the network smaller)": 8 * weights,
-        "a minibatch's activations (raise num_minibatches)": at_once * sample,
         ENVIRONMENTS: num_envs * per_env,
     }
     if isinstance(env, JaxEnv):
@@ -77,6 +82,13 @@ def estimate(
         **parts,
         "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,
     }
+
+
+def _samples_at_once(config: Config, env: Environment, steps: int) -> int:
+    minibatch, cpu = config.update.minibatch(steps), Kernels("native")
+    if jax.default_backend() != "cpu" or config.run.kernels == "xla":
+        return minibatch
+    return min(minibatch, (cpu.micro_batch if env.spec.images else cpu.vector_batch) or minibatch)
 
 
 def check_memory(config: Config, env: Environment, layout: Layout) -> None:

@@ -1,5 +1,6 @@
 """A pytree as a flat dict of NumPy arrays named by their paths, and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,13 +12,15 @@ from jaxrl.errors import UserError
 type Arrays = dict[str, np.ndarray]
 
 
-def flatten(state: Any) -> Arrays:
+def flatten(state: Any, copy: bool = True) -> Arrays:
     """Copies, because the state's own buffers are about to be donated. Every host takes part."""
     leaves = jax.tree.leaves_with_path(state)
-    return {_name(path): fetch(jax.random.key_data(x) if _is_key(x) else x) for path, x in leaves}
+    return {
+        _name(path): fetch(jax.random.key_data(x) if _is_key(x) else x, copy) for path, x in leaves
+    }
 
 
-def unflatten(arrays: Arrays, like: Any, prefix: str = "") -> Any:
+def unflatten(arrays: Mapping[str, np.ndarray], like: Any, prefix: str = "") -> Any:
     """The pytree `like`, of arrays or shapes, filled from `arrays`. Nothing is cast."""
 
     def fill(path: Any, leaf: Any) -> jax.Array:

@@ -10,8 +10,7 @@ from jaxrl.algorithms import ALGORITHMS
 from jaxrl.config import FREE_ON_RESUME, Config
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
-from jaxrl.rollout.hosted import HostedTrainer
-from jaxrl.rollout.trainer import Trainer, TrainState
+from jaxrl.rollout.trainer import PoolTrainer, Trainer, TrainState
 from jaxrl.run.action_log import ActionLog, Position
 from jaxrl.run.checkpoints import Checkpoint, read_latest, set_aside_after
 from jaxrl.run.folder import RunFolder
@@ -95,21 +94,24 @@ def restore(
     checkpoint: Checkpoint | None,
     fresh_episodes: bool,
 ) -> tuple[TrainState, ActionLog | None]:
-    """The state to go on from, with a host environment brought to match it."""
+    """The state to go on from, with a host environment brought to match it.
+
+    After a checkpoint, it has no replay yet.
+    """
     if checkpoint is None:
         state, note = trainer.start(seeds.start), {}
     else:
         arrays, note = checkpoint.arrays, checkpoint.note
-        if fresh_episodes and isinstance(trainer, HostedTrainer) and RUNNING_RETURNS in arrays:
+        if fresh_episodes and isinstance(trainer, PoolTrainer) and RUNNING_RETURNS in arrays:
             arrays = arrays | {RUNNING_RETURNS: np.zeros_like(arrays[RUNNING_RETURNS])}
-        state = unflatten(arrays, trainer.state_shapes)
+        state = unflatten(arrays, trainer.state_shapes._replace(replay=None))
         _warn_of_other_kernels(note["kernels"], trainer)
         if (before := note["env_shards"]) != trainer.layout.env_shards:
             say(
                 f"The environments were on {before} device(s) and are now on "
                 f"{trainer.layout.env_shards}, so minibatches are drawn differently from here on."
             )
-    if not isinstance(trainer, HostedTrainer):
+    if not isinstance(trainer, PoolTrainer):
         return state, None
     position = Position(**note["actions"]) if note else Position(seeds.start)
     if note and fresh_episodes:

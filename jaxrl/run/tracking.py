@@ -57,7 +57,9 @@ class Tracker:
             if (seed := row["seed"]) not in self._runs:
                 self._runs[seed] = self._start(seed)
             sent = {
-                _name(k): _sendable(v) for k, v in row.items() if v is not None and k not in UNSENT
+                _name(k, "dqn" if "td_error" in row else "ppo"): _sendable(v)
+                for k, v in row.items()
+                if v is not None and k not in UNSENT
             }
             if "entropy" in row:
                 sent["ppo/entropy_coef"] = self._config["entropy_coef"]
@@ -109,13 +111,13 @@ class Tracker:
             self._on = False
 
 
-def _name(column: str) -> str:
+def _name(column: str, learning: str = "ppo") -> str:
     group, _, rest = column.partition("_")
     if column in NAMES or "/" in column:
         return NAMES.get(column, column)
     if group in ("episode", "eval"):
         return f"{group}/{rest}"
-    return f"{'system' if column.endswith('_sec') else 'ppo'}/{column}"
+    return f"{'system' if column.endswith('_sec') else learning}/{column}"
 
 
 def _sendable(value: Any) -> Any:

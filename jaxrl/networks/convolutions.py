@@ -1,0 +1,35 @@
+"""A plain stack of unpadded convolutions, as in DQN."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.errors import UserError
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.layers import Scheme, Weights
+
+
+class Convolutions(nn.Module):
+    """Takes NHWC grids. A uint8 one is an image, whose 255 stands for 1."""
+
+    layers: tuple[tuple[int, int, int], ...]
+    """Each one's channels, size and stride."""
+    activation: Callable[[jax.Array], jax.Array]
+    scheme: Scheme
+    kernels: Kernels
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for index, (channels, size, stride) in enumerate(self.layers):
+            if size > min(x.shape[1:3]):
+                raise UserError(
+                    f"Convolution {index + 1} is {size} x {size}, and only {x.shape[1]} x "
+                    f"{x.shape[2]} is left of the observation. Change conv_sizes or conv_strides."
+                )
+            shape = (size, size, x.shape[-1], channels)
+            kernel, bias = Weights(shape, self.scheme, name=f"conv_{index}")()
+            y = self.kernels.conv(x, kernel / 255 if x.dtype == jnp.uint8 else kernel, stride, 0)
+            x = self.activation(y + bias.astype(y.dtype))
+        return x

@@ -1,0 +1,1 @@
+"""Experience replay: what is stored, and how it is drawn."""
