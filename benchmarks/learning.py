@@ -1,7 +1,8 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
 NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference, carracing,
-pyre-default, pyre-reference or pyre-baselines.
+pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither or
+dqn-slither-baselines.
 """
 
 import functools
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import envs
-from benchmarks import evacuating, racing
+from benchmarks import evacuating, q_learning, racing
 from benchmarks.runs import KEPT, finished_run
 from benchmarks.upkeep import measure
 from jaxrl.errors import UserError
@@ -121,6 +122,14 @@ def main(argv: list[str]) -> None:
         title, plans = f"pyre-{check.__name__}", options.floor_plans
         command = f"{title} --floor-plans {Path(plans).name}" if plans else title
         checks[title] = functools.partial(recorded, command, functools.partial(check, plans=plans))
+    for measure in (
+        q_learning.cartpole,
+        q_learning.breakout,
+        q_learning.slither,
+        q_learning.slither_baselines,
+    ):
+        title = f"dqn-{measure.__name__.replace('_', '-')}"
+        checks[title] = functools.partial(recorded, title, measure)
     if name not in checks:
         raise UserError(f"Name a check: {', '.join(checks)}.")
     Path(options.out).mkdir(parents=True, exist_ok=True)

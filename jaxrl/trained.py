@@ -87,7 +87,7 @@ def build_policy(
     )
     state = unflatten(arrays, shapes, prefix)
     kernels, notice = choose(
-        "auto", precision, options.trunk_shapes(spec), bool(options.conv_channels)
+        "auto", precision, options.trunk_shapes(spec), options.plain_shapes(spec)
     )
     if notice:
         say(notice)

@@ -176,3 +176,22 @@ def test_accelerators_convolve_in_bfloat16_and_keep_float32_weights(platform):
     assert len(convolutions) >= 13
     assert all(line.endswith("bf16>") for line in convolutions)
     assert {x.dtype.name for x in jax.tree.leaves(lowered.out_info)} == {"float32"}
+
+
+@pytest.mark.usefixtures("compiler")
+def test_the_convolution_that_skips_zeros_equals_xlas():
+    """Its rows are no multiple of eight bytes, and the last windows stop short of the edges."""
+    random = np.random.default_rng(0)
+    images = np.uint8(
+        random.integers(256, size=(19, 14, 11, 3)) * (random.random((19, 14, 11, 1)) < 0.2)
+    )
+    kernel, weight = (np.float32(random.normal(size=s)) for s in ((5, 5, 3, 6), (19, 5, 4, 6)))
+
+    def outputs_and_gradient(kernels):
+        outputs, pull_back = jax.vjp(lambda k: kernels.conv(images, k / 255, 2, 0), kernel)
+        return outputs, *pull_back(weight)
+
+    native, notice = choose("auto", "auto", [], [(5, 2, 3, 6)])
+    assert (native, notice) == (Kernels("native"), None)
+    for ours, theirs in zip(*map(outputs_and_gradient, (native, Kernels())), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)

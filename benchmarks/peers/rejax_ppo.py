@@ -32,8 +32,8 @@ def make(job: dict[str, Any]) -> Any:
     )
 
 
-def throughput(job: dict[str, Any]) -> None:
-    algo, key = make(job).replace(eval_callback=lambda *_: ()), jax.random.PRNGKey(1)
+def throughput(algo: Any) -> None:
+    algo, key = algo.replace(eval_callback=lambda *_: ()), jax.random.PRNGKey(1)
     started = time.perf_counter()
     state = jax.jit(algo.init_state)(key)
     train = jax.jit(lambda state: algo.train(train_state=state)[0]).lower(state).compile()
@@ -65,4 +65,4 @@ def solve(job: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     job = read_job()
-    (solve if job.get("solve") else throughput)(job)
+    solve(job) if job.get("solve") else throughput(make(job))

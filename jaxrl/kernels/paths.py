@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.errors import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build, trunk
+from jaxrl.kernels.native import build, sparse, trunk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Kernels:
         return None if self.path == "xla" else 2048
 
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+        if self.path == "native" and x.dtype == jnp.uint8 and not padding:
+            return sparse.conv(x, kernel, stride)
         dtype = jnp.dtype(self.precision)
         conv = xla.conv if self.path == "xla" else portable.conv
         return conv(x.astype(dtype), kernel.astype(dtype), stride, padding)
@@ -51,28 +53,36 @@ class Kernels:
 
 
 def choose(
-    path: str, precision: str, trunk_shapes: list[tuple[int, ...]], other_convolutions: bool = False
+    path: str,
+    precision: str,
+    trunk_shapes: list[tuple[int, ...]],
+    plain_shapes: list[tuple[int, ...]] | None = None,
 ) -> tuple[Kernels, str | None]:
     """The fastest path that works here, and a line for the user if that is a fall-back.
 
-    Builds the native kernel for each of `trunk_shapes`, which may take some seconds.
+    Builds the native kernel for each of `trunk_shapes`, which may take some seconds. A network
+    of plain convolutions has `plain_shapes` instead: those of the layers that take an image.
     """
     on_cpu = jax.default_backend() == "cpu"
     if path == "native" and not on_cpu:
         raise UserError(
             f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
         )
-    if not trunk_shapes and not other_convolutions:
+    if not trunk_shapes and plain_shapes is None:
         unused = "bfloat16 is for convolutions, and this network has none."
         kernels = Kernels("portable" if on_cpu and path != "xla" else "xla")
         return kernels, unused if precision == "bfloat16" else None
     if path == "xla" or (path == "auto" and not on_cpu):
         return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
     fall_back = Kernels("portable", precision == "bfloat16")
-    if path == "portable" or not trunk_shapes:
+    if path == "portable" or not (trunk_shapes or plain_shapes):
         return fall_back, None
     try:
-        bfloat16 = build.has_bfloat16() if precision == "auto" else precision == "bfloat16"
+        # Only the trunk is faster in bfloat16 on a CPU.
+        suits = precision == "auto" and bool(trunk_shapes) and build.has_bfloat16()
+        bfloat16 = suits or precision == "bfloat16"
+        for shape in plain_shapes or ():
+            sparse.load(shape)
         for shape in trunk_shapes:
             trunk.load(shape, bfloat16)
     except build.BuildError as error:

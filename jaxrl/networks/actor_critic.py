@@ -54,6 +54,12 @@ class NetworkSettings:
     def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         return [(*image.shape, *self.channels) for image in spec.images if not self.conv_channels]
 
+    def plain_shapes(self, spec: Spec) -> list[tuple[int, ...]] | None:
+        if not self.conv_channels:
+            return None
+        size, stride, outputs = self.conv_sizes[0], self.conv_strides[0], self.conv_channels[0]
+        return [(size, stride, *image.shape[2:], outputs) for image in spec.images]
+
     def check(self) -> None:
         if not self.channels:
             raise UserError("channels needs at least one block.")

@@ -129,9 +129,13 @@ class Ring:
             def stack(column: jax.Array, space: Space) -> jax.Array:
                 if (depth := self._depth(space)) == 1:
                     return read(column, slots).reshape(-1, *space.shape)
-                back = jnp.minimum(np.arange(depth)[::-1], read(replay.age, slots))
-                frames = read(column, slots - back).reshape(len(slots), depth, *space.shape[:2], -1)
-                return jnp.moveaxis(frames, 1, 3).reshape(-1, *space.shape)
+                age, shape = read(replay.age, slots), (len(slots), *space.shape[:2], -1)
+                frames = [
+                    read(column, slots - jnp.minimum(back, age)).reshape(shape)
+                    for back in reversed(range(depth))
+                ]
+                # Read first and joined after, which is ten times quicker than one transposed read.
+                return jnp.concatenate(jax.lax.optimization_barrier(frames), axis=-1)
 
             return jax.tree.map(stack, replay.obs, self.spec.observation)
 

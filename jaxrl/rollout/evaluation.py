@@ -18,7 +18,7 @@ from jaxrl.agents.policy import PolicyState, choose_action
 from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.program import Program
-from jaxrl.rollout.batch import Batch, Chance
+from jaxrl.rollout.batch import Batch, BatchState, Chance
 from jaxrl.spaces import shape_of
 
 # Only so that an environment with no time limit cannot hang a run.
@@ -42,9 +42,9 @@ class Episodes(NamedTuple):
 
 
 def play_out(
-    batch: Batch, act: Callable[[Any, Any, Any], jax.Array], key: jax.Array, wanted: Any = True
+    batch: Batch, act: Callable[[BatchState, Any], jax.Array], key: jax.Array, wanted: Any = True
 ) -> Episodes:
-    """One episode in each JAX environment, inside a program. `act` takes obs, mask and time."""
+    """One episode in each JAX environment, inside a program. `act` takes them and the time."""
     reset_key, step_key = jax.random.split(key)
     first = batch.reset_in_turn(reset_key)
 
@@ -64,7 +64,7 @@ def play_out(
 
     def one_step(carry: Any) -> Any:
         t, envs, playing, totals = carry
-        envs, so_far, ended = advance(t, envs, act(envs.obs, envs.action_mask, t))
+        envs, so_far, ended = advance(t, envs, act(envs, t))
         totals = jax.tree.map(functools.partial(jnp.where, playing), so_far, totals)
         return t + 1, envs, playing & ~ended, totals
 
@@ -108,8 +108,8 @@ class Evaluator:
     def _play_compiled(self, policy: PolicyState, seed: jax.Array) -> Episodes:
         assert isinstance(self._env, JaxEnv)
 
-        def act(obs: Any, mask: Any, t: Any) -> jax.Array:
-            return self._act(policy, obs, mask, seed, t)
+        def act(envs: BatchState, t: Any) -> jax.Array:
+            return self._act(policy, envs.obs, envs.action_mask, seed, t)
 
         return play_out(Batch(self._env, self._episodes), act, _keys(seed)[1])
 

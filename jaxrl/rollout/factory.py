@@ -21,8 +21,9 @@ from jaxrl.spaces import Discrete
 
 def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
     run, network = config.run, config.network
-    shapes = network.trunk_shapes(env.spec)
-    return choose(run.kernels, run.precision, shapes, bool(network.conv_channels))
+    return choose(
+        run.kernels, run.precision, network.trunk_shapes(env.spec), network.plain_shapes(env.spec)
+    )
 
 
 def make_agent(

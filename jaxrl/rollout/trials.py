@@ -10,7 +10,7 @@ from jaxrl.curriculum import Curriculum, Review
 from jaxrl.devices.layout import WHOLE, Layout
 from jaxrl.environment import JaxEnv
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.rollout.batch import Batch
+from jaxrl.rollout.batch import Batch, BatchState
 from jaxrl.rollout.evaluation import play_out
 
 
@@ -46,8 +46,8 @@ def review_if_due(
     due = (elapsed >= interval) & ~before.finished
 
     def trial(policy: PolicyState, key: jax.Array, due: jax.Array) -> Any:
-        def greedy(obs: Any, mask: Any, _: Any) -> jax.Array:
-            return choose_action(network, policy, obs, mask, None)
+        def greedy(envs: BatchState, _: Any) -> jax.Array:
+            return choose_action(network, policy, envs.obs, envs.action_mask, None)
 
         # A loop of no steps, not a `cond`, which under vmap would always play.
         return play_out(batch, greedy, key, wanted=due).stats

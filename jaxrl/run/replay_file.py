@@ -24,7 +24,7 @@ ALWAYS_SAVED_BYTES = 256 * 2**20
 
 class ReplayFiles:
     def __init__(self, folder: Path, when: str) -> None:
-        self._folder, self._when, self._saved_step = folder, when, None
+        self._folder, self._when, self._saved_step = folder, when, 0
 
     def save(self, step: int, replay: Any, exiting: bool) -> None:
         """Comes before its checkpoint. Every host must call this."""
@@ -32,6 +32,8 @@ class ReplayFiles:
         wanted = {"always": True, "auto": small or exiting, "exit": exiting, "never": False}
         if not wanted[self._when] or step == self._saved_step:
             return
+        # The last one's checkpoint may still be on its way to the disk.
+        kept = [self._saved_step, step, *saved_steps(self._folder)]
         arrays, self._saved_step = flatten(replay, copy=False), step
         if not hosts.is_leader():
             return
@@ -42,7 +44,7 @@ class ReplayFiles:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     np.lib.format.write_array(file, array, allow_pickle=False)
-        self._remove_all_but([step, *saved_steps(self._folder)])
+        self._remove_all_but(kept)
 
     def load(self, step: int, shapes: Any) -> Any:
         if hosts.is_leader():

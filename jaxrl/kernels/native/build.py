@@ -1,5 +1,6 @@
-"""Compiles the C++ trunk on first use, into the user's cache."""
+"""Compiles the C++ kernels on first use, into the user's cache."""
 
+import ctypes
 import functools
 import hashlib
 import os
@@ -61,23 +62,38 @@ def defines(shape: tuple[int, ...], bfloat16: bool) -> list[str]:
     return [f"-DSHAPE={','.join(map(str, shape))}", f"-DBFLOAT16={int(bfloat16)}"]
 
 
-def library(shape: tuple[int, ...], bfloat16: bool) -> Path:
-    """The shared library for one trunk, compiled unless the cache has it."""
+def library(shape: tuple[int, ...], bfloat16: bool, source: str = "handlers.cc") -> Path:
+    """The shared library for one shape, by default of a trunk, compiled unless the cache has it."""
     command = [*compiler(), *FLAGS, *defines(shape, bfloat16)]
     sources = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
     # The macros keep apart machines that share a home folder but not a processor.
     recipe = [*command, *sorted(_macros(compiler()).splitlines()), jaxlib.__version__]
-    recipe += [source.read_text(encoding="utf-8") for source in sources]
+    recipe += [source, *(path.read_text(encoding="utf-8") for path in sources)]
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:20]
-    path = cache_dir("kernels") / f"trunk-{digest}.so"
+    path = cache_dir("kernels") / f"{Path(source).stem}-{digest}.so"
     if not path.exists():
         # Racing processes each build their own copy; the rename shows only whole files.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             built = Path(folder) / path.name
             include = ["-isystem", jax.ffi.include_dir()]
-            _run([*command, *include, "-shared", str(SOURCES / "handlers.cc"), "-o", str(built)])
+            _run([*command, *include, "-shared", str(SOURCES / source), "-o", str(built)])
             built.replace(path)
     return path
+
+
+@functools.cache
+def register(path: Path, prefix: str) -> tuple[ctypes.CDLL, tuple[str, str]]:
+    """The library, and the names under which XLA knows its forward and backward passes."""
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise BuildError(f"cannot load {error}") from error
+    # Named after the library's digest: stable across processes, as the compilation cache needs.
+    names = {way: f"jaxrl_{way}_{path.stem[-20:]}" for way in ("forward", "backward")}
+    for way, name in names.items():
+        handler = jax.ffi.pycapsule(getattr(loaded, f"{prefix}_{way}"))
+        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+    return loaded, (names["forward"], names["backward"])
 
 
 def _run(command: list[str]) -> str:

@@ -28,19 +28,7 @@ def load(shape: tuple[int, ...], bfloat16: bool) -> Kernel:
     """Builds and registers a trunk: height, width, input channels, then each block's channels."""
     if any(channels % CHANNEL_MULTIPLE for channels in shape[3:]):
         raise build.BuildError(f"channels must be multiples of {CHANNEL_MULTIPLE}")
-    return _register(str(build.library(shape, bfloat16)), shape)
-
-
-@functools.cache
-def _register(path: str, shape: tuple[int, ...]) -> Kernel:
-    try:
-        library = ctypes.CDLL(path)
-    except OSError as error:
-        raise build.BuildError(f"cannot load {error}") from error
-    # Named after the library's digest: stable across processes, as the compilation cache needs.
-    names = [f"jaxrl_{way}_{path[-23:-3]}" for way in ("forward", "backward")]
-    for name, handler in zip(names, (library.trunk_forward, library.trunk_backward), strict=True):
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
+    library, names = build.register(build.library(shape, bfloat16), "trunk")
     library.tape_bytes.restype = ctypes.c_int64
     height, width = (math.ceil(side / 2 ** len(shape[3:])) for side in shape[:2])
     return Kernel(names[0], names[1], library.tape_bytes(), (height, width, shape[-1]))
