@@ -122,14 +122,14 @@ def main(argv: list[str]) -> None:
         title, plans = f"pyre-{check.__name__}", options.floor_plans
         command = f"{title} --floor-plans {Path(plans).name}" if plans else title
         checks[title] = functools.partial(recorded, command, functools.partial(check, plans=plans))
-    for measure in (
+    for learner in (
         q_learning.cartpole,
         q_learning.breakout,
         q_learning.slither,
         q_learning.slither_baselines,
     ):
-        title = f"dqn-{measure.__name__.replace('_', '-')}"
-        checks[title] = functools.partial(recorded, title, measure)
+        title = f"dqn-{learner.__name__.replace('_', '-')}"
+        checks[title] = functools.partial(recorded, title, learner)
     if name not in checks:
         raise UserError(f"Name a check: {', '.join(checks)}.")
     Path(options.out).mkdir(parents=True, exist_ok=True)

@@ -33,7 +33,7 @@ class SlitherOptions:
     """Other snakes. A dead one returns at once."""
     hunters: Index = 3
     """How many of them chase the agent."""
-    pellets: Annotated[Count, Range(1, 30_000)] = 1024
+    pellets: Annotated[Count, Range(1, 30_000)] = 768
     """Pellets of mass 1. An eaten one reappears elsewhere."""
     remains: Annotated[Count, Range(1, 2000)] = 128
     """Room for the pellets of mass 2 that dead opponents leave."""
