@@ -1,8 +1,8 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
 NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference, carracing,
-pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither or
-dqn-slither-baselines.
+pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
+dqn-slither-baselines or pictures.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import envs
-from benchmarks import evacuating, q_learning, racing
+from benchmarks import evacuating, pictures, q_learning, racing
 from benchmarks.runs import KEPT, finished_run
 from benchmarks.upkeep import measure
 from jaxrl.errors import UserError
@@ -98,6 +98,12 @@ def upkeep(_: Path, out: Path) -> None:
     print(json.dumps(results, indent=2))
 
 
+def draw_pictures(runs: Path, out: Path) -> None:
+    """Slither's needs the run of dqn-slither."""
+    pictures.pyre_plans(out / "pyre-plans.png")
+    pictures.slither_in_play(runs / "dqn-slither", out / "slither.png")
+
+
 def recorded(name: str, measure: Callable[[Path], dict[str, Any]], runs: Path, out: Path) -> None:
     """For a check whose only output is what `measure` returns. `name` is followed by its flags."""
     results = {"command": f"python -m benchmarks.learning {name}", **measure(runs)}
@@ -117,6 +123,7 @@ def main(argv: list[str]) -> None:
         "racer-quick": racing.racer_quick,
         "racer-reference": racing.racer_reference,
         "carracing": racing.carracing,
+        "pictures": draw_pictures,
     }
     for check in (evacuating.default, evacuating.reference, evacuating.baselines):
         title, plans = f"pyre-{check.__name__}", options.floor_plans
