@@ -47,7 +47,7 @@ def baselines(_: Path, plans: str | None) -> dict[str, Any]:
         for policy, recorded in RECORDED.items():
             for number, difficulty in enumerate(DIFFICULTIES):
                 keys = jax.random.split(jax.random.key(len(results)), BASELINE_EPISODES)
-                samples = np.float64(play(keys, number, policy == "random"))
+                samples = np.array(play(keys, number, policy == "random"), np.float64)
                 rows = _compared(samples, *recorded[difficulty]) if path else _means(samples)
                 results[f"{name} plans, {policy}, {difficulty}"] = rows
     return {**provenance(), "episodes": BASELINE_EPISODES, "results": results}
@@ -115,7 +115,7 @@ def _episode(env: Any, key: jax.Array, difficulty: Any, at_random: Any) -> jax.A
     reset_key, key = jax.random.split(key)
     start = env.reset_task(reset_key, difficulty)[0], True
     (end, _), (rewards, played, burning) = jax.lax.scan(
-        step, start, jax.random.split(key, TIME_LIMITS.max())
+        step, start, jax.random.split(key, int(TIME_LIMITS.max()))
     )
     outcome = end.world.evacuated, end.world.health == 0, rewards.sum(), played.sum()
     return jnp.array([*outcome, *(burning[t - 1] for t in BURNING_AFTER)])

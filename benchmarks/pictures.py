@@ -15,7 +15,8 @@ from jaxrl.rollout.pools import JaxPool
 def pyre_plans(path: Path, steps: int = 12) -> None:
     """The first of some episodes on each of our plans, and one on a generated plan."""
     env: Any = envs.make("pyre", difficulty=["medium", "hard"])
-    pool, shown = JaxPool(env, 32, 0), {}
+    pool = JaxPool(env, 32, 0)
+    shown: dict[Any, np.ndarray] = {}
     pool.reset()
     for _ in range(steps):
         pool.step(np.full(pool.num_envs, WAIT))

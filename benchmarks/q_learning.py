@@ -96,7 +96,8 @@ def _play(env: Any, act: Callable[[jax.Array, Any], jax.Array]) -> dict[str, Any
     shown = ("food", "wall_death", "snake_death", "forced_share")
     columns = {"steps": episodes.lengths, **{name: episodes.stats[name] for name in shown}}
     result = {
-        name: np.round(np.float64(mean_interval(x)), 3).tolist() for name, x in columns.items()
+        name: np.round(np.array(mean_interval(x), np.float64), 3).tolist()
+        for name, x in columns.items()
     }
     print(result, flush=True)
     return {"episodes": EPISODES, **result}

@@ -27,7 +27,9 @@ def load(folders: tuple[str, ...], preset: str | None, env_name: str) -> dict[st
         hint = suggestion(chosen, known)
         raise UserError(f"{env_name} has no preset {preset!r}. It has {', '.join(known)}.{hint}")
     paths = [path for folder in folders if (path := ROOT / folder / f"{chosen}.yaml").exists()]
-    own = functools.reduce(lay_over, (yaml.safe_load(p.read_bytes()) or {} for p in paths), {})
+    own: dict[str, Any] = functools.reduce(
+        lay_over, (yaml.safe_load(p.read_bytes()) or {} for p in paths), {}
+    )
     if chosen == "default":
         return own
     return lay_over(load(folders, own.pop("based_on", None), env_name), own)

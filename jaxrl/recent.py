@@ -10,7 +10,7 @@ import numpy as np
 class Recent(NamedTuple):
     values: jax.Array
     """[episode, statistic], the newest last."""
-    count: jax.Array
+    held: jax.Array
 
     @classmethod
     def none(cls, room: int, statistics: int) -> "Recent":
@@ -23,10 +23,10 @@ class Recent(NamedTuple):
         rows = jnp.stack([x.ravel() for x in statistics], axis=-1).astype(jnp.float32)
         shifted = jnp.roll(self.values, -new, axis=0)
         values = shifted.at[jnp.where(ended & (places >= 0), places, room)].set(rows, mode="drop")
-        return Recent(values, jnp.minimum(self.count + new, room))
+        return Recent(values, jnp.minimum(self.held + new, room))
 
     def means(self, last: jax.Array | int) -> jax.Array:
         """Over the `last` episodes, or as many as there are."""
-        count = jnp.minimum(last, self.count)
+        count = jnp.minimum(last, self.held)
         inside = np.arange(len(self.values))[::-1, None] < count
         return jnp.where(inside, self.values, 0).sum(axis=0) / jnp.maximum(count, 1)

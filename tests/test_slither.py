@@ -257,7 +257,7 @@ def test_promotion_needs_a_full_window_of_the_stages_own_episodes():
         lesson, frontier, *_ = follow(lesson, rollout, 0.0)
         stages_seen.append(int(frontier) + 1)
     assert stages_seen == [1, 1, 2, 2, 2, 3]
-    assert (lesson.recent.count, lesson.stage.step_limit) == (0, 2000)
+    assert (lesson.recent.held, lesson.stage.step_limit) == (0, 2000)
 
 
 def test_the_tuner_raises_weights_to_their_caps_and_lowers_them_to_the_stages():

@@ -97,7 +97,7 @@ class Trainer:
         )
         columns = action, total, done, weight / weight.max()
         chosen, rewards, ended, weights = (
-            torch.from_numpy(np.float32(x)).to(self.device) for x in columns
+            torch.from_numpy(np.array(x, np.float32)).to(self.device) for x in columns
         )
         with torch.no_grad():
             inputs = self.batched(following)

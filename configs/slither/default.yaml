@@ -1,5 +1,5 @@
 # The hybrid network, narrowed for a CPU.
-total_steps: 600_000
+total_steps: 400_000
 num_envs: 64
 conv_channels: [16, 32, 32, 32]
 conv_sizes: [8, 4, 3, 3]

@@ -7,8 +7,9 @@ from envs.pyre.world import FULL_HEALTH, World
 
 SCALE, BAR = 16, 8
 # By cell type.
-COLOURS = np.float32(
-    [(232, 226, 212), (58, 60, 70), (205, 170, 120), (130, 80, 35), (40, 175, 85), (22, 20, 20)]
+COLOURS = np.array(
+    [(232, 226, 212), (58, 60, 70), (205, 170, 120), (130, 80, 35), (40, 175, 85), (22, 20, 20)],
+    np.float32,
 )
 SMOKE, FLAME, AGENT, HEALTH = (105, 105, 115), (255, 85, 10), (20, 90, 230), (210, 45, 60)
 

@@ -89,7 +89,8 @@ def _plan(template: dict[str, Any], zone_table: dict[str, Any]) -> Plan:
     room = [(0, SIDE - height), (0, SIDE - width)]
     cell = np.pad(digits.astype(np.int8), room, constant_values=grid.WALL)
     fuel, vent = (
-        np.pad(np.float32([[zone_table[z][i] for z in r] for r in zones]), room) for i in (0, 1)
+        np.pad(np.array([[zone_table[z][i] for z in r] for r in zones], np.float32), room)
+        for i in (0, 1)
     )
 
     exits = _listed(template, "exits", cell == grid.EXIT, "an exit", all_of_them=True)
@@ -110,7 +111,9 @@ def _plan(template: dict[str, Any], zone_table: dict[str, Any]) -> Plan:
     weights = np.zeros((SIDE, SIDE), np.float32)
     np.add.at(weights, (spawns[:, 1], spawns[:, 0]), 1)
     slots = np.pad(doors, [(0, DOOR_SLOTS - len(doors)), (0, 0)], constant_values=-1)
-    building = Building(np.int32([width, height]), fuel, vent, grid.pack(cell == grid.EXIT), slots)
+    building = Building(
+        np.array([width, height], np.int32), fuel, vent, grid.pack(cell == grid.EXIT), slots
+    )
     return Plan(building, cell, weights, far & (cell == grid.FLOOR))
 
 

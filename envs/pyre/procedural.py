@@ -53,10 +53,10 @@ def _rooms(key: jax.Array) -> tuple[jax.Array, jax.Array]:
             np.arange(TRIES, dtype=np.int32) << 20 | bottom << 15 | right << 10 | top << 5 | left
         )
         first = jnp.where(fits, numbered, 2**30 - 1).min()
-        box = first >> np.int32([0, 5, 10, 15]) & 31
+        box = first >> np.array([0, 5, 10, 15], np.int32) & 31
         return jnp.where(np.arange(MOST_ROOMS)[:, None] == room, box, boxes), None
 
-    boxes = jax.lax.scan(place, jnp.full((MOST_ROOMS, 4), 31), np.arange(MOST_ROOMS))[0]
+    boxes = jax.lax.scan(place, jnp.full((MOST_ROOMS, 4), 31), jnp.arange(MOST_ROOMS))[0]
     return boxes, boxes[:, 0] < WIDTH
 
 
@@ -85,7 +85,7 @@ def _corridors(key: jax.Array, centres: jax.Array, placed: jax.Array) -> jax.Arr
         source, target = jnp.divmod(ranks.argmin(), MOST_ROOMS)  # With none left, the first room.
         return jnp.where((index == target) & ~joined, turn, turn_of), (source, target)
 
-    pairs = jax.lax.scan(join, jnp.where(index == 0, 0, NOWHERE), index[1:])[1]
+    pairs = jax.lax.scan(join, jnp.where(index == 0, 0, NOWHERE), jnp.arange(1, MOST_ROOMS))[1]
     source, target = (centres[rooms] for rooms in pairs)
     across_first = uniform(key, (MOST_ROOMS - 1, 1)) < 0.5
     corner = jnp.where(across_first == np.array([True, False]), target, source)

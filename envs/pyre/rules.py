@@ -14,7 +14,7 @@ from envs.pyre.world import BLOCKS_EXIT, FULL_HEALTH, World
 
 LOOK, WAIT, OPEN, CLOSE, NUM_ACTIONS = 4, 8, 9, 25, 41
 REACH = 2
-SMOKE_DAMAGE, FIRE_DAMAGE, MODERATE = np.float32([0, 0.5, 2, 5]), 10, 2
+SMOKE_DAMAGE, FIRE_DAMAGE, MODERATE = np.array([0, 0.5, 2, 5], np.float32), 10, 2
 
 
 class Result(NamedTuple):

@@ -12,16 +12,16 @@ from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, Building, Plan
 
 FULL_HEALTH, SPARK, BLOCKS_EXIT = 100.0, 0.1, 0.5
-SMOKE_LEVELS = np.float32([0.2, 0.5, 0.8])
+SMOKE_LEVELS = np.array([0.2, 0.5, 0.8], np.float32)
 CLOSED_SHARE, FIRE_SPAWN_DISTANCE, MOST_SOURCES = 0.3, 4, 5
 # Calm first.
-WINDS = np.int32([(x, y) for x in (0, -1, 1) for y in (0, -1, 1)])
+WINDS = np.array([(x, y) for x in (0, -1, 1) for y in (0, -1, 1)], np.int32)
 # For easy, medium and hard, the least and the most.
-SOURCES = np.int32([(1, 1), (2, 4), (3, 5)])
-SPREAD = np.float32([(0.10, 0.20), (0.15, 0.40), (0.30, 0.55)])
-HUMIDITY = np.float32([(0.30, 0.50), (0.10, 0.45), (0.05, 0.20)])
-WIND_NUMBERS = np.int32([(0, 0), (0, 8), (1, 8)])
-TIME_LIMITS = np.int32([200, 150, 100])
+SOURCES = np.array([(1, 1), (2, 4), (3, 5)], np.int32)
+SPREAD = np.array([(0.10, 0.20), (0.15, 0.40), (0.30, 0.55)], np.float32)
+HUMIDITY = np.array([(0.30, 0.50), (0.10, 0.45), (0.05, 0.20)], np.float32)
+WIND_NUMBERS = np.array([(0, 0), (0, 8), (1, 8)], np.int32)
+TIME_LIMITS = np.array([200, 150, 100], np.int32)
 
 
 class Conditions(NamedTuple):
@@ -135,7 +135,7 @@ def start(key: jax.Array, plan: Plan, difficulty: Any, max_steps: int | None) ->
 def _first(times: jax.Array) -> jax.Array:
     """The (x, y) of the least, found by putting it in the lowest bits: `argmin` is slow."""
     least = (times.view(jnp.int32) & ~1023 | grid.Y << 5 | grid.X).min()
-    return least >> np.int32([0, 5]) & 31
+    return least >> np.array([0, 5], np.int32) & 31
 
 
 def _sparks(shares: jax.Array, plan: Plan, spawn: jax.Array, count: jax.Array) -> jax.Array:

@@ -42,7 +42,7 @@ class Promotions(Curriculum):
         )
         recent = lesson.recent.add(counted, *(episodes[name] for name in WATCHED))
         steps, food, wall_deaths, _, peak = means = recent.means(rule.window)
-        promoted = (recent.count >= rule.window) & (steps >= rule.steps) & (food >= rule.food)
+        promoted = (recent.held >= rule.window) & (steps >= rule.steps) & (food >= rule.food)
         promoted &= (wall_deaths <= rule.most_wall_deaths) & (peak >= rule.peak_length)
         promoted &= self._options.promotion
 
@@ -74,7 +74,7 @@ class Promotions(Curriculum):
             "enemy": enemy,
             "food": 1.0 * (rate < 0.15) - (rate > 0.35),
         }
-        times = episodes * ((recent.count >= window) & (stage.number >= FIRST_TUNED_STAGE))
+        times = episodes * ((recent.held >= window) & (stage.number >= FIRST_TUNED_STAGE))
         changed = {}
         for name, (step, most) in TUNED.items():
             least = getattr(base, name)

@@ -11,10 +11,10 @@ from envs.slither.snakes import FAR, Arena, apart, greatest, least, norm, turned
 SECTORS, RANGE, NEARBY, USUAL_SPEED = 24, 2000, 1200, 5.7
 FOOD, OBSTACLE, KIND, APPROACH = (slice(i * SECTORS, (i + 1) * SECTORS) for i in range(4))
 WALL_DISTANCE = 4 * SECTORS
-EMPTY = np.float32([0] * 48 + [-1] * 24 + [0] * 27)
+EMPTY = np.array([0] * 48 + [-1] * 24 + [0] * 27, np.float32)
 # Clockwise from straight ahead, as (right, ahead). Rounded, so that the axes are exact.
 _EDGES, _MIDDLES = (
-    np.float32([np.sin(angles), np.cos(angles)]).round(7)
+    np.array([np.sin(angles), np.cos(angles)], np.float32).round(7)
     for angles in (np.radians(15 * (np.arange(SECTORS) + shift)) for shift in (0, 0.5))
 )
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-TURNS = np.float32(
-    [0, -0.18, 0.18, -0.35, 0.35, -0.61, 0.61, -0.96, 0.96, -1.57, 1.57, 0, -0.18, 0.18]
+TURNS = np.array(
+    [0, -0.18, 0.18, -0.35, 0.35, -0.61, 0.61, -0.96, 0.96, -1.57, 1.57, 0, -0.18, 0.18], np.float32
 )
 FIRST_BOOST = 11
 SEGMENTS, START_MASS, MOST_MASS, WIDTH = 64, 10.0, 500.0, 29.0
@@ -50,7 +50,7 @@ class Arena(NamedTuple):
 
     @property
     def in_body(self) -> jax.Array:
-        return np.arange(SEGMENTS) < self.length[:, None]
+        return self.length[:, None] > jnp.arange(SEGMENTS)
 
     @property
     def bodies(self) -> jax.Array:

@@ -25,7 +25,7 @@ class Stall(NamedTuple):
     def watch(self, ended: jax.Array, returns: jax.Array, patience: int) -> tuple["Stall", Any]:
         """Takes in a rollout, and says whether to boost."""
         recent = self.returns.add(ended, returns)
-        mean, judged = recent.means(WINDOW)[0], recent.count >= FEWEST_EPISODES
+        mean, judged = recent.means(WINDOW)[0], recent.held >= FEWEST_EPISODES
         is_record = judged & (mean > self.record)
         waited = jnp.where(is_record | ~judged, 0, self.episodes + ended.sum())
         stalled = waited > patience

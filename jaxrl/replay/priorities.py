@@ -16,7 +16,8 @@ def draw(priority: jax.Array, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     The tree of sums is built afresh each time. That is one pass, and no rounding can build up.
     """
-    levels, sums = [], priority.ravel()
+    levels: list[jax.Array] = []
+    sums = priority.ravel()
     while not levels or len(sums) > 1:
         levels.append(jnp.pad(sums, (0, -len(sums) % FAN_OUT)).reshape(-1, FAN_OUT))
         sums = jnp.matmul(levels[-1], np.ones(FAN_OUT, np.float32), precision="highest")

@@ -108,7 +108,9 @@ class Ring:
             action_mask=jax.tree.map(write_both, replay.action_mask, mask, final_mask),
             action=write(replay.action, action[:, None]),
             reward=write(replay.reward, step.reward[:, None]),
-            discount=write(replay.discount, (step.discount * ~step.terminated)[:, None]),
+            discount=write(
+                replay.discount, jnp.where(step.terminated, 0, jnp.asarray(step.discount))[:, None]
+            ),
             ended=write(replay.ended, ended),
             age=write(replay.age, next_age * np.array([1, 0]), np.array([1, 2])),
             priority=write(
@@ -139,19 +141,22 @@ class Ring:
 
             return jax.tree.map(stack, replay.obs, self.spec.observation)
 
-        reward, discount, going, last = 0.0, 1.0, True, slots
+        reward, discount = jnp.zeros(slots.shape), jnp.ones(slots.shape)
+        going, last = jnp.ones(slots.shape, bool), slots
         for _ in range(self.n_step):
             reward += jnp.where(going, discount * read(replay.reward, last), 0)
             discount *= jnp.where(going, read(replay.discount, last), 1)
             going, last = going & ~read(replay.ended, last), last + going
         # After a true end the next slot is another episode's, and is multiplied by nothing.
         last = jnp.where(discount == 0, slots, last)
-        action, next_mask = (
-            read(replay.action, slots),
-            jax.tree.map(lambda x: read(x, last), replay.action_mask),
+        return Records(
+            obs=observation(slots),
+            action=read(replay.action, slots)[:, 0],
+            reward=reward[:, 0],
+            discount=discount[:, 0],
+            next_obs=observation(last),
+            next_mask=jax.tree.map(lambda masks: read(masks, last)[:, 0], replay.action_mask),
         )
-        columns = jax.tree.map(lambda x: x[:, 0], (action, reward, discount, next_mask))
-        return Records(observation(slots), *columns[:3], observation(last), columns[3])
 
     def _depth(self, space: Space) -> int:
         return self.frame_stack if is_image(space) else 1

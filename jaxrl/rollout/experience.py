@@ -35,8 +35,9 @@ class Record(NamedTuple):
 
 
 def without_observations(step: Step) -> Step:
-    views = ("obs", "final_obs", "action_mask", "final_mask", "executed_action")
-    return step._replace(**dict.fromkeys(views))
+    return step._replace(
+        obs=None, final_obs=None, action_mask=None, final_mask=None, executed_action=None
+    )
 
 
 def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:

@@ -116,18 +116,22 @@ class Driver:
                 stack.callback(writer.close)
                 filmer = Filmer(trainer.agent.network, self.env, folder.videos)
             progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
-            outputs = (
-                evaluator,
-                filmer,
-                self.journal,
-                writer,
-                actions,
-                replays,
-                stack.enter_context(progress),
+            env = self.env if isinstance(self.env, JaxEnv) else None
+            loop = Loop(
+                config=self.config,
+                seeds=seeds,
+                standing=standing,
+                trainer=trainer,
+                curriculum=env.curriculum if env else None,
+                episode_log=env.episode_log if env else None,
+                evaluator=evaluator,
+                filmer=filmer,
+                journal=self.journal,
+                checkpoints=writer,
+                action_log=actions,
+                replay_files=replays,
+                progress=stack.enter_context(progress),
             )
-            env = self.env
-            hooks = (env.curriculum, env.episode_log) if isinstance(env, JaxEnv) else (None, None)
-            loop = Loop(self.config, seeds, standing, trainer, *hooks, *outputs)
             loop.run(state, lambda: stop.signal_number)
         self.journal.tracker.close()
         if signal_number := max(hosts.exchange(stop.signal_number)):
