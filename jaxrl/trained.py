@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.agents.policy import PolicyState, choose_action, init_policy
 from jaxrl.environment import Observation
 from jaxrl.errors import UserError
-from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic, NetworkSettings
 from jaxrl.run.checkpoints import read_latest
 from jaxrl.run.folder import PathLike, RunFolder
@@ -86,9 +86,7 @@ def build_policy(
         lambda: init_policy(network, jax.random.key(0), description["obs_norm"])
     )
     state = unflatten(arrays, shapes, prefix)
-    kernels, notice = choose(
-        "auto", precision, options.trunk_shapes(spec), options.plain_shapes(spec)
-    )
+    kernels, notice = options.choose_kernels(spec, "auto", precision)
     if notice:
         say(notice)
     return Policy(network.clone(kernels=kernels), state)

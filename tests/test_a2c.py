@@ -28,7 +28,7 @@ from train import evaluate, trainer
 SMALL = (
     "--env pyre --preset reference --history-length 1 --encoder-sizes 4 4 --max-steps 12 "
     "--num-steps 12 --update-every 3 --minibatch-size 16 --episodes 24 --eval-every 12 "
-    "--checkpoint-interval 108 --num-seeds 2"
+    "--kernels portable --checkpoint-interval 108 --num-seeds 2"
 )
 
 

@@ -179,17 +179,23 @@ def test_accelerators_convolve_in_bfloat16_and_keep_float32_weights(platform):
 
 
 @pytest.mark.usefixtures("compiler")
-def test_the_convolution_that_skips_zeros_equals_xlas():
-    """Its rows are no multiple of eight bytes, and the last windows stop short of the edges."""
+def test_the_layers_that_skip_zeros_equal_xlas():
+    """No size is a multiple of a word, a band or a share, and windows stop short of the edges."""
     random = np.random.default_rng(0)
     images = np.uint8(
         random.integers(256, size=(19, 14, 11, 3)) * (random.random((19, 14, 11, 1)) < 0.2)
     )
     kernel, weight = (np.float32(random.normal(size=s)) for s in ((5, 5, 3, 6), (19, 5, 4, 6)))
 
+    rows = np.float32(random.normal(size=(70, 301)) * (random.random((70, 301)) < 0.05))
+    matrix = np.float32(random.normal(size=(301, 512)))
+
     def outputs_and_gradient(kernels):
-        outputs, pull_back = jax.vjp(lambda k: kernels.conv(images, k / 255, 2, 0), kernel)
-        return outputs, *pull_back(weight)
+        def both(kernel, matrix):
+            return kernels.conv(images, kernel / 255, 2, 0), kernels.matmul(rows, matrix, True)
+
+        outputs, pull_back = jax.vjp(both, kernel, matrix)
+        return *outputs, *pull_back((weight, outputs[1]))
 
     native, notice = choose("auto", "auto", [], [(5, 2, 3, 6)])
     assert (native, notice) == (Kernels("native"), None)

@@ -15,6 +15,7 @@ gamma: 0.99
 gae_lambda: 0.95
 reward_norm: false
 encoder_sizes: [256, 128]
+sparse_inputs: true
 encoder_activation: tanh
 head_sizes: []
 init: glorot-normal

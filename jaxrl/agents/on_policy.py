@@ -165,8 +165,12 @@ class OnPolicy:
         @jax.jit
         def step(state: OnPolicyState, indices: jax.Array) -> tuple[OnPolicyState, Metrics]:
             gradient, metrics = self.gradient(state.policy, data, indices)
-            direction, optimiser = self._optimiser().update(gradient, state.optimiser)
-            params = jax.tree.map(lambda p, d: p - rate * d, state.policy.params, direction)
+            # Flat before they are joined, or XLA copies them an element at a time.
+            flat = jax.lax.optimization_barrier(jax.tree.map(jnp.ravel, gradient))
+            direction, optimiser = self._optimiser().update(flat, state.optimiser)
+            params = jax.tree.map(
+                lambda p, d: p - rate * d.reshape(p.shape), state.policy.params, direction
+            )
             state = state._replace(policy=state.policy._replace(params=params), optimiser=optimiser)
             return state, {**metrics, "grad_norm": optax.tree.norm(gradient)}
 

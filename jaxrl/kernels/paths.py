@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Literal
 
 import jax
@@ -41,7 +42,10 @@ class Kernels:
         conv = xla.conv if self.path == "xla" else portable.conv
         return conv(x.astype(dtype), kernel.astype(dtype), stride, padding)
 
-    def matmul(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    def matmul(self, x: jax.Array, kernel: jax.Array, mostly_zero: bool = False) -> jax.Array:
+        """`mostly_zero` is for an observation, which needs no gradient."""
+        if mostly_zero and self.path == "native":
+            return sparse.matmul(x, kernel)
         return x @ kernel if self.path == "xla" else portable.matmul(x, kernel)
 
     def max_pool(self, x: jax.Array) -> jax.Array:
@@ -56,32 +60,33 @@ def choose(
     path: str,
     precision: str,
     trunk_shapes: list[tuple[int, ...]],
-    plain_shapes: list[tuple[int, ...]] | None = None,
+    sparse_shapes: Sequence[tuple[int, ...]] = (),
+    convolves: bool = False,
 ) -> tuple[Kernels, str | None]:
     """The fastest path that works here, and a line for the user if that is a fall-back.
 
-    Builds the native kernel for each of `trunk_shapes`, which may take some seconds. A network
-    of plain convolutions has `plain_shapes` instead: those of the layers that take an image.
+    Builds the native kernel for each of `trunk_shapes` and `sparse_shapes`, which may take some
+    seconds. `convolves` is for a network of plain convolutions.
     """
     on_cpu = jax.default_backend() == "cpu"
     if path == "native" and not on_cpu:
         raise UserError(
             f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
         )
-    if not trunk_shapes and plain_shapes is None:
+    if not trunk_shapes and not convolves and precision != "float32":
         unused = "bfloat16 is for convolutions, and this network has none."
-        kernels = Kernels("portable" if on_cpu and path != "xla" else "xla")
-        return kernels, unused if precision == "bfloat16" else None
+        kernels, notice = choose(path, "float32", [], sparse_shapes)
+        return kernels, unused if precision == "bfloat16" else notice
     if path == "xla" or (path == "auto" and not on_cpu):
         return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
     fall_back = Kernels("portable", precision == "bfloat16")
-    if path == "portable" or not (trunk_shapes or plain_shapes):
+    if path == "portable" or not (trunk_shapes or sparse_shapes):
         return fall_back, None
     try:
         # Only the trunk is faster in bfloat16 on a CPU.
         suits = precision == "auto" and bool(trunk_shapes) and build.has_bfloat16()
         bfloat16 = suits or precision == "bfloat16"
-        for shape in plain_shapes or ():
+        for shape in sparse_shapes:
             sparse.load(shape)
         for shape in trunk_shapes:
             trunk.load(shape, bfloat16)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.distributions import Categorical, Distribution, Gaussian
 from jaxrl.environment import Observation
 from jaxrl.errors import UserError
-from jaxrl.kernels.paths import Kernels
+from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.convolutions import Convolutions
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP, Scheme
@@ -36,6 +36,8 @@ class NetworkSettings:
     """Width of the dense layer after an image's convolutions; 0 leaves it out."""
     encoder_sizes: tuple[Count, ...] = ()
     """Layers that all heads share, for observations that are not images."""
+    sparse_inputs: bool = False
+    """Vector observations are mostly zeros, which the first of those layers skips on a CPU."""
     encoder_activation: Activation = "relu"
     """Activation in the encoder, apart from IMPALA's blocks."""
     merge_sizes: tuple[Count, ...] = ()
@@ -54,11 +56,20 @@ class NetworkSettings:
     def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         return [(*image.shape, *self.channels) for image in spec.images if not self.conv_channels]
 
-    def plain_shapes(self, spec: Spec) -> list[tuple[int, ...]] | None:
-        if not self.conv_channels:
-            return None
-        size, stride, outputs = self.conv_sizes[0], self.conv_strides[0], self.conv_channels[0]
-        return [(size, stride, *image.shape[2:], outputs) for image in spec.images]
+    def sparse_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
+        """The side, stride, inputs and outputs of each first layer that may skip zeros."""
+        shapes: list[tuple[int, ...]] = []
+        for space in jax.tree.leaves(spec.observation):
+            if is_image(space) and self.conv_channels:
+                side, stride = self.conv_sizes[0], self.conv_strides[0]
+                shapes.append((side, stride, space.shape[2], self.conv_channels[0]))
+            elif len(space.shape) == 1 and self.sparse_inputs and self.encoder_sizes:
+                shapes.append((1, 1, *space.shape, self.encoder_sizes[0]))
+        return shapes
+
+    def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
+        shapes = self.trunk_shapes(spec), self.sparse_shapes(spec)
+        return choose(path, precision, *shapes, convolves=bool(self.conv_channels))
 
     def check(self) -> None:
         if not self.channels:
@@ -92,7 +103,10 @@ class Encoder(nn.Module):
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        return MLP(sizes, activation, options.init, self.kernels, name="dense")(flat)
+        sparse = options.sparse_inputs and len(self.space.shape) == 1
+        return MLP(
+            sizes, activation, options.init, self.kernels, sparse_input=sparse, name="dense"
+        )(flat)
 
 
 class ActorCritic(nn.Module):

@@ -55,12 +55,15 @@ class MLP(nn.Module):
     kernels: Kernels
     outputs: int | None = None
     output_gain: float = 1.0
+    sparse_input: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
             kernel, bias = Weights((x.shape[-1], size), self.scheme, name=f"hidden_{index}")()
-            x = self.activation(self.kernels.matmul(x, kernel) + bias)
+            x = self.activation(
+                self.kernels.matmul(x, kernel, self.sparse_input and not index) + bias
+            )
         if self.outputs is None:
             return x
         shape = (x.shape[-1], self.outputs)

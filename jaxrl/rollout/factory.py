@@ -9,7 +9,7 @@ from jaxrl.config import Config
 from jaxrl.devices.layout import Layout
 from jaxrl.environment import Environment, HostEnv, JaxEnv
 from jaxrl.errors import UserError
-from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.replay.ring import Ring
 from jaxrl.rollout.hosted import HostedTrainer
@@ -20,10 +20,7 @@ from jaxrl.spaces import Discrete
 
 
 def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
-    run, network = config.run, config.network
-    return choose(
-        run.kernels, run.precision, network.trunk_shapes(env.spec), network.plain_shapes(env.spec)
-    )
+    return config.network.choose_kernels(env.spec, config.run.kernels, config.run.precision)
 
 
 def make_agent(

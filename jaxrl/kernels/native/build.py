@@ -89,7 +89,7 @@ def register(path: Path, prefix: str) -> tuple[ctypes.CDLL, tuple[str, str]]:
     except OSError as error:
         raise BuildError(f"cannot load {error}") from error
     # Named after the library's digest: stable across processes, as the compilation cache needs.
-    names = {way: f"jaxrl_{way}_{path.stem[-20:]}" for way in ("forward", "backward")}
+    names = {way: f"jaxrl_{prefix}_{way}_{path.stem[-20:]}" for way in ("forward", "backward")}
     for way, name in names.items():
         handler = jax.ffi.pycapsule(getattr(loaded, f"{prefix}_{way}"))
         jax.ffi.register_ffi_target(name, handler, platform="cpu")

@@ -1,4 +1,5 @@
-// An unpadded convolution of uint8 images, whose cost is that of their bytes that are not zero.
+// First layers whose cost is that of their inputs that are not zero: an unpadded convolution of
+// uint8 images, and a dense layer.
 //
 // SHAPE is the kernel's side, its stride, and its input and output channels.
 #include <cstring>
@@ -80,18 +81,77 @@ ffi::Error backward(ffi::ThreadPool pool, ffi::BufferR4<ffi::U8> images,
   return ffi::Error::Success();
 }
 
+// Each task takes a band of the weights' rows, which stays in cache while it goes through the batch.
+constexpr int kBand = std::max(16, 65536 / kOutputs), kBands = (kInputs + kBand - 1) / kBand;
+constexpr int kRowsAtOnce = 64;
+
+// Calls visit(input, offset into the weights) for those of one row's inputs that lie in a band.
+template <class Visit>
+void each_input(const float* row, int band, const Visit& visit) {
+  const int end = std::min(kInputs, (band + 1) * kBand);
+  for (int start = band * kBand; start < end; start += 16) {
+    if (start + 16 <= end) {
+      uint64_t words[8], any = 0;
+      std::memcpy(words, row + start, sizeof words);
+      for (uint64_t word : words) any |= word;
+      if (!any) continue;
+    }
+    for (int i = start; i < std::min(start + 16, end); ++i)
+      if (row[i] != 0) visit(row[i], int64_t{i} * kOutputs);
+  }
+}
+
+ffi::Error forward_dense(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> inputs,
+                         ffi::BufferR2<ffi::F32> kernel, ffi::ResultBufferR2<ffi::F32> outputs) {
+  const int64_t count = inputs.dimensions()[0];
+  const float* weights = kernel.typed_data();
+  std::fill_n(outputs->typed_data(), count * kOutputs, 0.0f);
+  parallel_for(pool, (count + kRowsAtOnce - 1) / kRowsAtOnce, [&](int64_t part) {
+    for (int band = 0; band < kBands; ++band)
+      for (int64_t i = part * kRowsAtOnce; i < std::min(count, (part + 1) * kRowsAtOnce); ++i) {
+        float* own = outputs->typed_data() + i * kOutputs;
+        each_input(inputs.typed_data() + i * kInputs, band,
+                   [=](float input, int64_t weight) { add_scaled(own, input, weights + weight); });
+      }
+  });
+  return ffi::Error::Success();
+}
+
+ffi::Error backward_dense(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> inputs,
+                          ffi::BufferR2<ffi::F32> cotangents, ffi::ResultBufferR2<ffi::F32> gradient) {
+  float* sums = gradient->typed_data();
+  parallel_for(pool, kBands, [&](int64_t band) {
+    const int64_t rows = std::min<int64_t>(kBand, kInputs - band * kBand);
+    std::fill_n(sums + band * kBand * kOutputs, rows * kOutputs, 0.0f);
+    for (int64_t i = 0; i < inputs.dimensions()[0]; ++i) {
+      const float* own = cotangents.typed_data() + i * kOutputs;
+      each_input(inputs.typed_data() + i * kInputs, band,
+                 [=](float input, int64_t weight) { add_scaled(sums + weight, input, own); });
+    }
+  });
+  return ffi::Error::Success();
+}
+
+auto three_matrices() {
+  using Matrix = ffi::BufferR2<ffi::F32>;
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Matrix>().Arg<Matrix>().Ret<Matrix>();
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(sparse_forward, forward,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(conv_forward, forward,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<ffi::BufferR4<ffi::U8>>()
                                   .Arg<ffi::BufferR4<ffi::F32>>()
                                   .Ret<ffi::BufferR4<ffi::F32>>());
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(sparse_backward, backward,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dense_forward, forward_dense, three_matrices());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(dense_backward, backward_dense, three_matrices());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(conv_backward, backward,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<ffi::BufferR4<ffi::U8>>()

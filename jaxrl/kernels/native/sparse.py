@@ -1,4 +1,4 @@
-"""The C++ convolution of uint8 images, which skips zeros, as a differentiable JAX function."""
+"""The C++ first layers, which skip zero inputs, as JAX functions. Only weights get a gradient."""
 
 import functools
 import math
@@ -11,9 +11,9 @@ from jaxrl.kernels.native import build
 IMAGES_PER_SHARE = 16
 
 
-def load(shape: tuple[int, ...]) -> tuple[str, str]:
+def load(shape: tuple[int, ...], layer: str = "conv") -> tuple[str, str]:
     """Builds and registers it for a kernel's side, stride, and input and output channels."""
-    return build.register(build.library(shape, False, "sparse.cc"), "sparse")[1]
+    return build.register(build.library(shape, False, "sparse.cc"), layer)[1]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -40,3 +40,19 @@ def _backward(
 conv.defvjp(
     lambda images, kernel, stride: (conv(images, kernel, stride), (images, kernel)), _backward
 )
+
+
+@jax.custom_vjp
+def matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
+    name = load((1, 1, *kernel.shape), "dense")[0]
+    result = jax.ShapeDtypeStruct((len(inputs), kernel.shape[1]), jnp.float32)
+    return jax.ffi.ffi_call(name, result, vmap_method="sequential")(inputs, kernel)
+
+
+def _matmul_backward(inputs: jax.Array, cotangents: jax.Array) -> tuple[None, jax.Array]:
+    result = jax.ShapeDtypeStruct((inputs.shape[1], cotangents.shape[1]), jnp.float32)
+    name = load((1, 1, *result.shape), "dense")[1]
+    return None, jax.ffi.ffi_call(name, result, vmap_method="sequential")(inputs, cotangents)
+
+
+matmul.defvjp(lambda inputs, kernel: (matmul(inputs, kernel), inputs), _matmul_backward)
