@@ -105,6 +105,16 @@ def test_whole_episodes_of_pyre_on_four_equal_them_on_one():
     assert_close(four_metrics, one_metrics)
 
 
+def test_dqn_keeps_one_network_over_four_replays():
+    settings = {"batch_size": 8, "learning_starts": 0, "replay_size": 128, "prioritised": True}
+    settings |= {"obs_norm": True, "learning_rate": 0.05}
+    trainer, state, _ = advanced(MaskedBandit(), 30, "dqn", **settings)
+    assert_replicas_agree(state)
+    assert state.replay.priority.addressable_shards[0].data.shape == (2, 16)
+    policy = jaxrl.Policy(trainer.agent.network, trainer.policies(state)[0])
+    assert policy.act({"noise": [50, 50], "flag": 1}, mask=[True, True, True]) == 2
+
+
 def test_seeds_spread_over_devices():
     """Each with a curriculum of its own, whose first trial follows the second update."""
     env, settings = Ladder(), {"num_seeds": 2, "target_kl": 1.0}

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
 from jaxrl.program import Program
@@ -72,9 +74,14 @@ class Layout:
             return function
         # Unchecked, so that a user's environment needs no annotations. It also means that no
         # gradient is summed behind our back: `total` does that, once.
-        return jax.shard_map(
-            function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+        mapped = jax.shard_map(
+            lambda *args: _hide_empty(function(*_restore_empty(args))),
+            mesh=self.mesh,
+            in_specs=inputs,
+            out_specs=outputs,
+            check_vma=False,
         )
+        return functools.wraps(function)(lambda *args: _restore_empty(mapped(*_hide_empty(args))))
 
     def over_seeds(self, function: Callable[..., Any], in_axes: Any) -> Callable[..., Any]:
         return jax.vmap(function, in_axes, spmd_axis_name=SEEDS if self.seed_shards > 1 else None)
@@ -100,3 +107,29 @@ class Layout:
             self.acting_devices
         )
         return " ".join(words)
+
+
+@struct.dataclass
+class _StandIn:
+    """For an array with no elements, on which XLA's partitioner crashes at a `shard_map`'s edge."""
+
+    array: jax.Array
+    empty_axes: tuple[bool, ...] = struct.field(pytree_node=False)
+
+
+def _hide_empty(tree: Any) -> Any:
+    def hide(x: Any) -> Any:
+        if all(shape := np.shape(x)):
+            return x
+        return _StandIn(jnp.zeros([n or 1 for n in shape], x.dtype), tuple(not n for n in shape))
+
+    return jax.tree.map(hide, tree)
+
+
+def _restore_empty(tree: Any) -> Any:
+    def restore(x: Any) -> Any:
+        if not isinstance(x, _StandIn):
+            return x
+        return x.array[tuple(slice(0 if empty else None) for empty in x.empty_axes)]
+
+    return jax.tree.map(restore, tree, is_leaf=lambda x: isinstance(x, _StandIn))
