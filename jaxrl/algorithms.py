@@ -59,7 +59,8 @@ def default_config(
 def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:
     """Flat settings: the preset's top level, under the section that has the agent's name."""
     agent = config.update.agent
-    left_out = AGENTS if agent == "ppo" else AGENTS | TUNED_FOR_PPO
+    lacked = option_types(PPOSettings).keys() - option_types(type(config.update)).keys()
+    left_out = AGENTS if agent == "ppo" else AGENTS | TUNED_FOR_PPO | lacked
     return {name: v for name, v in preset.items() if name not in left_out} | preset.get(agent, {})
 
 

@@ -72,7 +72,7 @@ def test_all_skips_what_lacks_a_package_and_says_so(tmp_path, monkeypatch, capsy
 
     monkeypatch.setattr(scaling, "race", speeds)
     monkeypatch.setitem(sys.modules, "envpool", None)
-    for name in ("procgen", "gymnax", "racer"):
+    for name in throughput.BENCHMARKS.keys() - {"collector", "scaling"}:
         monkeypatch.delitem(throughput.BENCHMARKS, name)
     throughput.main(["all", "--json", str(tmp_path / "all.json")])
     results = json.loads((tmp_path / "all.json").read_text())

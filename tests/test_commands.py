@@ -103,7 +103,9 @@ def test_shipped_presets_are_valid(folders):
 )
 def test_mistakes_are_refused_before_anything_compiles(words, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxrl.training.choose", lambda *_: pytest.fail("it began to compile"))
+    monkeypatch.setattr(
+        "jaxrl.training.choose_kernels", lambda *_: pytest.fail("it began to compile")
+    )
     with pytest.raises(jaxrl.UserError) as refusal:
         trainer.main(words.split(), "ugtc", "coinrun", "")
     assert message in str(refusal.value)

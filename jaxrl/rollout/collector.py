@@ -175,7 +175,7 @@ class Collector:
     def replay(self, actions: np.ndarray) -> list[Observation]:
         """Takes one rollout of all hosts' actions, and returns the observations that follow."""
         for actor in self.actors:
-            for row in actions[:, actor.indices].astype(self.env.spec.action.dtype):
+            for row in actions[:, actor.indices]:
                 actor.step(row)
         return [actor.obs for actor in self.actors]
 
@@ -195,7 +195,6 @@ class Actor:
         collector = self._collector
         self._pool = collector.env.open_part(self.indices.tolist(), seed)
         self._open.callback(self._pool.close)
-        self._action_type = collector.env.spec.action.dtype
         self.obs, self._mask = self._pool.reset()
         sharding = collector.layout.shardings(BY_STEP_AND_ENV)
         self._records.extend(
@@ -206,7 +205,7 @@ class Actor:
         )
 
     def step(self, actions: np.ndarray) -> Step:
-        step = self._pool.step_for_training(actions)
+        step = self._pool.step_for_training(actions.astype(self._collector.env.spec.action.dtype))
         self.obs, self._mask = step.obs, step.action_mask
         return step
 
@@ -217,8 +216,8 @@ class Actor:
         for t in run.times:
             records, on_device = run.act(agent, policy, records, t, self.obs, self._mask, noise)
             taken.append(np.asarray(on_device))
-            actions, before = taken[-1].astype(self._action_type), time.perf_counter()
-            step = self.step(actions)
+            before = time.perf_counter()
+            step = self.step(taken[-1])
             env_sec += time.perf_counter() - before
             if run.value_into and step.truncated.any():
                 values = run.value_into(agent, policy, records.final_value, t, step.final_obs)
