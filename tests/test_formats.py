@@ -13,7 +13,7 @@ from train import evaluate, trainer
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 
 
-@pytest.mark.parametrize(("name", "algo"), [("on-policy", "ugtc")])
+@pytest.mark.parametrize(("name", "algo"), [("on-policy", "ugtc"), ("dqn", "dqn")])
 def test_a_stored_run_loads_scores_as_it_did_and_trains_on(tmp_path, name, algo):
     run = shutil.copytree(FORMAT_1 / name, tmp_path / name)
     summary, rows = json.loads((run / "summary.json").read_text()), logged(run)
