@@ -1,0 +1,27 @@
+"""MiniHack's options."""
+
+from typing import Annotated, ClassVar, Literal
+
+from jaxrl.settings import Count, Range, settings
+
+
+@settings
+class MiniHackOptions:
+    """MiniHack."""
+
+    incidental: ClassVar[tuple[str, ...]] = ("workers",)
+
+    maps: tuple[str, ...] = ()
+    """Play only these. By default training has the four ID maps, and the test levels all seven."""
+    view_size: Annotated[int, Range(3, 157)] = 9
+    """The side of the `local` window round the agent; odd."""
+    global_view: bool = False
+    """Also observe the whole map, as `global`."""
+    pad_glyph: Literal["own", "reference"] = "own"
+    """What lies beyond the map: an id of its own, or 13, which is also a fox."""
+    shaping: Literal["whenever-known", "reference"] = "whenever-known"
+    """reference pays for progress only if there was a path to the stairs at the start."""
+    time_limit: Literal["truncates", "terminates"] = "truncates"
+    """Whether a map's step limit is bootstrapped, or counts as a true end."""
+    workers: Count | None = None
+    """Processes that share the games; by default one for each core. It changes no result."""

@@ -1,0 +1,133 @@
+"""Games shared out among worker processes, behind the contract."""
+
+import contextlib
+import itertools
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from envs.minihack.game import Rules
+from envs.minihack.maps import ACTIONS, MAPS, metric
+from envs.minihack.worker import RESTING, Route
+from jaxrl.environment import Observation, Pool, Step
+from jaxrl.errors import RunFailed, UserError
+from jaxrl.rollout.pools import EpisodeTotals, checked_actions
+from jaxrl.spaces import Discrete
+
+EXIT_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, rules: Rules, routes: list[Route]) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        # NetHack's folders go in here, so that those of a worker that was killed are removed too.
+        scratch = tempfile.TemporaryDirectory(prefix="jaxrl-minihack-")
+        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        variables = {"PYTHONPATH": os.pathsep.join(paths), "TMPDIR": scratch.name}
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "envs.minihack.worker", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | variables | {"OPENBLAS_NUM_THREADS": "1"},
+            )
+        self.close = weakref.finalize(self, _end, self._connection, self.process, scratch)
+        self.ask(rules, routes)
+
+    def ask(self, *request: Any) -> None:
+        with contextlib.suppress(OSError):  # `answer` says why.
+            self._connection.send(request)
+
+    def answer(self) -> Any:
+        try:
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self.close()
+            raise RunFailed(
+                f"A MiniHack worker ended with status {self.process.returncode}. "
+                "--resume carries on from the last checkpoint."
+            ) from None
+        if isinstance(answer, Exception):
+            raise RunFailed(f"A MiniHack worker failed with {answer}")
+        return answer
+
+
+def _end(connection: Any, process: subprocess.Popen, scratch: Any) -> None:
+    connection.close()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(EXIT_SECONDS)
+    process.kill()
+    process.wait()
+    scratch.cleanup()
+
+
+def stat_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return "win", *(metric(name, what) for name in names for what in ("win_rate", "avg_steps"))
+
+
+class MiniHackPool(Pool):
+    def __init__(self, rules: Rules, routes: list[Route], workers: int) -> None:
+        self.num_envs, self._rules, self._names = len(routes), rules, routes[0].names
+        count = min(workers, len(routes))
+        edges = [len(routes) * index // count for index in range(count + 1)]
+        self._shares = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self.workers = [Worker(rules, routes[share]) for share in self._shares]
+        self._totals: EpisodeTotals | None = None
+        self._resting = np.zeros(len(routes), bool)
+
+    def reset(self) -> tuple[Observation, None]:
+        for worker in self.workers:
+            worker.ask("reset")
+        self._totals = EpisodeTotals(self.num_envs)
+        return _joined([worker.answer() for worker in self.workers]), None
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self.step_for_training(checked_actions(actions, Discrete(ACTIONS), self.num_envs))
+
+    def step_for_training(self, actions: np.ndarray) -> Step:
+        if self._totals is None:
+            raise UserError("The pool must be open and reset before it steps.")
+        actions = np.where(self._resting, RESTING, actions)
+        for worker, share in zip(self.workers, self._shares, strict=True):
+            worker.ask("step", actions[share].tolist())
+        views, finals, columns = zip(*(worker.answer() for worker in self.workers), strict=True)
+        reward, terminated, truncated, won, taken, played = np.concatenate(columns, axis=1)
+        obs = final = _joined(views)
+        if any(finals):
+            final = _joined([last or view for last, view in zip(finals, views, strict=True)])
+        step = self._totals.step(obs, reward, terminated > 0, truncated > 0, final)
+        return step._replace(
+            episode_stats=self._stats(won, played, step.episode_length),
+            executed_action=taken.astype(np.int32) if self._rules.oracle_plays else None,
+        )
+
+    def rest(self, finished: np.ndarray) -> None:
+        self._resting = finished
+
+    def render(self) -> np.ndarray:
+        self.workers[0].ask("picture")
+        return self.workers[0].answer()
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()
+        self._totals = None
+
+    def _stats(self, won: np.ndarray, played: np.ndarray, length: Any) -> dict[str, np.ndarray]:
+        """A map's own are NaN in the episodes of other maps."""
+        own = played == np.array([MAPS.index(name) for name in self._names])[:, None]
+        by_map = np.where(own[:, None], np.array([100 * won, length], np.float32), np.nan)
+        rows = won, *by_map.reshape(-1, self.num_envs)
+        return dict(zip(stat_names(self._names), rows, strict=True))
+
+
+def _joined(views: Any) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([view[name] for view in views])[..., None] for name in views[0]}
