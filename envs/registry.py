@@ -11,6 +11,7 @@ import configs
 from envs import custom, gymnax_ids, procgen
 from envs.envpool_adapter import import_envpool
 from envs.lazy_imports import import_deferring
+from envs.minihack.options import MiniHackOptions
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
@@ -59,15 +60,21 @@ def _slither(name: str, options: SlitherOptions) -> Environment:
     return importlib.import_module("envs.slither.env").Slither(name, options)
 
 
+def _minihack(name: str, options: MiniHackOptions) -> Environment:
+    return importlib.import_module("envs.minihack.env").MiniHack(name, options)
+
+
 FAMILIES = {
     "Procgen": procgen.ProcgenOptions,
     "the racer": RacerOptions,
     "Pyre": PyreOptions,
     "Slither": SlitherOptions,
+    "MiniHack": MiniHackOptions,
 }
 ENTRIES = [
     Entry("pyre", _pyre, ("pyre",), PyreOptions()),
     Entry("slither", _slither, ("slither",), SlitherOptions()),
+    Entry("minihack", _minihack, ("minihack",), MiniHackOptions()),
     Entry("racer", _racer, ("racer",), RacerOptions()),
     Entry(
         "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxrl.agents.a2c import A2CSettings
 from jaxrl.agents.dqn_settings import DQNSettings
+from jaxrl.agents.imitation_settings import BCSettings, DTSettings
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.config import Config
 from jaxrl.errors import UserError
@@ -34,19 +35,25 @@ ALGORITHMS = {
         {"num_steps": 8, "epochs": 1, "num_minibatches": 1, "advantage_norm": "off"},
     ),
     "dqn": Algorithm(DQNSettings, None, {"num_envs": 10, "num_steps": 100, "activation": "relu"}),
+    "bc": Algorithm(BCSettings, None, {"activation": "relu"}),
+    "dt": Algorithm(DTSettings, None, {"batch_size": 64, "epochs": 2}),
 }
-AGENTS = frozenset(algorithm.settings.agent for algorithm in ALGORITHMS.values())
+RECURRENT = {f"{name}-rnn": name for name, algorithm in ALGORITHMS.items() if algorithm.estimator}
+# The sections that a preset may have.
+AGENTS = frozenset(["ppo-rnn", *(algorithm.settings.agent for algorithm in ALGORITHMS.values())])
 
 
 def default_config(
     algo: str | type[Estimator], estimator: str | type[Estimator] | None = None
 ) -> Config:
-    """`algo` is a name in `ALGORITHMS`, or an estimator for PPO."""
+    """`algo` is a name in `ALGORITHMS` or `RECURRENT`, or an estimator for PPO."""
+    if isinstance(algo, str) and algo.lower() in RECURRENT:
+        return default_config(RECURRENT[algo.lower()], estimator).override({"recurrent": True})
     if not isinstance(algo, str) or is_reference(algo):
         algo, estimator = "ppo", algo
     if (found := ALGORITHMS.get(algo.lower())) is None:
         raise UserError(
-            f"{algo!r} is not {', '.join(ALGORITHMS)} or a subclass of jaxrl.Estimator."
+            f"{algo!r} is not {', '.join(ALGORITHMS)}, ppo-rnn or a subclass of jaxrl.Estimator."
         )
     if estimator and not found.estimator:
         raise UserError(f"{algo} estimates no advantages, so it takes no estimator.")
@@ -61,7 +68,8 @@ def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:
     agent = config.update.agent
     lacked = option_types(PPOSettings).keys() - option_types(type(config.update)).keys()
     left_out = AGENTS if agent == "ppo" else AGENTS | TUNED_FOR_PPO | lacked
-    return {name: v for name, v in preset.items() if name not in left_out} | preset.get(agent, {})
+    own = preset.get(agent, {}) | preset.get(f"{agent}-rnn" * config.network.recurrent, {})
+    return {name: v for name, v in preset.items() if name not in left_out} | own
 
 
 def lay_over(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.agents.player import RandomPlayer
 from jaxrl.environment import Environment, HostEnv, JaxEnv, Outcome, Step
 from jaxrl.errors import UserError
 from jaxrl.rollout.pools import open_pool
-from jaxrl.spaces import Box, Discrete, Space, Spec, shape_of
+from jaxrl.spaces import Box, Discrete, Spec, shape_of
 
 
 def check_declarations(env: Any) -> None:
@@ -102,7 +103,7 @@ class Trial:
 def play_randomly(env: Environment, num_envs: int, num_steps: int) -> Trial:
     """Plays two pools of one seed side by side, and checks every step."""
     check_declarations(env)
-    trial, random = Trial(), np.random.default_rng(0)
+    trial, player = Trial(), RandomPlayer(env.spec.action, 0)
     with (
         contextlib.closing(open_pool(env, num_envs, 0)) as pool,
         contextlib.closing(open_pool(env, num_envs, 0)) as twin,
@@ -110,7 +111,7 @@ def play_randomly(env: Environment, num_envs: int, num_steps: int) -> Trial:
         (obs, mask), _ = _pair(env, "a pool's reset", "(obs, mask)", pool.reset()), twin.reset()
         _check_view(env, obs, mask, num_envs, trial)
         for t in range(num_steps):
-            actions = _random_actions(random, env.spec.action, num_envs, mask)
+            actions = player.act(obs, mask)
             started = time.perf_counter()
             step = pool.step(actions)
             trial.seconds += time.perf_counter() - started if t else 0  # The first may compile.
@@ -126,16 +127,6 @@ def play_randomly(env: Environment, num_envs: int, num_steps: int) -> Trial:
     return trial
 
 
-def _random_actions(random: np.random.Generator, space: Space, count: int, mask: Any) -> np.ndarray:
-    if isinstance(space, Discrete):
-        return np.argmax(random.random((count, space.n)) * (1 if mask is None else mask), axis=1)
-    low, high = space.bounds
-    bounded = np.isfinite(low) & np.isfinite(high)
-    return random.uniform(
-        np.where(bounded, low, -1), np.where(bounded, high, 1), (count, *space.shape)
-    )
-
-
 def _check_step(env: Environment, step: Any, count: int, trial: Trial) -> None:
     if not isinstance(step, Step):
         raise UserError(f"{env.name}: a pool's step must return a jaxrl.Step.")
@@ -143,6 +134,8 @@ def _check_step(env: Environment, step: Any, count: int, trial: Trial) -> None:
     _check_observation(env, "final_obs", step.final_obs, (count,))
     for name in ("reward", "terminated", "truncated", "episode_return", "episode_length"):
         _check_shape(env, name, getattr(step, name), (count,))
+    for name in getattr(env, "stat_names", ()):
+        _check_shape(env, f"the statistic {name!r}", (step.episode_stats or {}).get(name), (count,))
     if not np.isfinite(step.reward).all():
         raise UserError(f"{env.name}: a reward was not finite.")
     if (step.terminated & step.truncated).any():

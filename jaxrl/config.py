@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+from jaxrl.agents.imitation_settings import ImitationSettings
 from jaxrl.agents.ppo import PPOSettings
 from jaxrl.errors import UserError
 from jaxrl.estimators import GAE, Estimator
-from jaxrl.networks.actor_critic import NetworkSettings
+from jaxrl.networks.options import NetworkSettings
 from jaxrl.run.tracking import TrackingSettings
 from jaxrl.settings import (
     INT32_MAX,
@@ -69,6 +70,8 @@ class RunSettings:
     """How evaluation picks actions."""
     eval_levels: Literal["test", "train"] = "test"
     """Which levels evaluation plays, where there are levels."""
+    keep_best: bool = False
+    """Keep the checkpoint whose evaluation was best, and load that one. Needs train levels."""
     video_interval: Steps = 0
     """Steps between videos of a greedy episode, on a curriculum's frontier; 0 films none."""
     checkpoint_interval: Steps = 1_000_000
@@ -129,9 +132,14 @@ class Config:
     def algo(self) -> str:
         """The method's name in run folders and reports."""
         agent, estimator = self.update.agent, self.estimator
-        if estimator is None or type(estimator) is GAE:
-            return agent
-        return estimator.algo if agent == "ppo" else f"{agent}-{estimator.algo}"
+        if estimator is not None and type(estimator) is not GAE:
+            agent = estimator.algo if agent == "ppo" else f"{agent}-{estimator.algo}"
+        return agent + "-rnn" * self.network.recurrent
+
+    @property
+    def offline(self) -> bool:
+        """Whether it learns from demonstrations."""
+        return isinstance(self.update, ImitationSettings)
 
     @property
     def groups(self) -> dict[str, Any]:
@@ -162,3 +170,12 @@ class Config:
         if run.seeds.stop - 1 > INT32_MAX:
             raise UserError(f"Seeds must be at most {INT32_MAX:,}. Lower seed or num_seeds.")
         self.network.check()
+        if self.network.recurrent and not self.estimator:
+            raise UserError(f"recurrent is for PPO, UGTC and A2C, not for {self.update.agent}.")
+        if self.network.recurrent:
+            self.update.check_sequences(run.num_envs, run.num_steps)
+        if run.keep_best and run.eval_episodes and run.eval_levels == "test":
+            raise UserError(
+                "keep_best would choose a checkpoint on the test levels, which inflates its score "
+                "there. Set eval_levels to train, or turn keep_best off."
+            )

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -83,6 +84,10 @@ class Environment:
     video_stride: int = 1
     """Steps for each frame of a video."""
     video_fps: int = 30
+    goal: str | None = None
+    """The episode statistic that is 1 for a success, if that counts for more than the return."""
+    test_episodes: int | None = None
+    """How many episodes there are, if they are a fixed set."""
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -91,6 +96,13 @@ class Environment:
     def with_split(self, split: Split) -> "Environment":
         """The same environment on its training or its test levels, if it has such."""
         return self
+
+    def with_oracle(self) -> "Environment | None":
+        """The same environment played by an expert, whose choices are the `executed_action`."""
+        return None
+
+    def conclude(self, run_dir: Path) -> None:
+        """Adds to the folder of a run that has finished."""
 
     def __str__(self) -> str:
         return self.name
@@ -143,6 +155,9 @@ class Pool(abc.ABC):
         """`step`, where actions are known to be valid and `final_obs` matters only if truncated."""
         return self.step(actions)
 
+    def rest(self, finished: np.ndarray) -> None:  # noqa: B027 - stepping them does no harm
+        """These environments will not be looked at again, so they need not step."""
+
     def render(self) -> np.ndarray | None:
         """A uint8 RGB picture of the first environment; None lets a video use its observation."""
         return None
@@ -160,6 +175,10 @@ class HostEnv(Environment, abc.ABC):
     """Whether its steps carry a discount."""
     steps_in_threads: bool = False
     """Whether two of its pools can step at once from two threads, each made by `open_part`."""
+    stat_names: tuple[str, ...] = ()
+    """Those of its steps' `episode_stats` that are logged."""
+    evaluation_envs: int | None = None
+    """Where a copy is costly, evaluation opens this many, and each plays episodes in a row."""
 
     @abc.abstractmethod
     def open(self, num_envs: int, seed: int) -> Pool:

@@ -60,13 +60,12 @@ class Moments(NamedTuple):
         return Moments(count, self.mean + share * shift, merged)
 
 
-def observation_moments(spec: Spec) -> Any:
+def observation_moments(spec: Spec, holds_ids: Callable[[Space], bool] = lambda _: False) -> Any:
     """Fresh moments for each part of an observation; images and categories are left alone."""
 
     def start(space: Space) -> Moments | None:
-        return (
-            Moments.start(space.shape) if isinstance(space, Box) and not is_image(space) else None
-        )
+        scaled = isinstance(space, Box) and not is_image(space) and not holds_ids(space)
+        return Moments.start(space.shape) if scaled else None
 
     return jax.tree.map(start, spec.observation)
 

@@ -71,6 +71,12 @@ class Spec:
         return None
 
     @property
+    def parts(self) -> dict[str, Space]:
+        """In the order of an observation's leaves. One that is no dict has the name ""."""
+        whole = self.observation
+        return dict(sorted(whole.items())) if isinstance(whole, dict) else {"": whole}
+
+    @property
     def images(self) -> list[Space]:
         return [space for space in jax.tree.leaves(self.observation) if is_image(space)]
 

@@ -6,10 +6,11 @@ import errno
 import time
 from typing import Any
 
-from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
+from jaxrl.algorithms import ALGORITHMS, RECURRENT, default_config, preset_for
 from jaxrl.cache import enable_compilation_cache
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
+from jaxrl.demonstrations.budget import fit_to_data, refuse_derived
 from jaxrl.devices import hosts
 from jaxrl.devices.plan import plan, select_device
 from jaxrl.environment import Environment, JaxEnv
@@ -59,29 +60,32 @@ def train(
     """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
     check_declarations(env)
     stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
-    if not (isinstance(algo, str) and algo.lower() in ALGORITHMS):
+    if not (isinstance(algo, str) and algo.lower() in (*ALGORITHMS, *RECURRENT)):
         estimator = algo
     config = default_config(algo, estimator := estimator or stored.get("estimator"))
     refuse_unknown(settings, *config.groups.values())
-    config = config.override((stored or preset_for(config, env.preset)) | settings)
+    refuse_derived(config, settings)
+    preset = preset_for(config.override(settings), env.preset)
+    config = config.override((stored or preset) | settings)
     source = reference_to(estimator) if estimator else None
     return run_training(Request(config, env, run_dir, resume, fresh_episodes, source))
 
 
 def run_training(request: Request) -> dict[str, Any]:
-    config, env, run, clock = request.config, request.env, request.config.run, Clock()
+    config, env, clock = request.config, request.env, Clock()
     config.check()
-    select_device(run.device)
+    select_device(config.run.device)
     if not (writes := hosts.is_leader()):
         silence()
-    asked = {"algo": config.algo, "resuming": request.resume is not None}
+    if config.offline:
+        request = dataclasses.replace(request, config=(config := fit_to_data(config, env)))
+    run, asked = config.run, {"algo": config.algo, "resuming": request.resume is not None}
     asked |= {"fresh_episodes": request.fresh_episodes, **request.values()}
     hosts.require_same(asked, "Start the same command on every host.")
     with hosts.together():
         folder, before = _check_folder(request)
-        layout, idle_devices = plan(
-            run, env, spreads=bool(config.estimator or isinstance(env, JaxEnv))
-        )
+        spreads = bool(config.estimator or (isinstance(env, JaxEnv) and not config.offline))
+        layout, idle_devices = plan(run, env, spreads=spreads)
         check_memory(config, env, layout)
         # A seed that has a checkpoint of its own no longer needs its parent.
         started = before and folder and set(folder.saved_seeds()) >= set(run.seeds)
@@ -117,6 +121,8 @@ def run_training(request: Request) -> dict[str, Any]:
                 config, env, kernels, layout, journal, saved, request.fresh_episodes, parent
             )
             summary = driver.run()
+            if writes and run.eval_episodes:
+                env.conclude(folder.path)
     except OSError as error:
         if error.errno not in STORAGE_ERRORS:
             raise
@@ -126,7 +132,8 @@ def run_training(request: Request) -> dict[str, Any]:
         ) from error
     if summary["final_eval"] is not None:
         episodes = f"{run.num_seeds * run.eval_episodes:,} {run.eval_actions} episodes"
-        say(f"Final evaluation: mean return {summary['final_eval']:.4g} over {episodes}.")
+        levels = " on training levels" * run.keep_best
+        say(f"Final evaluation: mean return {summary['final_eval']:.4g} over {episodes}{levels}.")
     say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
 

@@ -55,12 +55,13 @@ def pictures(
 ) -> Iterator[np.ndarray]:
     """Of the episode whose observation and mask are `start`. It is greedy without a seed."""
     obs, mask = start
+    player = policy.player(key=None if seed is None else jax.random.key(seed))
     for t in range(MAX_STEPS):
         if t % env.video_stride == 0:
             picture = pool.render()
             yield _observation_picture(env, obs) if picture is None else np.asarray(picture)
-        key = None if seed is None else jax.random.fold_in(jax.random.key(seed), t)
-        step = pool.step(policy.act(obs, mask=mask, key=key))
+        step = pool.step(player.act(obs, mask))
+        player.observe(step)
         if step.ended[0]:
             return
         obs, mask = step.obs, step.action_mask

@@ -27,8 +27,7 @@ class DescribeOptions:
 def print_contract(env: Environment) -> None:
     spec = env.spec
     print(f"{env}: {'pure JAX' if isinstance(env, JaxEnv) else 'stepped from the host'}")
-    parts = spec.observation if isinstance(spec.observation, dict) else {"": spec.observation}
-    for key, space in parts.items():
+    for key, space in spec.parts.items():
         print(f"Observation{key and f' {key!r}'}: {space}{', an image' if is_image(space) else ''}")
     bounds = (
         f", from {spec.action.low} to {spec.action.high}" if isinstance(spec.action, Box) else ""

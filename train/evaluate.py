@@ -32,7 +32,7 @@ class EvaluateOptions:
     """The evaluation."""
 
     episodes: Annotated[int, Range(1, 100_000)] | None = None
-    """Episodes for each of the run's seeds: 100, or if greedy one of each task, such as a track."""
+    """Episodes for each of the run's seeds: 100, or a fixed set such as the tracks or MiniHack's."""
     actions: Literal["greedy", "sampled"] = "greedy"
     """How actions are picked."""
     levels: Literal["test", "train"] = "test"
@@ -41,6 +41,10 @@ class EvaluateOptions:
     """Seeds the levels and the sampling."""
     env: str | None = None
     """Another environment than the one it trained on, with the same spaces."""
+    latest: bool = False
+    """Play the latest checkpoint of a run that kept its best."""
+    target_return: float | None = None
+    """What to ask of a Decision Transformer; by default what its run did."""
     video: bool = False
     """Also film one episode, into the run's videos/ folder or beside the model's file."""
     json: bool = False
@@ -55,7 +59,7 @@ type Policies = Callable[[str], dict[str, Policy]]
 
 
 def main(argv: list[str]) -> dict[str, Any]:
-    paths, words = flags.split_paths(argv, switches=("video", "json"))
+    paths, words = flags.split_paths(argv, switches=("video", "json", "latest"))
     # The trainers' names for the same things work too.
     words = {name.removeprefix("eval_"): values for name, values in words.items()}
     prog, groups = "python -m train.evaluate RUN", {"options": EvaluateOptions()}
@@ -64,7 +68,7 @@ def main(argv: list[str]) -> dict[str, Any]:
             {name: words[name] for name in ("", "help") if name in words}, groups, prog, __doc__
         )
         raise UserError("Name one run folder, or one model file.")
-    stored, policies, videos = _open(paths[0])
+    stored, policies, videos = _open(paths[0], "latest" in words)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
     entry = registry.find(str(name))
@@ -81,9 +85,13 @@ def main(argv: list[str]) -> dict[str, Any]:
     env = entry.make({}, values_of(env_options)).with_split(options.levels)
     check_declarations(env)
     tasks = getattr(env, "num_tasks", None) if options.actions == "greedy" else None
-    options = dataclasses.replace(options, episodes=options.episodes or tasks or 100)
+    options = dataclasses.replace(
+        options, episodes=options.episodes or env.test_episodes or tasks or 100
+    )
 
     loaded = policies(options.precision)
+    if options.target_return is not None:
+        loaded = {name: policy.asked_for(options.target_return) for name, policy in loaded.items()}
     result = _evaluate(loaded, env, options)
     print(
         json.dumps(result, ensure_ascii=False) if options.json else "\n".join(_lines(result)),
@@ -94,7 +102,7 @@ def main(argv: list[str]) -> dict[str, Any]:
     return result
 
 
-def _open(path: Path) -> tuple[dict[str, Any], Policies, Path]:
+def _open(path: Path, latest: bool = False) -> tuple[dict[str, Any], Policies, Path]:
     """The stored settings, a way to load the policies by name, and the folder for videos."""
     if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
         path /= "model.pt"
@@ -113,7 +121,7 @@ def _open(path: Path) -> tuple[dict[str, Any], Policies, Path]:
         raise UserError(f"{path} has no checkpoint yet.")
 
     def policies(precision: str) -> dict[str, Policy]:
-        return {f"seed {seed}": load(path, seed=seed, precision=precision) for seed in seeds}
+        return {f"seed {s}": load(path, seed=s, precision=precision, latest=latest) for s in seeds}
 
     return read_settings(folder.config), policies, folder.videos
 
@@ -122,10 +130,7 @@ def _evaluate(
     policies: dict[str, Policy], env: Environment, options: EvaluateOptions
 ) -> dict[str, Any]:
     first, rows = next(iter(policies.values())), []
-    if first.spec.outline() != env.spec.outline():
-        raise UserError(
-            f"The policy takes {first.spec.outline()}, and {env.name} has {env.spec.outline()}."
-        )
+    first.require_fit(env)
     with Progress.waiting("evaluating"):
         evaluator = Evaluator(
             first.network, first.state, env, options.episodes or 0, options.actions == "greedy"

@@ -10,6 +10,8 @@ from envs import registry
 from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config, RunSettings
+from jaxrl.demonstrations.budget import refuse_derived
+from jaxrl.demonstrations.file import Demonstrations
 from jaxrl.devices.hosts import HostSettings, join, together
 from jaxrl.devices.plan import select_device
 from jaxrl.errors import UserError
@@ -29,7 +31,7 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game, racer, pyre, slither, a gymnax, EnvPool or Gymnasium id, or module:name."""
+    """A Procgen game, racer, pyre, slither, minihack, another library's id, or module:name."""
     preset: str | None = None
     """Named settings: quick anywhere; reference where there is one; easy on Procgen."""
     config: str | None = None
@@ -98,7 +100,8 @@ def _resolve(
         for name in ("env", "preset", "estimator", "device")
         if name in words
     }
-    selection = override(Selection(env=default_env), stored | from_file | named)
+    recorded = _recorded_with(flags.single(words, "data") or from_file.get("data"), algo)
+    selection = override(Selection(env=default_env), recorded | stored | from_file | named)
     select_device(
         override(
             RunSettings(), {"device": (stored | from_file | named).get("device", "auto")}
@@ -106,7 +109,10 @@ def _resolve(
     )
     entry = registry.find(selection.env)
     config = default_config(algo, selection.estimator)
+    refuse_derived(config, words)
+    config = config.override({"recurrent": _is_recurrent(words, stored | from_file)})
     preset = preset_for(config, entry.preset(selection.preset))
+    preset |= recorded if recorded.get("env") == entry.name else {}
     _check_file(from_file, config_file, entry.options, config)
 
     _refuse_foreign_flags(words, entry.options, config)
@@ -132,6 +138,19 @@ def _resolve(
     return Request(
         config, env, selection.run_dir, resume, selection.fresh_episodes, selection.estimator
     )
+
+
+def _recorded_with(data: Any, algo: str) -> dict[str, Any]:
+    """The environment and its options, for an agent that learns from a file."""
+    return Demonstrations.open(str(data)).settings if data and default_config(algo).offline else {}
+
+
+def _is_recurrent(words: dict[str, list[str]], values: dict[str, Any]) -> Any:
+    """Needed early, since a preset may have a section for it."""
+    for name in reversed(words):
+        if name in ("recurrent", "no_recurrent"):
+            return name == "recurrent" and (words[name] or [True])[0]
+    return values.get("recurrent", False)
 
 
 def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:

@@ -84,7 +84,7 @@ step, and -0.01 more for one that takes no game time.
         self._testing = split == "test"
         self.maps = self._chosen or (maps.MAPS if self._testing else maps.ID)
         self.stat_names = stat_names(self.maps)
-        self.test_episodes = len(self.maps) * maps.EVALUATION_EPISODES if self._testing else None
+        self.test_episodes = len(self.maps) * self.options.final_episodes if self._testing else None
 
 
 def _known_maps(names: tuple[str, ...]) -> tuple[str, ...]:

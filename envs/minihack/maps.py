@@ -6,7 +6,7 @@ import numpy as np
 
 ID = ("Room-Random-5x5", "Room-Random-15x15", "Corridor-R2", "MazeWalk-9x9")
 OOD = ("Room-Dark-15x15", "Corridor-R5", "MazeWalk-45x19")
-MAPS = (*ID, *OOD)
+MAPS, SPLITS = (*ID, *OOD), ("ID", "OOD")
 EVALUATION_EPISODES = 50
 ROWS, COLUMNS, GLYPHS, ACTIONS = 21, 79, 5976, 12
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
+from envs.minihack.maps import EVALUATION_EPISODES
 from jaxrl.settings import Count, Range, settings
 
 
@@ -9,7 +10,7 @@ from jaxrl.settings import Count, Range, settings
 class MiniHackOptions:
     """MiniHack."""
 
-    incidental: ClassVar[tuple[str, ...]] = ("workers",)
+    free_on_resume: ClassVar[tuple[str, ...]] = ("workers", "final_episodes")
 
     maps: tuple[str, ...] = ()
     """Play only these. By default training has the four ID maps, and the test levels all seven."""
@@ -23,5 +24,7 @@ class MiniHackOptions:
     """reference pays for progress only if there was a path to the stairs at the start."""
     time_limit: Literal["truncates", "terminates"] = "truncates"
     """Whether a map's step limit is bootstrapped, or counts as a true end."""
+    final_episodes: Count = EVALUATION_EPISODES
+    """Of each map, in the evaluation that ends a run."""
     workers: Count | None = None
     """Processes that share the games; by default one for each core. It changes no result."""

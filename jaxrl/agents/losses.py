@@ -23,8 +23,12 @@ class OnPolicySettings:
     """Gradient steps in each pass."""
     minibatch_size: Count | None = None
     """Real steps in each minibatch, in place of num_minibatches. The last may be short."""
+    sequence_length: Count | None = None
+    """With --recurrent, the steps that a gradient flows back through; by default num_steps."""
     learning_rate: NonNegative = 1e-3
-    """Adam's step size."""
+    """The optimiser's step size."""
+    optimiser: Literal["adam", "rmsprop"] = "adam"
+    """RMSprop has a decay of 0.99, and adam_eps outside its root."""
     anneal_lr: bool = True
     """Lower the rate in a straight line toward 0 over the budget."""
     adam_eps: Positive = 1e-5
@@ -48,6 +52,17 @@ class OnPolicySettings:
 
     def minibatch(self, rollout_size: int) -> int:
         return min(rollout_size, self.minibatch_size or rollout_size // self.num_minibatches)
+
+    def check_sequences(self, num_envs: int, num_steps: int) -> None:
+        """A recurrent network's minibatches are made of whole sequences."""
+        length = self.sequence_length or num_steps
+        if num_steps % length:
+            raise UserError(f"sequence_length {length} does not divide num_steps {num_steps}.")
+        if (size := self.minibatch(num_envs * num_steps)) % length:
+            raise UserError(
+                f"A minibatch of {size:,} steps is no whole number of sequences of {length}. "
+                "Change sequence_length, or the size of the minibatch."
+            )
 
     def check(self, num_envs: int, num_steps: int) -> None:
         size, count, over = num_envs * num_steps, self.num_minibatches, self.advantage_norm

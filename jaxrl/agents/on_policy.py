@@ -11,7 +11,7 @@ from flax import struct
 
 from jaxrl.agents.losses import Metrics, OnPolicySettings, Samples
 from jaxrl.agents.minibatches import real_first, shuffled_indices, sum_in_pieces
-from jaxrl.agents.policy import Decision, PolicyState, forward, init_policy
+from jaxrl.agents.policy import Decision, PolicyState, init_policy, recall
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.distributions import Distribution, action_noise
 from jaxrl.environment import Observation
@@ -72,12 +72,17 @@ class OnPolicy:
         return action_noise(self.network.spec.action, key, batch)
 
     def act(self, state: PolicyState, obs: Observation, mask: Any, noise: jax.Array) -> Decision:
-        policy, value = forward(self.network, state, obs, mask)
-        action = policy.sample(noise)
-        return Decision(action, policy.log_prob(action), value)
+        return self.act_from_memory(state, obs, mask, noise, None)[0]
 
-    def value(self, state: PolicyState, obs: Observation) -> jax.Array:
-        return forward(self.network, state, obs)[1]
+    def act_from_memory(
+        self, state: PolicyState, obs: Observation, mask: Any, noise: jax.Array, memory: Any
+    ) -> tuple[Decision, Any]:
+        policy, value, memory = recall(self.network, state, obs, mask, memory)
+        action = policy.sample(noise)
+        return Decision(action, policy.log_prob(action), value), memory
+
+    def value(self, state: PolicyState, obs: Observation, memory: Any = None) -> jax.Array:
+        return recall(self.network, state, obs, None, memory)[1]
 
     def estimate(self, state: OnPolicyState, rollout: Rollout) -> tuple[OnPolicyState, Estimate]:
         options, reward, reward_scale = self.options, rollout.reward, state.reward_scale
@@ -110,7 +115,9 @@ class OnPolicy:
         if options.advantage_norm == "rollout":
             advantage = standardise(advantage, rollout.valid, ddof=self.advantage_ddof)
         samples = Samples(*rollout.decision, advantage, estimate.target, rollout.valid)
-        data = rollout.obs, rollout.action_mask, samples
+        data: Any = rollout.obs, rollout.action_mask, samples
+        if rollout.memory is not None:
+            data += rollout.memory, rollout.terminated | rollout.truncated
         rate = jnp.asarray(options.learning_rate)
         if options.anneal_lr:
             rate *= 1 - self.progress(state)
@@ -129,13 +136,14 @@ class OnPolicy:
     def gradient(self, policy: PolicyState, data: Any, indices: jax.Array) -> tuple[Any, Metrics]:
         """The gradient on rows `indices` of `data`: flat observations, masks and samples.
 
-        A minibatch is every device's rows together. An index past the last row is padding.
+        A minibatch is every device's rows together. An index past the last row is padding. For a
+        recurrent network a row is a sequence, and `data` also has first memories and episode ends.
         """
-        (obs, mask, samples), total = data, self.layout.total
+        (obs, mask, samples, *history), total = data, self.layout.total
         real = indices < len(samples.weight)
         indices = jnp.where(real, indices, 0)
         samples = _rows(samples, indices)
-        weight, advantage = samples.weight * real, samples.advantage
+        weight, advantage = (samples.weight.T * real).T, samples.advantage
         if self.options.advantage_norm == "minibatch":
             advantage = standardise(advantage, weight, total, self.advantage_ddof)
         weight /= jnp.maximum(total(weight.sum()), 1)
@@ -143,15 +151,18 @@ class OnPolicy:
 
         def loss(params: Any, piece: tuple[jax.Array, Samples]) -> tuple[jax.Array, Metrics]:
             # Frames are gathered piece by piece: a shuffled copy of them never exists.
-            inputs = _rows((obs, mask), piece[0])
-            outputs = forward(self.network, policy._replace(params=params), *inputs)
-            return self.loss(*outputs, piece[1])
+            (seen, past), wanted = _rows(((obs, mask), history), piece[0]), piece[1]
+            if past:
+                seen, wanted, past[1] = _collapsed((seen, wanted, past[1]))
+            outputs = recall(self.network, policy._replace(params=params), *seen, *past or [None])
+            return self.loss(*outputs[:2], wanted)
 
         kernels = self.network.kernels
+        steps = kernels.micro_batch if self.network.spec.images else kernels.vector_batch
         own = sum_in_pieces(
             lambda piece: jax.grad(loss, has_aux=True)(policy.params, piece),
             (indices, samples),
-            kernels.micro_batch if self.network.spec.images else kernels.vector_batch,
+            steps and max(1, steps // math.prod(weight.shape[1:])),
         )
         return total(own)
 
@@ -159,7 +170,7 @@ class OnPolicy:
         self, state: OnPolicyState, data: Any, key: jax.Array, rate: Any
     ) -> tuple[OnPolicyState, Metrics]:
         """On one device's part of the rollout, which it shuffles by itself."""
-        data = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), data)
+        data = self._sequences(data) if self.network.options.recurrent else _collapsed(data)
         order, count = self._minibatches(data[2].weight, self.layout.own_key(key))
 
         @jax.jit
@@ -200,6 +211,14 @@ class OnPolicy:
         ran = sums.pop("epochs_run")
         return state, {**{name: total / ran for name, total in sums.items()}, "epochs_run": ran}
 
+    def _sequences(self, data: Any) -> Any:
+        """From [time, environment] to [sequence, step]."""
+        length = self.options.sequence_length or len(data[2].weight)
+        *steps, memory, ended = _collapsed(
+            jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), data)
+        )
+        return *steps, memory[:, 0], ended
+
     def _minibatches(self, valid: jax.Array, key: jax.Array) -> tuple[jax.Array, Any]:
         """[epoch, minibatch, sample] indices, and how many minibatches of an epoch to take."""
         options, layout = self.options, self.layout
@@ -207,20 +226,24 @@ class OnPolicy:
             count = options.num_minibatches
             padded_size = math.ceil(len(valid) / count) * count
             return shuffled_indices(key, padded_size, options.epochs, count), count
-        share = min(math.ceil(options.minibatch_size / layout.env_shards), len(valid))
+        steps, valid = math.prod(valid.shape[1:]), valid.reshape(len(valid), -1)[:, 0]
+        share = min(math.ceil(options.minibatch_size / steps / layout.env_shards), len(valid))
         order = real_first(shuffled_indices(key, len(valid), options.epochs, 1)[:, 0], valid, share)
         # Every device takes as many steps as the one with the most real samples.
         filled = (order[0, :, 0] < len(valid)).astype(jnp.int32)
         return order, (layout.total(filled) > 0).sum()
 
     def _optimiser(self) -> optax.GradientTransformation:
+        options = self.options
+        scale = optax.scale_by_adam(eps=options.adam_eps)
+        if options.optimiser == "rmsprop":
+            scale = optax.scale_by_rms(0.99, options.adam_eps, eps_in_sqrt=False)
         # On one flat vector, a step is a few large kernels instead of a few for each tensor.
-        return optax.flatten(
-            optax.chain(
-                optax.clip_by_global_norm(self.options.max_grad_norm),
-                optax.scale_by_adam(eps=self.options.adam_eps),
-            )
-        )
+        return optax.flatten(optax.chain(optax.clip_by_global_norm(options.max_grad_norm), scale))
+
+
+def _collapsed(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
 
 
 def _rows(tree: Any, indices: jax.Array) -> Any:

@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.distributions import Distribution, action_noise
-from jaxrl.environment import Observation
+from jaxrl.environment import Observation, Step
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.transformer import DecisionTransformer
 from jaxrl.normalisers import normalise_observation, observation_moments
 from jaxrl.spaces import Box, Space
+
+type Network = ActorCritic | DecisionTransformer
 
 
 class PolicyState(NamedTuple):
@@ -26,18 +29,42 @@ class Decision(NamedTuple):
     value: jax.Array
 
 
-def init_policy(network: ActorCritic, key: jax.Array, normalise: bool) -> PolicyState:
+def init_policy(network: Network, key: jax.Array, normalise: bool) -> PolicyState:
     spec = network.spec
     params = network.lazy_init(key, spec.observation_shapes(1), spec.mask_shape(1))["params"]
-    return PolicyState(params, observation_moments(spec) if normalise else None)
+    return PolicyState(
+        params, observation_moments(spec, network.options.embeds) if normalise else None
+    )
 
 
 def forward(
-    network: ActorCritic, state: PolicyState, obs: Observation, mask: Any = None
+    network: Network, state: PolicyState, obs: Observation, mask: Any = None
 ) -> tuple[Distribution, jax.Array]:
     obs = normalise_observation(obs, state.observation_moments)
     outputs: Any = network.apply({"params": state.params}, obs, mask)
     return outputs
+
+
+def recall(
+    network: Network, state: PolicyState, obs: Observation, mask: Any, memory: Any, *ended: Any
+) -> tuple[Distribution, jax.Array, Any]:
+    """As `forward`, from a memory, and with the memory afterwards."""
+    obs = normalise_observation(obs, state.observation_moments)
+    outputs: Any = network.apply(
+        {"params": state.params}, obs, mask, memory, *ended, method="recall"
+    )
+    return outputs
+
+
+def forget(memory: Any, ended: Any) -> Any:
+    """An empty memory is all zeros."""
+    return jax.tree.map(lambda x: jnp.where(jnp.expand_dims(ended, range(1, x.ndim)), 0, x), memory)
+
+
+def carry_over(network: Network, memory: Any, action: Any, step: Step) -> Any:
+    """The memory that goes with `step.obs`."""
+    taken = action if step.executed_action is None else step.executed_action
+    return forget(network.take_in(memory, taken, step.reward), step.ended)
 
 
 def to_environment(action: jax.Array, space: Space) -> jax.Array:
@@ -48,10 +75,18 @@ def to_environment(action: jax.Array, space: Space) -> jax.Array:
 
 
 def choose_action(
-    network: ActorCritic, state: PolicyState, obs: Observation, mask: Any, key: jax.Array | None
+    network: Network, state: PolicyState, obs: Observation, mask: Any, key: jax.Array | None
 ) -> jax.Array:
     """Actions ready for the environment: greedy without a key, sampled with one."""
-    (policy, values), space = forward(network, state, obs, mask), network.spec.action
+    return choose_from_memory(network, state, obs, mask, key, None)[0]
+
+
+def choose_from_memory(
+    network: Network, state: PolicyState, obs: Observation, mask: Any, key: Any, memory: Any
+) -> tuple[jax.Array, Any]:
+    """As `choose_action`, and the memory to give `carry_over`."""
+    (policy, values, memory), space = recall(network, state, obs, mask, memory), network.spec.action
     if key is None:
-        return to_environment(policy.mode(), space)
-    return to_environment(policy.sample(action_noise(space, key, values.shape[:1])), space)
+        return to_environment(policy.mode(), space), memory
+    noise = action_noise(space, key, values.shape[:1])
+    return to_environment(policy.sample(noise), space), memory

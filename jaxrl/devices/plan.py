@@ -44,7 +44,7 @@ def plan(
     hosts = [list(own) for _, own in itertools.groupby(ordered, lambda d: d.process_index)]
     _check(run, env, hosts)
     if not spreads and len(ordered) > 1:
-        limit = f"This agent uses one device on a host environment such as {env.name}."
+        limit = f"This agent uses one device on {env.name}."
         if len(hosts) > 1 or (run.num_devices or 1) > 1:
             raise UserError(limit)
         return Layout((ordered[0],)), None if run.num_devices else limit

@@ -1,4 +1,4 @@
-"""A plain stack of unpadded convolutions, as in DQN."""
+"""A plain stack of convolutions, as in DQN."""
 
 from collections.abc import Callable
 
@@ -14,22 +14,24 @@ from jaxrl.networks.layers import Scheme, Weights
 class Convolutions(nn.Module):
     """Takes NHWC grids. A uint8 one is an image, whose 255 stands for 1."""
 
-    layers: tuple[tuple[int, int, int], ...]
-    """Each one's channels, size and stride."""
+    layers: tuple[tuple[int, ...], ...]
+    """Each one's channels, size, stride and, if it has any, padding."""
     activation: Callable[[jax.Array], jax.Array]
     scheme: Scheme
     kernels: Kernels
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for index, (channels, size, stride) in enumerate(self.layers):
-            if size > min(x.shape[1:3]):
+        for index, (channels, size, stride, *rest) in enumerate(self.layers):
+            padding = sum(rest)
+            if size > min(x.shape[1:3]) + 2 * padding:
                 raise UserError(
                     f"Convolution {index + 1} is {size} x {size}, and only {x.shape[1]} x "
                     f"{x.shape[2]} is left of the observation. Change conv_sizes or conv_strides."
                 )
             shape = (size, size, x.shape[-1], channels)
             kernel, bias = Weights(shape, self.scheme, name=f"conv_{index}")()
-            y = self.kernels.conv(x, kernel / 255 if x.dtype == jnp.uint8 else kernel, stride, 0)
+            kernel = kernel / 255 if x.dtype == jnp.uint8 else kernel
+            y = self.kernels.conv(x, kernel, stride, padding)
             x = self.activation(y + bias.astype(y.dtype))
         return x

@@ -9,7 +9,7 @@ import jax
 
 from jaxrl.kernels.paths import Kernels
 
-Scheme = Literal["orthogonal", "glorot", "torch", "glorot-normal", "he-fan-out"]
+Scheme = Literal["orthogonal", "glorot", "torch", "glorot-normal", "he-fan-out", "fan-in"]
 # These draw every layer alike, the output layers too.
 NORMAL_SCHEMES: dict[str, Any] = {"glorot-normal": (1.0, "fan_avg"), "he-fan-out": (2.0, "fan_out")}
 RELU_GAIN = math.sqrt(2)
@@ -21,7 +21,7 @@ class Weights(nn.Module):
     shape: tuple[int, ...]
     scheme: Scheme
     orthogonal_gain: float | None = None
-    """Makes the kernel orthogonal with this gain, unless the scheme is a normal one."""
+    """Makes the kernel orthogonal with this gain, unless the scheme draws every layer alike."""
 
     @nn.compact
     def __call__(self) -> tuple[jax.Array, jax.Array]:
@@ -34,13 +34,15 @@ class Weights(nn.Module):
         if self.scheme in NORMAL_SCHEMES:
             scale, fan = NORMAL_SCHEMES[self.scheme]
             kernel_init = nn.initializers.variance_scaling(scale, fan, "normal")
+        elif self.scheme == "fan-in":
+            kernel_init = fan_in_uniform
         elif self.orthogonal_gain is not None or self.scheme == "orthogonal":
             kernel_init = nn.initializers.orthogonal(self.orthogonal_gain or RELU_GAIN)
         else:
             kernel_init = (
                 fan_in_uniform if self.scheme == "torch" else nn.initializers.glorot_uniform()
             )
-        bias_init = fan_in_uniform if self.scheme == "torch" else nn.initializers.zeros
+        bias_init = fan_in_uniform if self.scheme in ("torch", "fan-in") else nn.initializers.zeros
         return self.param("kernel", kernel_init, self.shape), self.param(
             "bias", bias_init, self.shape[-1:]
         )

@@ -22,6 +22,8 @@ class BatchState(NamedTuple):
     episode_length: jax.Array
     seat: Any = None
     """What a curriculum remembers of each environment."""
+    memory: Any = None
+    """What a network does. Whoever acts puts it back after each step."""
 
 
 class Chance(NamedTuple):

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents.on_policy import OnPolicy
-from jaxrl.agents.policy import PolicyState, to_environment
+from jaxrl.agents.policy import PolicyState, forget, to_environment
 from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.environment import HostEnv, Observation, Step
-from jaxrl.rollout.experience import Record, without_observations
+from jaxrl.rollout.experience import Record, for_the_log
 
 
 class Columns(NamedTuple):
@@ -26,6 +26,7 @@ class Columns(NamedTuple):
     last_value: jax.Array
     actions: Any
     """As the pools took them. XLA may round the records' copy differently."""
+    last_memory: Any = None
 
 
 class Collected(NamedTuple):
@@ -36,31 +37,48 @@ class Collected(NamedTuple):
 
 
 def _record(
-    agent: OnPolicy, policy: PolicyState, obs: Observation, mask: Any, noise: Any
-) -> Record:
-    decision = agent.act(policy, obs, mask, noise)
-    return Record(obs, mask, decision, jnp.zeros_like(decision.value))
+    agent: OnPolicy, policy: PolicyState, obs: Observation, mask: Any, noise: Any, memory: Any
+) -> tuple[Record, Any]:
+    decision, after = agent.act_from_memory(policy, obs, mask, noise, memory)
+    return Record(obs, mask, decision, jnp.zeros_like(decision.value), memory), after
 
 
 def act(
-    agent: OnPolicy, policy: PolicyState, records: Record, t: Any, obs: Any, mask: Any, noise: Any
-) -> tuple[Record, jax.Array]:
-    """Chooses actions and fills row t of the records, so that frames reach the device once."""
-    record = _record(agent, policy, obs, mask, noise[t])
+    agent: OnPolicy,
+    policy: PolicyState,
+    records: Record,
+    t: Any,
+    obs: Any,
+    mask: Any,
+    noise: Any,
+    past: Any = None,
+) -> tuple[Any, ...]:
+    """Chooses actions and fills row t of the records, so that frames reach the device once.
+
+    Given a `past`, a memory and where episodes have since ended, it also returns the new memory.
+    """
+    record, memory = _record(agent, policy, obs, mask, noise[t], past and forget(*past))
     records = jax.tree.map(
         lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, t, 0), records, record
     )
-    return records, to_environment(record.decision.action, agent.network.spec.action)
+    action = to_environment(record.decision.action, agent.network.spec.action)
+    return (records, action, memory) if past else (records, action)
 
 
 def value_into(
-    agent: OnPolicy, policy: PolicyState, rows: Any, t: Any, obs: Observation
+    agent: OnPolicy, policy: PolicyState, rows: Any, t: Any, obs: Observation, memory: Any = None
 ) -> jax.Array:
-    return rows.at[t].set(agent.value(policy, obs))
+    return rows.at[t].set(agent.value(policy, obs, memory))
 
 
-def last_value(agent: OnPolicy, policy: PolicyState, obs: Observation) -> jax.Array:
-    return agent.value(policy, obs)[None]
+def last_value(
+    agent: OnPolicy, policy: PolicyState, obs: Observation, past: Any = None
+) -> jax.Array:
+    return agent.value(policy, obs, past and forget(*past))[None]
+
+
+def last_memory(past: Any) -> jax.Array:
+    return forget(*past)[None]
 
 
 def join(*halves: Columns) -> Columns:
@@ -74,7 +92,8 @@ def column_shapes(
         return jax.ShapeDtypeStruct((rows, num_envs, *rest), dtype)
 
     def first_row(policy: PolicyState, obs: Observation, mask: Any) -> Record:
-        return _record(agent, policy, obs, mask, agent.noise(jax.random.key(0), 1))
+        noise, memory = agent.noise(jax.random.key(0), 1), agent.network.empty_memory(1)
+        return _record(agent, policy, obs, mask, noise, memory)[0]
 
     row = jax.eval_shape(first_row, policy, env.spec.observation_shapes(1), env.spec.mask_shape(1))
     steps = Step(
@@ -86,10 +105,13 @@ def column_shapes(
         episode_return=column(np.float32),
         episode_length=column(np.int32),
         discount=column(np.float32) if env.sets_discount else None,
+        episode_stats={name: column(np.float32) for name in env.stat_names},
     )
     records = jax.tree.map(lambda x: column(x.dtype, *x.shape[1:]), row)
     last = column(np.float32, row.final_value.shape[1], rows=1)
-    return Columns(records, steps, last, column(row.decision.action.dtype, *env.spec.action.shape))
+    actions = column(row.decision.action.dtype, *env.spec.action.shape)
+    memory = jax.tree.map(lambda x: column(x.dtype, *x.shape[1:], rows=1), row.memory)
+    return Columns(records, steps, last, actions, memory)
 
 
 class Collector:
@@ -141,10 +163,15 @@ class Collector:
         drawn_for = (agent, WHOLE), (key, WHOLE), (indices, BY_ENV)
         self.draw_noise = program(draw_noise, *drawn_for, outputs=columns)
         per_step = (records, columns), t, obs, mask, (self.draw_noise.output_shapes, columns)
-        self.act = program(act, *weights, *per_step, outputs=(columns, BY_ENV), donate=2)
-        self.last_value = program(last_value, *weights, obs, outputs=columns)
+        memory = jax.eval_shape(lambda: agent.network.empty_memory(len(indices)))
+        past = None if memory is None else (memory, np.zeros(len(indices), bool)), BY_ENV
+        results = (columns, BY_ENV, BY_ENV) if past[0] else (columns, BY_ENV)
+        self.act = program(act, *weights, *per_step, past, outputs=results, donate=2)
+        self.last_value = program(last_value, *weights, obs, past, outputs=columns)
+        self.last_memory = past[0] and program(last_memory, past, outputs=columns)
+        final = (records.final_value, columns), t, obs, (memory, BY_ENV)
         self.value_into = agent.options.bootstrap_time_limits and program(
-            value_into, *weights, (records.final_value, columns), t, obs, outputs=columns
+            value_into, *weights, *final, outputs=columns
         )
         if len(self.actors) > 1:
             self._join = program(join, *[(self.shapes, columns)] * 2, outputs=columns)
@@ -172,6 +199,11 @@ class Collector:
         last_obs = [obs for half in halves for obs in half.last_obs]
         return Collected(columns, last_obs, env_sec, time.perf_counter() - started - env_sec)
 
+    def remind(self, memory: np.ndarray) -> None:
+        """Of all hosts' environments."""
+        for actor in self.actors:
+            actor.past = memory[actor.indices], np.zeros(len(actor.indices), bool)
+
     def replay(self, actions: np.ndarray) -> list[Observation]:
         """Takes one rollout of all hosts' actions, and returns the observations that follow."""
         for actor in self.actors:
@@ -190,6 +222,7 @@ class Actor:
         self._collector, self.indices = collector, indices
         self._open = contextlib.ExitStack()
         self._records: collections.deque[Record] = collections.deque()
+        self.past: Any = None
 
     def open(self, seed: int) -> None:
         collector = self._collector
@@ -214,19 +247,25 @@ class Actor:
         started, env_sec, taken = time.perf_counter(), 0.0, []
         noise = run.draw_noise(agent, key, self.indices)
         for t in run.times:
-            records, on_device = run.act(agent, policy, records, t, self.obs, self._mask, noise)
+            seen = self.obs, self._mask
+            records, on_device, *memory = run.act(
+                agent, policy, records, t, *seen, noise, self.past
+            )
             taken.append(np.asarray(on_device))
             before = time.perf_counter()
             step = self.step(taken[-1])
             env_sec += time.perf_counter() - before
+            self.past = self.past and (*memory, step.ended)
             if run.value_into and step.truncated.any():
-                values = run.value_into(agent, policy, records.final_value, t, step.final_obs)
+                final = step.final_obs, self.past and self.past[0]
+                values = run.value_into(agent, policy, records.final_value, t, *final)
                 records = records._replace(final_value=values)
-            steps.append(without_observations(step)._replace(episode_stats=None))
+            steps.append(for_the_log(step, run.env))
         self._records.append(records)
         stacked = jax.tree.map(lambda *rows: np.array(rows), *steps)
+        value = run.last_value(agent, policy, self.obs, self.past)
         columns = Columns(
-            records, stacked, run.last_value(agent, policy, self.obs), np.array(taken)
+            records, stacked, value, np.array(taken), self.past and run.last_memory(self.past)
         )
         return Collected(columns, [self.obs], env_sec, time.perf_counter() - started - env_sec)
 

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.agents.policy import Decision
-from jaxrl.environment import Observation, Step
+from jaxrl.environment import HostEnv, Observation, Step
 
 
 class Rollout(NamedTuple):
@@ -22,6 +23,8 @@ class Rollout(NamedTuple):
     next_value: jax.Array
     """The value of the observation that the step led to, within its own episode."""
     valid: jax.Array
+    memory: Any = None
+    """What a recurrent network had in mind before the step."""
 
 
 class Record(NamedTuple):
@@ -32,12 +35,20 @@ class Record(NamedTuple):
     decision: Decision
     final_value: jax.Array
     """The value of the final observation; meaningful only where the step was truncated."""
+    memory: Any = None
 
 
 def without_observations(step: Step) -> Step:
     return step._replace(
         obs=None, final_obs=None, action_mask=None, final_mask=None, executed_action=None
     )
+
+
+def for_the_log(step: Step, env: HostEnv) -> Step:
+    """A pool's step without observations, and with the statistics that were declared."""
+    stats: Any = step.episode_stats
+    declared = {name: np.asarray(stats[name], np.float32) for name in env.stat_names}
+    return without_observations(step)._replace(episode_stats=declared)
 
 
 def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:
@@ -54,6 +65,7 @@ def assemble(records: Record, steps: Any, last_value: jax.Array) -> Rollout:
         discount=steps.discount,
         next_value=jnp.where(steps.truncated[..., None], records.final_value, following),
         valid=jnp.ones_like(steps.reward),
+        memory=records.memory,
     )
 
 

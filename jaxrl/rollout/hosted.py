@@ -13,7 +13,7 @@ from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.agents.policy import PolicyState
 from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
-from jaxrl.devices.transfers import to_actors, to_learners
+from jaxrl.devices.transfers import fetch, to_actors, to_learners
 from jaxrl.environment import HostEnv, Observation
 from jaxrl.rollout.collector import Collected, Collector, Columns, column_shapes
 from jaxrl.rollout.experience import assemble, episode_totals
@@ -24,15 +24,14 @@ def learn(
     agent: OnPolicy, state: TrainState, columns: Columns
 ) -> tuple[TrainState, Any, jax.Array]:
     """Also returns all hosts' actions, gathered for the action log."""
-    records, steps, last_value, actions = columns
+    records, steps, last_value, actions, memory = columns
     key, _, update_key = jax.random.split(state.key, 3)
     learner, metrics = agent.update(
         state.agent, assemble(records, steps, last_value[0]), update_key
     )
     lagging = None if state.env is None else state.agent.policy
-    state, metrics = keep_if_finite(
-        state, TrainState(learner, lagging, key), metrics | episode_totals(steps)
-    )
+    after = TrainState(learner, lagging, key, memory=None if memory is None else memory[0])
+    state, metrics = keep_if_finite(state, after, metrics | episode_totals(steps))
     return state, metrics, actions
 
 
@@ -93,6 +92,8 @@ class HostedTrainer(PoolTrainer):
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
         """Leaves the `actions` and `last_obs` of the rollout that it learnt from."""
         key, next_key = self._keys(state.key)
+        if state.memory is not None and not self._ahead:
+            self.collector.remind(fetch(state.memory))
         rollout = self._ahead or self.collect(state.env or state.agent.policy, key)
         columns = to_learners(self.layout, rollout.columns)
         with ThreadPoolExecutor(1, "ahead") as thread:
@@ -118,7 +119,8 @@ class HostedTrainer(PoolTrainer):
     def _start_one(self, agent: OnPolicy, seed: jax.Array) -> TrainState:
         agent_key, key = jax.random.split(jax.random.key(seed))
         learner = agent.init(agent_key, self.num_envs)
-        return TrainState(learner, learner.policy if self._overlap else None, key)
+        memory = agent.network.empty_memory(self.num_envs)
+        return TrainState(learner, learner.policy if self._overlap else None, key, memory=memory)
 
     @functools.cached_property
     def _acting_agent(self) -> OnPolicy:
@@ -134,6 +136,8 @@ class HostedTrainer(PoolTrainer):
         inputs = self._acting_agent, *self._for_actors(state.agent.policy, state.key)
         with contextlib.closing(collector):
             collector.open(0)
+            if state.memory is not None:
+                collector.remind(fetch(state.memory))
             rollouts = (collector.collect(*inputs) for _ in range(2))
             return min(rollout.env_sec + rollout.act_sec for rollout in rollouts)
 

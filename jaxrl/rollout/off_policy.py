@@ -14,7 +14,7 @@ from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
 from jaxrl.environment import HostEnv, Observation, Step
 from jaxrl.replay.ring import Replay
 from jaxrl.rollout.batch import BatchState
-from jaxrl.rollout.experience import episode_totals, without_observations
+from jaxrl.rollout.experience import episode_totals, for_the_log, without_observations
 from jaxrl.rollout.scanned import ScannedTrainer
 from jaxrl.rollout.trainer import PoolTrainer, TrainState, keep_if_finite
 
@@ -104,6 +104,7 @@ class HostedReplayTrainer(PoolTrainer):
         step = Step(
             None, real, flag, flag, obs, real, whole, discount=real if env.sets_discount else None
         )
+        step = step._replace(episode_stats=dict.fromkeys(env.stat_names, real))
         self._act = compiled(act, state.agent, state.key, obs, mask)
         self._learn = compiled(store_and_learn, state, obs, mask, whole, step, donate=1)
         small, sums = state._replace(replay=None), self._learn.output_shapes[1]
@@ -132,7 +133,7 @@ class HostedReplayTrainer(PoolTrainer):
             step = self._step(action)
             env_sec += time.perf_counter() - started
             taken = action if step.executed_action is None else np.int32(step.executed_action)
-            brief = without_observations(step)._replace(episode_stats=None)
+            brief = for_the_log(step, self.env)
             state, sums = self._learn(
                 agent, state, *seen, taken, brief._replace(final_obs=step.final_obs)
             )

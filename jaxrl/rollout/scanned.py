@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 from jaxrl.agents.on_policy import OnPolicy
-from jaxrl.agents.policy import PolicyState, to_environment
+from jaxrl.agents.policy import PolicyState, forget, to_environment
 from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_ENV, BY_STEP_AND_ENV, ENVS, SEEDS, WHOLE
 from jaxrl.environment import JaxEnv, Step
@@ -48,29 +48,32 @@ def collect(
     ) -> tuple[BatchState, Rollout, Step]:
         def one_step(carry: tuple[BatchState, jax.Array], drawn: Any) -> tuple[Any, Any]:
             (envs, playing), (noise, chance) = carry, drawn
-            act = functools.partial(agent.act, policy, envs.obs, envs.action_mask, noise)
+            seen = envs.obs, envs.action_mask
+            act = functools.partial(agent.act_from_memory, policy, *seen, noise, envs.memory)
             if until_all_end:
                 idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(act))
-                decision = jax.lax.cond(agent.layout.total(playing.sum()) > 0, act, lambda: idle)
+                any_playing = agent.layout.total(playing.sum()) > 0
+                decision, memory = jax.lax.cond(any_playing, act, lambda: idle)
             else:
-                decision = act()
+                decision, memory = act()
             action = to_environment(decision.action, batch.env.spec.action)
             after, step = batch.step(chance, envs, action, lesson)
+            after = after._replace(memory=forget(memory, step.ended))
             final_value = jnp.zeros_like(decision.value)
             if agent.options.bootstrap_time_limits:
                 final_value = jax.lax.cond(
                     step.truncated.any(),
-                    lambda: agent.value(policy, step.final_obs),
+                    lambda: agent.value(policy, step.final_obs, memory),
                     lambda: final_value,
                 )
-            record = Record(envs.obs, envs.action_mask, decision, final_value)
+            record = Record(*seen, decision, final_value, envs.memory)
             return (after, playing & ~step.ended), (record, without_observations(step))
 
         records: Record
         steps: Step
         start = envs, jnp.ones_like(envs.episode_length, bool)
         (envs, _), (records, steps) = jax.lax.scan(one_step, start, drawn)
-        return envs, assemble(records, steps, agent.value(policy, envs.obs)), steps
+        return envs, assemble(records, steps, agent.value(policy, envs.obs, envs.memory)), steps
 
     # Drawn for the whole batch, so that a rollout is the same on any number of devices.
     act_key, env_key = jax.random.split(key)
@@ -131,6 +134,7 @@ class ScannedTrainer(Trainer):
         if self._run.whole_episodes:
             reset_keys = jax.random.split(jax.random.fold_in(play_key, 2), self.num_envs)
             envs = self.batch.restart(reset_keys, lesson, envs.seat)
+            envs = envs._replace(memory=agent.network.empty_memory(self.num_envs))
         envs, rollout, steps = collect(
             agent,
             state.agent.policy,
@@ -153,6 +157,7 @@ class ScannedTrainer(Trainer):
         lesson, seat = curriculum.init() if curriculum else (None, None)
         seats = jax.tree.map(lambda x: jnp.stack([x]).repeat(self.num_envs, axis=0), seat)
         envs = self.batch.restart(jax.random.split(env_key, self.num_envs), lesson, seats)
+        envs = envs._replace(memory=agent.network.empty_memory(self.num_envs))
         schooling = Schooling.start(lesson) if curriculum else None
         learner = agent.init(agent_key, self.num_envs)
         return TrainState(learner, envs, key, schooling, self._empty_replay(agent))

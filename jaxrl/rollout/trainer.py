@@ -23,6 +23,8 @@ class TrainState(NamedTuple):
     key: jax.Array
     curriculum: Any = None
     replay: Any = None
+    memory: Any = None
+    """A recurrent network's, of a host environment's running episodes."""
 
 
 class Trainer(abc.ABC):

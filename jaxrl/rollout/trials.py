@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.policy import PolicyState, choose_action
+from jaxrl.agents.policy import PolicyState
 from jaxrl.curriculum import Curriculum, Review
 from jaxrl.devices.layout import WHOLE, Layout
 from jaxrl.environment import JaxEnv
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.rollout.batch import Batch, BatchState
-from jaxrl.rollout.evaluation import play_out
+from jaxrl.rollout.batch import Batch
+from jaxrl.rollout.evaluation import play_policy
 
 
 class Schooling(NamedTuple):
@@ -46,11 +46,8 @@ def review_if_due(
     due = (elapsed >= interval) & ~before.finished
 
     def trial(policy: PolicyState, key: jax.Array, due: jax.Array) -> Any:
-        def greedy(envs: BatchState, _: Any) -> jax.Array:
-            return choose_action(network, policy, envs.obs, envs.action_mask, None)
-
         # A loop of no steps, not a `cond`, which under vmap would always play.
-        return play_out(batch, greedy, key, wanted=due).stats
+        return play_policy(batch, network, policy, key, wanted=due).stats
 
     stats = layout.on_each(trial, WHOLE, WHOLE)(policy, key, due)
     review = env.curriculum.review(before.lesson, stats)

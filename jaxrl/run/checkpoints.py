@@ -40,7 +40,8 @@ class CheckpointWriter:
     def __init__(self, folder: Path, keep: int, also_keep: Sequence[int] = ()) -> None:
         ocp, self._folder = import_orbax(), folder
         policies = ocp.checkpoint_managers
-        self._rules = [policies.LatestN(keep), policies.CustomSteps(also_keep)]
+        self._rules = [policies.CustomSteps(()), policies.LatestN(keep)]
+        self._rules.append(policies.CustomSteps(also_keep))
         kept = policies.AnyPreservationPolicy(self._rules)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=kept,
@@ -66,6 +67,10 @@ class CheckpointWriter:
 
     def keep_for_good(self, step: int) -> None:
         self._rules.append(import_orbax().checkpoint_managers.CustomSteps([step]))
+
+    def keep_for_now(self, steps: Sequence[int]) -> None:
+        """Replaces those that were given before."""
+        self._rules[0] = import_orbax().checkpoint_managers.CustomSteps(steps)
 
     def check(self) -> None:
         """Raises if a save has failed in the background."""
@@ -110,6 +115,15 @@ def read_latest(folder: Path) -> Checkpoint | None:
     if steps:
         raise UserError(f"Every checkpoint in {folder} is damaged.")
     return None
+
+
+def read_step(folder: Path, step: int) -> Checkpoint:
+    try:
+        return _read(folder / str(step))
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}).") from None
 
 
 def _read(path: Path) -> Checkpoint:

@@ -15,12 +15,15 @@ PANELS = {
     "Approximate KL": ("approx_kl",),
     "Q values": ("mean_q", "max_q"),
     "TD error": ("td_error",),
+    "Cross-entropy": ("cross_entropy",),
+    "Accuracy": ("accuracy",),
     "Exploration": ("epsilon",),
     "Curriculum": ("level", "greedy_n_pass"),
     "Episode length": ("episode_length",),
     "Gate: mean and spread": ("mean_gate", "gate_std"),
     "Uncertainty": ("sigma", "running_unc"),
 }
+EVALUATED = {"Episode return": "eval_mean", "Episode length": "eval_length"}
 
 
 def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) -> None:
@@ -41,14 +44,14 @@ def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) 
         for colour, column in enumerate(columns):
             rows = train if column in train[0] else trials
             _lines(axes, rows, column, "training" if index == 0 else column, color=f"C{colour}")
-        if index == 0 and evals:
-            _lines(axes, evals, "eval_mean", "evaluation", color="C1", marker="o", linestyle="")
+        if evals and name in EVALUATED:
+            _lines(axes, evals, EVALUATED[name], "evaluation", color="C1", marker="o", linestyle="")
         if index == 0 or len(columns) > 1:
             axes.legend(frameon=False, fontsize="small")
         if name == "Uncertainty" and any(row["sigma"] > 0 for row in train):
             axes.set_yscale("log")
         if index >= across:
-            axes.set_xlabel("environment steps")
+            axes.set_xlabel("examples" if "accuracy" in logged else "environment steps")
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)

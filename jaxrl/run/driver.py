@@ -113,10 +113,11 @@ class Driver:
             if self.journal.writes:
                 kept = run.keep_checkpoints, [*folder.earlier_ends(), *standing.milestones]
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
+                writer.keep_for_now(standing.best_steps)
                 stack.callback(writer.close)
                 filmer = Filmer(trainer.agent.network, self.env, folder.videos)
             progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
-            env = self.env if isinstance(self.env, JaxEnv) else None
+            env = self.env if isinstance(self.env, JaxEnv) and not self.config.offline else None
             loop = Loop(
                 config=self.config,
                 seeds=seeds,
@@ -125,6 +126,7 @@ class Driver:
                 curriculum=env.curriculum if env else None,
                 episode_log=env.episode_log if env else None,
                 evaluator=evaluator,
+                goal=self.env.goal,
                 filmer=filmer,
                 journal=self.journal,
                 checkpoints=writer,

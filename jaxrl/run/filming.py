@@ -5,10 +5,9 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.agents.policy import PolicyState
+from jaxrl.agents.policy import Network, PolicyState
 from jaxrl.environment import Environment, JaxEnv
 from jaxrl.errors import UserError
-from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.rollout.pools import JaxPool
 from jaxrl.run.progress import say
 from jaxrl.trained import Policy
@@ -16,7 +15,7 @@ from jaxrl.video import encode, film, pictures
 
 
 class Filmer:
-    def __init__(self, network: ActorCritic, env: Environment, folder: Path) -> None:
+    def __init__(self, network: Network, env: Environment, folder: Path) -> None:
         self._network, self._env, self._folder, self._on = network, env, folder, True
 
     def film(self, weights: PolicyState, seed: int, steps: int, task: int | None) -> Path | None:

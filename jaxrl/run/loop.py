@@ -14,7 +14,7 @@ from jaxrl.curriculum import Curriculum
 from jaxrl.devices import hosts
 from jaxrl.episode_log import EpisodeLog
 from jaxrl.errors import RunFailed
-from jaxrl.rollout.evaluation import Evaluator
+from jaxrl.rollout.evaluation import Episodes, Evaluator
 from jaxrl.rollout.trainer import Trainer, TrainState
 from jaxrl.run.action_log import ActionLog
 from jaxrl.run.checkpoints import CheckpointWriter
@@ -44,6 +44,7 @@ class Loop:
     action_log: ActionLog | None
     replay_files: ReplayFiles | None
     progress: Progress
+    goal: str | None = None
 
     def __post_init__(self) -> None:
         self._saved_update = self.standing.update
@@ -73,6 +74,7 @@ class Loop:
             self._play(state, frontiers)
             evaluated = time.perf_counter()
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
+            overdue |= self.steps in standing.best_steps
             stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
             if overdue or self._due(run.checkpoint_interval) or self.steps in standing.milestones:
                 self._save_replay(state, exiting=False)
@@ -173,14 +175,24 @@ class Loop:
         with self.progress.phase("evaluating"):
             for seed in scored:
                 if self.evaluator:
-                    self.journal.log_evaluation(
-                        seed, self._timesteps(seed), self.evaluator(policies[seed], seed)
-                    )
+                    episodes = self.evaluator(policies[seed], seed)
+                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes)
+                    self._note_if_best(seed, episodes)
         with self.progress.phase("filming"):
             for seed in filmed:
                 shot = policies[seed], seed, self._timesteps(seed), frontiers[seed]
                 if self.filmer and (path := self.filmer.film(*shot)):
                     self.journal.log_video(seed, self._timesteps(seed), path)
+
+    def _note_if_best(self, seed: int, episodes: Episodes) -> None:
+        """By the environment's goal if it has one, and then by the return."""
+        if not self.config.run.keep_best or not self.checkpoints:
+            return
+        success = episodes.mean_stats().get(self.goal or "") or 0.0
+        score, before = [success, float(np.mean(episodes.returns))], self.standing.best
+        if str(seed) not in before or score >= before[str(seed)][0]:
+            before[str(seed)] = [score, self.steps]
+            self.checkpoints.keep_for_now(self.standing.best_steps)
 
     def _save_replay(self, state: TrainState, exiting: bool) -> None:
         if self.replay_files and self.steps:

@@ -44,22 +44,34 @@ def estimate(
 
     # Float32 activations of one sample, with as much again for their gradients.
     floats = (heads + 1) * sum(network.head_sizes) + sum(network.encoder_sizes)
-    for space in jax.tree.leaves(env.spec.observation):
-        floats += math.prod(space.shape)
-        impala = is_image(space) and not network.conv_channels
+    for part, space in env.spec.parts.items():
+        floats += math.prod(space.shape) * (network.embedding_size if network.embeds(space) else 1)
+        impala = is_image(space) and not network.convolutions(part)
         for block, channels in enumerate(network.channels if impala else ()):
             floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
-    sample = 8 * floats
+    memory = _bytes(jax.eval_shape(lambda: agent.network.empty_memory(1)))
+    sample = 8 * floats + 8 * memory * network.recurrent
 
     evaluated = run.eval_episodes
     if isinstance(env, JaxEnv):
         per_env = 3 * _bytes(jax.eval_shape(lambda: env.reset(jax.random.key(0)))) + sample // 4
     else:
         assert isinstance(env, HostEnv)
-        per_env, evaluated = env.bytes_per_env + 4 * observation, min(evaluated, MAX_HOST_BATCH)
-    if config.estimator:
-        per_step = (observation + 64 + 24 * heads) * (1 + run.overlap + (run.split_pool == "on"))
-        at_once = _samples_at_once(config, env, steps)
+        per_env = env.bytes_per_env + 4 * observation
+        evaluated = min(evaluated, env.evaluation_envs or MAX_HOST_BATCH)
+    if config.offline:
+        per_step = num_envs = 0
+        window = run.num_envs * agent.context
+        if design := getattr(agent.network, "design", None):
+            sample += (
+                8 * 3 * design.layers * (12 * design.width + 3 * design.heads * design.context)
+            )
+        batch = 3 * window * observation + _samples_at_once(config, env, window) * sample
+        parts = {"a batch (lower batch_size)": batch}
+    elif config.estimator:
+        copies = 1 + run.overlap + (run.split_pool == "on")
+        per_step = (observation + 2 * memory + 64 + 24 * heads) * copies
+        at_once = _samples_at_once(config, env, config.update.minibatch(steps))
         parts = {
             "the shuffles (lower epochs or the rollout)": steps * config.update.epochs * 16,
             "a minibatch's activations (raise num_minibatches)": at_once * sample,
@@ -75,7 +87,7 @@ def estimate(
         "the network and optimiser (make the network smaller)": 8 * weights,
         ENVIRONMENTS: num_envs * per_env,
     }
-    if isinstance(env, JaxEnv):
+    if isinstance(env, JaxEnv) and not config.offline:
         other_seeds = run.num_seeds // seed_shards - 1
         parts["the other seeds (lower num_seeds)"] = other_seeds * sum(parts.values())
     return {
@@ -84,8 +96,8 @@ def estimate(
     }
 
 
-def _samples_at_once(config: Config, env: Environment, steps: int) -> int:
-    minibatch, cpu = config.update.minibatch(steps), Kernels("native")
+def _samples_at_once(config: Config, env: Environment, minibatch: int) -> int:
+    cpu = Kernels("native")
     if jax.default_backend() != "cpu" or config.run.kernels == "xla":
         return minibatch
     return min(minibatch, (cpu.micro_batch if env.spec.images else cpu.vector_batch) or minibatch)

@@ -23,19 +23,22 @@ from jaxrl.yaml_file import read_settings
 
 type Saved = dict[range, Checkpoint | None]
 
-RUNNING_RETURNS = "agent:reward_scale:returns"
+OF_RUNNING_EPISODES = ("agent:reward_scale:returns", "memory")
 
 
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
     """The settings that the run had, once it is clear that `config` only changes what it may."""
-    if (algo := folder.identity()["algo"]) != config.algo:
-        command = f"`python -m train.{algo}`" if algo in ALGORITHMS else "its own estimator"
+    algo = folder.identity()["algo"]
+    if algo.removesuffix("-rnn") != config.algo.removesuffix("-rnn"):
+        trainer = algo.removesuffix("-rnn")
+        command = f"`python -m train.{trainer}`" if trainer in ALGORITHMS else "its own estimator"
         raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
-    stored = read_settings(folder.config)
+    stored, groups = read_settings(folder.config), (env.options, config.update)
     before = config.override(stored)
     old = {"env": stored.get("env"), **values_of(override(env.options, stored)), **before.values()}
+    free = FREE_ON_RESUME.union(*(getattr(g, "free_on_resume", ()) for g in groups))
     for name, value in {"env": env.name, **values_of(env.options), **config.values()}.items():
-        if value != old[name] and name not in FREE_ON_RESUME:
+        if value != old[name] and name not in free:
             raise UserError(
                 f"{folder.path} was trained with {name} {old[name]}, so it cannot resume with "
                 f"{value}. Only the budget, the devices and what is reported can change."
@@ -57,7 +60,8 @@ def find_checkpoints(
     done = max(checkpoint.step if checkpoint else 0 for checkpoint in saved.values())
     if done > run.rounded_steps:
         raise UserError(f"{folder.path} has already taken {done:,} steps, more than total_steps.")
-    if done and run.total_updates != before.run.total_updates and config.update.anneal_lr:
+    linear = config.update.anneal_lr and not config.offline
+    if done and run.total_updates != before.run.total_updates and linear:
         old, new = (
             config.update.learning_rate * max(0, 1 - done / c.run.rounded_steps)
             for c in (before, config)
@@ -102,8 +106,9 @@ def restore(
         state, note = trainer.start(seeds.start), {}
     else:
         arrays, note = checkpoint.arrays, checkpoint.note
-        if fresh_episodes and isinstance(trainer, PoolTrainer) and RUNNING_RETURNS in arrays:
-            arrays = arrays | {RUNNING_RETURNS: np.zeros_like(arrays[RUNNING_RETURNS])}
+        if fresh_episodes and isinstance(trainer, PoolTrainer):
+            running = arrays.keys() & OF_RUNNING_EPISODES
+            arrays = arrays | {name: np.zeros_like(arrays[name]) for name in running}
         state = unflatten(arrays, trainer.state_shapes._replace(replay=None))
         _warn_of_other_kernels(note["kernels"], trainer)
         if (before := note["env_shards"]) != trainer.layout.env_shards:

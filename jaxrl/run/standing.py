@@ -20,6 +20,12 @@ class Standing:
     """For each seed that has completed its curriculum, the step. JSON's keys are text."""
     padding: dict[str, int] = dataclasses.field(default_factory=dict)
     """For each seed, the steps of the budget that only filled out whole episodes."""
+    best: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    """With keep_best, each seed's best score, and the step that it came at."""
+
+    @property
+    def best_steps(self) -> list[int]:
+        return [step for _, step in self.best.values()]
 
     def timesteps(self, seed: int, run: RunSettings) -> int:
         """The real steps that a seed has learnt from."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from envs.minihack.options import MiniHackOptions
 from envs.procgen import GAMES, ProcgenOptions
 from envs.procgen_scores import SCORE_RANGES
 from jaxrl.config import INCIDENTAL, RunSettings
@@ -23,7 +24,8 @@ from jaxrl.yaml_file import read_settings
 # The training score is the mean return over this last share of the budget.
 TRAINING_TAIL = 0.1
 TASK_SETTINGS = frozenset([*option_types(ProcgenOptions), "eval_levels"])
-NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator"}
+NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator", "data"}
+NOT_THE_METHOD |= frozenset(MiniHackOptions.free_on_resume)
 
 
 @dataclasses.dataclass
@@ -55,7 +57,7 @@ class Run:
         if "eval_episodes" in self.settings:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
             levels = f" on {self.settings.get('eval_levels')} levels" * (
-                self.env in (*GAMES, "racer")
+                self.env in (*GAMES, "racer", "minihack")
             )
             text += f", then {episodes} {actions} episodes{levels}"
         return text

@@ -1,0 +1,46 @@
+# Sized for two cores: embedded glyphs of a wider window, dense layers, and no view of the whole map.
+view_size: 13
+embedding_size: 4
+encoder_sizes: [256]
+head_sizes: [64]
+activation: relu
+obs_norm: false
+seed: 0
+total_steps: 2_000_000
+num_envs: 64
+num_steps: 32
+epochs: 3
+learning_rate: 1.5e-3
+gamma: 0.98
+entropy_coef: 0.02
+log_interval: 20_000
+# The best checkpoint is chosen on seeds of the ID maps that the final evaluation does not use.
+keep_best: true
+eval_levels: train
+eval_actions: sampled
+eval_episodes: 196
+eval_interval: 400_000
+ppo-rnn:
+  sequence_length: 16
+a2c:
+  num_envs: 32
+  learning_rate: 1.5e-3
+  entropy_coef: 0.02
+dqn:
+  total_steps: 1_000_000
+  eval_interval: 200_000
+  num_steps: 50
+  batch_size: 128
+  replay_size: 200_000
+  learning_starts: 5000
+  target_interval: 100
+  learning_rate: 1.0e-3
+bc:
+  record_episodes: 6000
+  epochs: 8
+  learning_rate: 2.0e-3
+dt:
+  record_episodes: 6000
+  epochs: 2
+  batch_size: 64
+  eval_interval: 100_000

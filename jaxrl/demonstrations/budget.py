@@ -1,0 +1,66 @@
+"""Finds a run's demonstrations, and fills in the settings that follow from them."""
+
+import hashlib
+import math
+from collections.abc import Container
+
+from jaxrl.cache import cache_dir
+from jaxrl.config import Config
+from jaxrl.demonstrations.file import FORMAT_VERSION, Demonstrations, write
+from jaxrl.demonstrations.recording import oracle_of, play_episodes
+from jaxrl.environment import Environment
+from jaxrl.errors import UserError
+from jaxrl.run.progress import say
+from jaxrl.settings import values_of
+from jaxrl.spaces import Discrete
+
+# The run loop counts examples as steps, and a batch as its environments.
+DERIVED = ("total_steps", "num_envs", "num_steps", "whole_episodes", "data_checksum")
+BATCHES_BETWEEN_LOOKS = 20
+
+
+def refuse_derived(config: Config, names: Container[str]) -> None:
+    for name in DERIVED if config.offline else ():
+        if name in names:
+            raise UserError(
+                f"{name} follows from the data, epochs and batch_size in {config.algo}."
+            )
+
+
+def find_data(config: Config, env: Environment) -> Demonstrations:
+    """The oracle's are recorded once, into the cache."""
+    if config.update.data:
+        return Demonstrations.open(config.update.data)
+    oracle, count = oracle_of(env.with_split("train")), config.update.record_episodes
+    free = getattr(env.options, "free_on_resume", ())
+    options = {name: value for name, value in values_of(env.options).items() if name not in free}
+    name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count)).encode()).hexdigest()
+    if not (path := cache_dir("demonstrations") / f"{name[:16]}.zip").exists():
+        say(f"Recording {count:,} episodes of the oracle into {path}, once.")
+        write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.goal)))
+    return Demonstrations.open(path)
+
+
+def fit_to_data(config: Config, env: Environment) -> Config:
+    """Reads all of the data, so that damage is found before a run folder is made."""
+    options = config.update
+    if not isinstance(env.spec.action, Discrete):
+        raise UserError(
+            f"{config.algo} needs discrete actions, and {env.name} has {env.spec.action}."
+        )
+    data = find_data(config, env)
+    if (data.spec.outline(), data.goal) != (env.spec.outline(), env.goal):
+        raise UserError(
+            f"{data.path} was recorded on {data.settings.get('env')}, with {data.spec.outline()}, "
+            f"and {env.name} has {env.spec.outline()}."
+        )
+    for _ in data.read():
+        pass
+    per_look = min(BATCHES_BETWEEN_LOOKS, math.ceil(data.steps / options.batch_size))
+    stride = per_look * options.batch_size
+    total_steps = math.ceil(options.epochs * data.steps / stride) * stride
+    values = total_steps, options.batch_size, per_look, False, data.checksum
+    unset = {"target_return": data.best_return, "return_scale": data.largest_return or 1}
+    unset = {name: x for name, x in unset.items() if getattr(options, name, x) is None}
+    say(f"Data: {data.episodes:,} episodes, {data.steps:,} steps, {options.epochs} epoch(s).")
+    return config.override(dict(zip(DERIVED, values, strict=True)) | unset)

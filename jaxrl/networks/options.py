@@ -1,0 +1,119 @@
+"""The settings of a network."""
+
+import re
+from typing import Annotated, Literal
+
+import numpy as np
+
+from jaxrl.errors import UserError
+from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.networks.layers import Scheme
+from jaxrl.settings import Count, Index, Range, settings
+from jaxrl.spaces import Box, Space, Spec, is_image
+
+MOST_IDS = 2**20
+type Layers = tuple[tuple[int, ...], ...]
+Activation = Literal["tanh", "relu", "leaky_relu"]
+
+
+@settings
+class NetworkSettings:
+    """The network."""
+
+    channels: tuple[Count, ...] = (16, 32, 32)
+    """Channels of each IMPALA block, for images."""
+    conv_channels: tuple[Count, ...] = ()
+    """Channels of plain convolutions, in place of IMPALA's blocks and on any other grid too."""
+    conv_sizes: tuple[Count, ...] = ()
+    """The side of each one's kernel."""
+    conv_strides: tuple[Count, ...] = ()
+    """Each one's stride."""
+    part_convs: tuple[str, ...] = ()
+    """A named part's own, each as channels:size:stride:padding, as in 'map 16:5:2:0 32:3:1:1'."""
+    embedding_size: Index = 0
+    """Read each value of an int16 or int32 observation as an id, with a learnt vector this long."""
+    image_features: Index = 256
+    """Width of the dense layer after an image's convolutions; 0 leaves it out."""
+    encoder_sizes: tuple[Count, ...] = ()
+    """Layers that all heads share, for observations that are not images."""
+    sparse_inputs: bool = False
+    """Vector observations are mostly zeros, which the first of those layers skips on a CPU."""
+    encoder_activation: Activation = "relu"
+    """Activation in the encoder, apart from IMPALA's blocks."""
+    merge_sizes: tuple[Count, ...] = ()
+    """Layers that all heads share, once the parts of an observation are joined."""
+    recurrent: bool = False
+    """Put an LSTM between the encoder and the heads. It starts each episode from zeros."""
+    lstm_size: Count = 128
+    """Its width."""
+    separate_lstms: bool = False
+    """The value heads have an LSTM of their own."""
+    head_sizes: tuple[Count, ...] = (64, 64)
+    """Hidden layers of the policy head and of each value head; none makes them linear."""
+    activation: Activation = "tanh"
+    """Activation in the heads."""
+    init: Scheme = "orthogonal"
+    """Starting weights. torch: PyTorch's defaults with orthogonal outputs; fan-in: without."""
+    start_log_std: Annotated[float, Range(-20, 5)] = 0.0
+    """For Box actions, the logarithm of the policy's first standard deviation."""
+    start_action: tuple[float, ...] = ()
+    """For Box actions, the policy's first mean; zeros by default."""
+
+    def embeds(self, space: Space) -> bool:
+        if not self.embedding_size or space.dtype not in ("int16", "int32"):
+            return False
+        if isinstance(space, Box) and not (
+            np.min(space.low) >= 0 and np.max(space.high) < MOST_IDS and space.shape
+        ):
+            raise UserError(
+                f"embedding_size needs arrays of ids with bounds from 0 to at most "
+                f"{MOST_IDS - 1:,}, and {space} has {np.min(space.low)} to {np.max(space.high)}."
+            )
+        return isinstance(space, Box)
+
+    def convolutions(self, part: str) -> Layers:
+        general = zip(self.conv_channels, self.conv_sizes, self.conv_strides, strict=False)
+        return self.convolutions_by_part().get(part, tuple(general))
+
+    def convolutions_by_part(self) -> dict[str, Layers]:
+        for text in self.part_convs:
+            if not re.fullmatch(r"\S+( +([1-9]\d*:){3}\d+)+", text.strip()):
+                raise UserError(
+                    f"part_convs holds {text!r}. Each entry is a part's name and then "
+                    "channels:size:stride:padding for each layer, as in 'map 16:5:2:0 32:3:1:1'."
+                )
+        return {
+            part: tuple(tuple(map(int, layer.split(":"))) for layer in layers)
+            for part, *layers in map(str.split, self.part_convs)
+        }
+
+    def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
+        parts = spec.parts.items()
+        images = [space for part, space in parts if is_image(space) and not self.convolutions(part)]
+        return [(*image.shape, *self.channels) for image in images]
+
+    def sparse_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
+        """The side, stride, inputs and outputs of each first layer that may skip zeros."""
+        shapes: list[tuple[int, ...]] = []
+        for part, space in spec.parts.items():
+            if is_image(space) and (layers := self.convolutions(part)):
+                channels, side, stride = layers[0][:3]
+                shapes.append((side, stride, space.shape[2], channels))
+            elif len(space.shape) == 1 and self.sparse_inputs and self.encoder_sizes:
+                shapes.append((1, 1, *space.shape, self.encoder_sizes[0]))
+        return shapes
+
+    def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
+        shapes = self.trunk_shapes(spec), self.sparse_shapes(spec)
+        return choose(
+            path, precision, *shapes, convolves=bool(self.conv_channels or self.part_convs)
+        )
+
+    def check(self) -> None:
+        if not self.channels:
+            raise UserError("channels needs at least one block.")
+        if self.conv_channels and not (
+            len(self.conv_channels) == len(self.conv_sizes) == len(self.conv_strides)
+        ):
+            raise UserError("conv_channels, conv_sizes and conv_strides must be equally long.")
+        self.convolutions_by_part()

@@ -1,0 +1,91 @@
+"""Records episodes for train.bc and train.dt: `python -m train.record FILE --policy RUN`."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+import jax
+
+from envs import registry
+from jaxrl.cache import enable_compilation_cache
+from jaxrl.checks import check_declarations
+from jaxrl.demonstrations.file import Demonstrations, Episode, write
+from jaxrl.demonstrations.recording import oracle_of, play_episodes
+from jaxrl.environment import Environment
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder
+from jaxrl.settings import Index, Range, override, settings, values_of
+from jaxrl.trained import load
+from jaxrl.yaml_file import read_settings
+from train import flags
+from train.command import run
+
+BUILT_IN = ("oracle", "random")
+
+
+@settings
+class RecordOptions:
+    """The recording. It plays the training levels."""
+
+    policy: tuple[str, ...] = ("oracle",)
+    """Who plays: run folders, random, or the environment's oracle. Several give mixed data."""
+    env: str | None = None
+    """By default that of the first run, with its options."""
+    preset: str | None = None
+    """Without a run, the preset whose options the environment takes."""
+    episodes: Annotated[int, Range(1, 10**7)] = 100
+    """For each policy."""
+    actions: Literal["greedy", "sampled"] = "sampled"
+    """How a run's policy picks actions."""
+    successes_only: bool = False
+    """Drop the episodes that miss the environment's goal, such as MiniHack's stairs."""
+    seed: Index = 0
+    """Seeds the levels and the sampling."""
+
+
+def main(argv: list[str]) -> Demonstrations:
+    words, prog = flags.group_words(argv), "python -m train.record FILE"
+    paths, words[""] = words[""], []
+    runs = [name for name in words.get("policy", []) if name not in BUILT_IN]
+    stored = read_settings(RunFolder.existing(runs[0]).config) if runs else {}
+    name = flags.single(words, "env") or stored.get("env")
+    if len(paths) != 1 or not name:
+        asked = {"": [], **({"help": []} if "help" in words else {})}
+        flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
+        raise UserError("Name the file to write, and then a run with --policy or an --env.")
+    entry = registry.find(str(name))
+    values = (stored or entry.preset(flags.single(words, "preset"))) | dict(entry.fixed)
+    groups = {"options": RecordOptions(), "environment": override(entry.options, values)}
+    options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    if (path := Path(paths[0]).expanduser()).exists():
+        raise UserError(f"{path} is already there. Remove it, or choose another name.")
+    enable_compilation_cache()
+    env = entry.make({}, values_of(env_options))
+    check_declarations(env)
+    sources = [_episodes(who, env, options, index) for index, who in enumerate(options.policy)]
+    write(path, env, itertools.chain(*sources))
+    data = Demonstrations.open(path)
+    print(
+        f"{path}: {data.episodes:,} episodes, {data.steps:,} steps, {path.stat().st_size:,} bytes. "
+        f"Mean {data.goal or 'return'} {data.mean_return:.4g}, best {data.best_return:.4g}."
+    )
+    return data
+
+
+def _episodes(who: str, env: Environment, options: RecordOptions, index: int) -> Iterator[Episode]:
+    """Checks now, and plays later."""
+    seed, player_for = options.seed * len(options.policy) + index, None
+    if who == "oracle":
+        env = oracle_of(env)
+    elif who != "random":
+        policy = load(who)
+        policy.require_fit(env)
+        key = jax.random.key(seed) if options.actions == "sampled" else None
+        player_for = functools.partial(policy.player, key=key)
+    return play_episodes(env, options.episodes, seed, player_for, options.successes_only)
+
+
+if __name__ == "__main__":
+    run(main)
