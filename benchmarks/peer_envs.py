@@ -12,7 +12,7 @@ from jaxrl.cache import cache_dir
 from jaxrl.run.progress import say
 
 REQUIREMENTS = {
-    "torch": ["torch==2.13.0", "stable-baselines3==2.9.2"],
+    "torch": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
     # Rejax was written for the five-value step of gymnax 0.0.9. It gets the same JAX as we do.
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", f"jax=={jax.__version__}"],
 }

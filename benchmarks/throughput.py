@@ -1,6 +1,6 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, gymnax, racer, pyre, dqn, collector, scaling or all.
+NAME is procgen, gymnax, racer, pyre, dqn, minihack, collector, scaling or all.
 """
 
 import datetime
@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from benchmarks import collector, dqn, gymnax, procgen, pyre, racer, scaling
+from benchmarks import collector, dqn, gymnax, minihack, procgen, pyre, racer, scaling
 from benchmarks.hardware import hardware
 from benchmarks.options import BenchmarkOptions, writable
 from jaxrl.errors import UserError, suggestion
@@ -26,6 +26,7 @@ BENCHMARKS = {
     "racer": racer.benchmark,
     "pyre": pyre.benchmark,
     "dqn": dqn.benchmark,
+    "minihack": minihack.benchmark,
     "collector": collector.benchmark,
     "scaling": scaling.benchmark,
 }

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_state, final_state, logged
-from probes import Ladder, Lottery, MaskedBandit, configure
+from probes import Cue, Ladder, Lottery, MaskedBandit, OnHost, configure
 
 import envs
 import jaxrl
@@ -103,6 +103,14 @@ def test_whole_episodes_of_pyre_on_four_equal_them_on_one():
     _, one, one_metrics = advanced(env, 2, "a2c", **settings, num_devices=1)
     assert_close(flatten(four), flatten(one))
     assert_close(four_metrics, one_metrics)
+
+
+def test_recurrent_actors_on_four_remember_as_on_one():
+    env, settings = OnHost(Cue()), {"lstm_size": 4, "epochs": 1, "adam_eps": 1e-3}
+    _, four, _ = advanced(env, 2, "ppo-rnn", **settings)
+    _, one, _ = advanced(env, 2, "ppo-rnn", **settings, num_devices=1)
+    assert np.any(one.memory)
+    assert_close(flatten(four), flatten(one))
 
 
 def test_dqn_keeps_one_network_over_four_replays():

@@ -76,6 +76,32 @@ class Lottery(JaxEnv):
         return left - 1, Outcome(jnp.zeros(1), 1.0, left == 1)
 
 
+class Cue(JaxEnv):
+    """Shows one of two cues, then nothing for two steps, and pays for naming the cue at the end."""
+
+    spec = Spec(Discrete(3), Discrete(2))
+
+    def reset(self, key):
+        cue = jax.random.randint(key, (), 0, 2)
+        return (cue, jnp.int32(0)), cue + 1
+
+    def step(self, key, state, action):
+        cue, t = state
+        return (cue, t + 1), Outcome(jnp.int32(0), (t == 2) & (action == cue), t == 2)
+
+
+class Counter(JaxEnv):
+    """Pays its action, 0 or 1, for six steps. It sees the time."""
+
+    spec = Spec(Discrete(7), Discrete(2))
+
+    def reset(self, key):
+        return jnp.int32(0), jnp.int32(0)
+
+    def step(self, key, t, action):
+        return t + 1, Outcome(t + 1, action, t == 5)
+
+
 class Ladder(JaxEnv):
     """Ten tasks under the racer's curriculum. Each is passed by one of three arms."""
 

@@ -64,7 +64,7 @@ def test_spellings(resolved):
 def test_shipped_presets_are_valid(folders):
     entry = next(entry for entry in ENTRIES if entry.preset_folders == folders)
     for name in configs.names(folders):
-        for algo in ALGORITHMS:
+        for algo in (*ALGORITHMS, "ppo-rnn"):
             config = default_config(algo)
             config.override(values := preset_for(config, entry.preset(name))).check()
             refuse_unknown(values, entry.options, *config.groups.values(), *ESTIMATORS.values())

@@ -12,6 +12,7 @@ from processes import command, launch, wait_until
 
 import envs
 import jaxrl
+from jaxrl.rollout.evaluation import Episodes, Evaluator
 from jaxrl.run.folder import saved_steps
 from train import report, trainer
 
@@ -201,3 +202,15 @@ def test_damaged_actions_are_noticed_and_a_fresh_start_can_itself_be_resumed(tmp
     jaxrl.train(env, resume=run, total_steps=1536, fresh_episodes=True)
     jaxrl.train(env, resume=rewound(run, tmp_path / "again", 1152))
     assert_same_run(tmp_path / "again", run)
+
+
+def test_the_best_checkpoint_outlives_later_ones_and_is_the_one_loaded(tmp_path, monkeypatch):
+    scores = iter([1, 5, 2, 3, 0, 4])
+    monkeypatch.setattr(Evaluator, "__call__", lambda *_: Episodes([next(scores)], [1]))
+    settings = TINY | {"eval_interval": 128, "keep_checkpoints": 1, "eval_levels": "train"}
+    jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path, keep_best=True, **settings)
+    assert saved_steps(tmp_path / "checkpoints" / "seed-1") == [256, 768]
+    assert (jaxrl.load(tmp_path).timesteps, jaxrl.load(tmp_path, latest=True).timesteps) == (
+        256,
+        768,
+    )

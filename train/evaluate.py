@@ -32,7 +32,7 @@ class EvaluateOptions:
     """The evaluation."""
 
     episodes: Annotated[int, Range(1, 100_000)] | None = None
-    """Episodes for each of the run's seeds: 100, or a fixed set such as the tracks or MiniHack's."""
+    """Episodes for each of the run's seeds: 100, or all of a fixed set, such as the tracks."""
     actions: Literal["greedy", "sampled"] = "greedy"
     """How actions are picked."""
     levels: Literal["test", "train"] = "test"

@@ -15,11 +15,10 @@ from worker import read_job, serve
 
 
 class RemoteVecEnv(VecEnv):
-    """The very gymnax environment that the other contenders play, stepped as one batch."""
+    """The very environment that the other contenders play, stepped as one batch."""
 
     def __init__(self, pool: RemotePool, job: dict[str, Any]) -> None:
-        self.pool = pool
-        observations = gymnasium.spaces.Box(-np.inf, np.inf, pool.reset().shape[1:])
+        self.pool, observations = pool, _space_of(pool.reset())
         super().__init__(job["num_envs"], observations, gymnasium.spaces.Discrete(job["actions"]))
 
     def reset(self) -> np.ndarray:
@@ -35,6 +34,13 @@ class RemoteVecEnv(VecEnv):
         return [None] * self.num_envs
 
     set_attr = env_method = env_is_wrapped = close = get_attr
+
+
+def _space_of(batch: Any) -> gymnasium.Space:
+    if isinstance(batch, dict):
+        return gymnasium.spaces.Dict({name: _space_of(part) for name, part in batch.items()})
+    limit = np.iinfo(batch.dtype).max if batch.dtype.kind == "i" else np.inf
+    return gymnasium.spaces.Box(-limit, limit, batch.shape[1:], batch.dtype)
 
 
 def make(job: dict[str, Any], env: VecEnv) -> Any:

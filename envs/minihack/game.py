@@ -112,7 +112,13 @@ def make_engine(name: str) -> Any:
         import minihack  # noqa: F401 - it registers the ids
 
     keys = ("glyphs", "chars")
-    return gymnasium.make(full_id(name), observation_keys=keys, fix_moon_phase=True).unwrapped
+    engine: Any = gymnasium.make(
+        full_id(name), observation_keys=keys, fix_moon_phase=True
+    ).unwrapped
+    # Quitting blanks an episode's last observation, from which a time limit is bootstrapped. The
+    # next reset ends the game anyway.
+    engine._quit_game = lambda *_: None
+    return engine
 
 
 def _without_unread_views(engine: Any) -> Any:

@@ -58,7 +58,11 @@ def recall(
 
 def forget(memory: Any, ended: Any) -> Any:
     """An empty memory is all zeros."""
-    return jax.tree.map(lambda x: jnp.where(jnp.expand_dims(ended, range(1, x.ndim)), 0, x), memory)
+
+    def cleared(x: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(ended, range(1, x.ndim)), jnp.zeros_like(x), x)
+
+    return jax.tree.map(cleared, memory)
 
 
 def carry_over(network: Network, memory: Any, action: Any, step: Step) -> Any:
