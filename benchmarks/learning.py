@@ -2,7 +2,7 @@
 
 NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines or pictures.
+dqn-slither-baselines, dt-cartpole, minihack or pictures.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import envs
-from benchmarks import evacuating, pictures, q_learning, racing
+from benchmarks import evacuating, imitating, pictures, q_learning, racing
 from benchmarks.runs import KEPT, finished_run
 from benchmarks.upkeep import measure
 from jaxrl.errors import UserError
@@ -124,6 +124,8 @@ def main(argv: list[str]) -> None:
         "racer-reference": racing.racer_reference,
         "carracing": racing.carracing,
         "pictures": draw_pictures,
+        "dt-cartpole": functools.partial(recorded, "dt-cartpole", imitating.dt_cartpole),
+        "minihack": functools.partial(recorded, "minihack", imitating.minihack_suite),
     }
     for check in (evacuating.default, evacuating.reference, evacuating.baselines):
         title, plans = f"pyre-{check.__name__}", options.floor_plans

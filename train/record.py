@@ -52,7 +52,7 @@ def main(argv: list[str]) -> Demonstrations:
     stored = read_settings(RunFolder.existing(runs[0]).config) if runs else {}
     name = flags.single(words, "env") or stored.get("env")
     if len(paths) != 1 or not name:
-        asked = {"": [], **({"help": []} if "help" in words else {})}
+        asked = {name: words[name] for name in ("", "help") if name in words}
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
     entry = registry.find(str(name))

@@ -149,7 +149,7 @@ def _is_recurrent(words: dict[str, list[str]], values: dict[str, Any]) -> Any:
     """Needed early, since a preset may have a section for it."""
     for name in reversed(words):
         if name in ("recurrent", "no_recurrent"):
-            return name == "recurrent" and (words[name] or [True])[0]
+            return name == "recurrent" and (words[name] or ["true"])[0]
     return values.get("recurrent", False)
 
 

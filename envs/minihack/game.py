@@ -115,9 +115,16 @@ def make_engine(name: str) -> Any:
     engine: Any = gymnasium.make(
         full_id(name), observation_keys=keys, fix_moon_phase=True
     ).unwrapped
-    # Quitting blanks an episode's last observation, from which a time limit is bootstrapped. The
-    # next reset ends the game anyway.
-    engine._quit_game = lambda *_: None
+    quit_game = engine._quit_game
+
+    def quit_unseen(views: tuple[np.ndarray, ...], done: bool) -> None:
+        """Quitting blanks the last observation, from which a time limit is bootstrapped."""
+        kept = [view.copy() for view in views]
+        quit_game(views, done)
+        for view, copy in zip(views, kept, strict=True):
+            view[...] = copy
+
+    engine._quit_game = quit_unseen
     return engine
 
 

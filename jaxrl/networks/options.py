@@ -3,7 +3,6 @@
 import re
 from typing import Annotated, Literal
 
-import numpy as np
 
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels, choose
@@ -11,7 +10,7 @@ from jaxrl.networks.layers import Scheme
 from jaxrl.settings import Count, Index, Range, settings
 from jaxrl.spaces import Box, Space, Spec, is_image
 
-MOST_IDS = 2**20
+ID_TYPES, MOST_IDS = ("int16", "int32"), 2**20
 type Layers = tuple[tuple[int, ...], ...]
 Activation = Literal["tanh", "relu", "leaky_relu"]
 
@@ -60,16 +59,15 @@ class NetworkSettings:
     """For Box actions, the policy's first mean; zeros by default."""
 
     def embeds(self, space: Space) -> bool:
-        if not self.embedding_size or space.dtype not in ("int16", "int32"):
+        if not (self.embedding_size and isinstance(space, Box) and space.dtype in ID_TYPES):
             return False
-        if isinstance(space, Box) and not (
-            np.min(space.low) >= 0 and np.max(space.high) < MOST_IDS and space.shape
-        ):
+        low, high = space.bounds[0].min(), space.bounds[1].max()
+        if low < 0 or high >= MOST_IDS or not space.shape:
             raise UserError(
                 f"embedding_size needs arrays of ids with bounds from 0 to at most "
-                f"{MOST_IDS - 1:,}, and {space} has {np.min(space.low)} to {np.max(space.high)}."
+                f"{MOST_IDS - 1:,}, and {space} has {low} to {high}."
             )
-        return isinstance(space, Box)
+        return True
 
     def convolutions(self, part: str) -> Layers:
         general = zip(self.conv_channels, self.conv_sizes, self.conv_strides, strict=False)

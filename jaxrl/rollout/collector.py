@@ -168,7 +168,7 @@ class Collector:
         results = (columns, BY_ENV, BY_ENV) if past[0] else (columns, BY_ENV)
         self.act = program(act, *weights, *per_step, past, outputs=results, donate=2)
         self.last_value = program(last_value, *weights, obs, past, outputs=columns)
-        self.last_memory = past[0] and program(last_memory, past, outputs=columns)
+        self.last_memory: Any = past[0] and program(last_memory, past, outputs=columns)
         final = (records.final_value, columns), t, obs, (memory, BY_ENV)
         self.value_into = agent.options.bootstrap_time_limits and program(
             value_into, *weights, *final, outputs=columns

@@ -46,7 +46,7 @@ class OfflineTrainer(Trainer):
         return self._start(self.placed_agent, seed, self._sample())
 
     def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
-        before, rows = jax.tree.map(jnp.copy, state), []
+        before, rows = jax.tree.map(jnp.copy, state), list[Any]()
         seed, first = int(before.env), int(before.agent.batches)
         for index in range(first, first + self.num_steps):
             progress = np.float32(index * self.num_envs / self._total)
