@@ -14,6 +14,8 @@ from envs.racer.picture import empty_track
 from jaxrl.checks import play_randomly
 from jaxrl.rollout.pools import JaxPool
 from jaxrl.run.folder import RunFolder, write_json
+from jaxrl.run.machine import provenance
+from jaxrl.run.signals import Stopped
 from jaxrl.run.tables import read_rows
 from jaxrl.video import pictures
 
@@ -43,29 +45,23 @@ def racer_quick(runs: Path, out: Path) -> None:
 
 
 def racer_reference(runs: Path, out: Path) -> None:
-    """The published settings, to completion or 1.5M steps. It takes hours, and resumes."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
+    """The published settings, to completion or 1.5M steps. It takes hours, and resumes.
 
+    If a signal stops it, the results so far are written.
+    """
     folder, env = RunFolder(runs / "racer-reference"), envs.make("racer", preset="reference")
-    summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS)
-    shutil.copy(folder.curriculum_log, out / "racer-reference.csv")
-    trials, figure = (
-        read_rows(folder.curriculum_log),
-        Figure(figsize=(7, 3.5), layout="constrained"),
-    )
-    axes = figure.add_subplot(title="The racer's reference preset, one seed")
-    for column, label in {"greedy_n_pass": "tracks passed", "level": "frontier"}.items():
-        axes.step(
-            *np.transpose([(r["timesteps"], r[column]) for r in trials]), where="post", label=label
-        )
-    axes.plot(PUBLISHED_STEPS, 10, "kx", label="all ten passed, as published")
-    axes.set(xlabel="environment steps", xlim=(0, None), ylim=(0, 10.5))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.legend(frameon=False)
-    figure.savefig(out / "racer-reference.png", dpi=100)
-    about = {"command": "python -m benchmarks.learning racer-reference", **summary["seeds"][0]}
-    write_json(out / "racer-reference.json", about | {name: summary[name] for name in KEPT})
+    about = {"command": "python -m benchmarks.learning racer-reference", **provenance()}
+    try:
+        summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS)
+        about |= summary["seeds"][0] | {name: summary[name] for name in KEPT}
+    except Stopped:
+        about["stopped_at"] = jaxrl.load(folder.path).timesteps
+        raise
+    finally:
+        if folder.curriculum_log.exists():
+            shutil.copy(folder.curriculum_log, out / "racer-reference.csv")
+            _draw_progress(folder, out / "racer-reference.png")
+            write_json(out / "racer-reference.json", about)
 
 
 def carracing(runs: Path, out: Path) -> None:
@@ -94,6 +90,28 @@ def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
             )
     print({name: value for name, value in result.items() if name != "versions"}, flush=True)
     return result
+
+
+def _draw_progress(folder: RunFolder, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure, trials = (
+        Figure(figsize=(7, 4.5), layout="constrained"),
+        read_rows(folder.curriculum_log),
+    )
+    passes, returns = figure.subplots(2, sharex=True)
+    for column, label in {"greedy_n_pass": "tracks passed", "level": "frontier"}.items():
+        points = np.transpose([(row["timesteps"], row[column]) for row in trials])
+        passes.step(*points, where="post", label=label)
+    passes.plot(PUBLISHED_STEPS, 10, "kx", label="all ten passed, as published")
+    passes.set(title="The racer's reference preset, one seed", xlim=(0, None), ylim=(-0.5, 10.5))
+    passes.legend(frameon=False, loc="lower right")
+    rows = read_rows(folder.train_log)
+    returns.plot(*np.transpose([(row["timesteps"], row["episode_return"]) for row in rows]))
+    returns.set(xlabel="environment steps", ylabel="training return")
+    returns.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.savefig(path, dpi=100)
 
 
 def _draw_tracks(path: Path) -> None:
