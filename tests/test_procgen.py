@@ -157,6 +157,7 @@ def test_missing_system_libraries_are_named(monkeypatch):
     def fail(name):
         raise ImportError("libEGL.so.1: cannot open shared object file")
 
+    make = envs.make  # Itself imported on first use.
     monkeypatch.setattr("envs.envpool_adapter.importlib.import_module", fail)
     with pytest.raises(UserError, match="libegl1 libopengl0"):
-        envs.make("maze")
+        make("maze")

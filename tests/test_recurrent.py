@@ -66,7 +66,11 @@ def test_memory_solves_what_feed_forward_cannot_and_resumes_exactly(tmp_path, ki
     [
         ("--recurrent", "dqn", "recurrent is for PPO"),
         ("--recurrent --sequence-length 7", "ppo", "does not divide num_steps"),
-        ("--recurrent --minibatch-size 100", "ppo", "no whole number of sequences"),
+        (
+            "--recurrent --minibatch-size 100 --sequence-length 8",
+            "ppo",
+            "no whole number of sequences",
+        ),
     ],
 )
 def test_refusals(resolved, words, algo, message):

@@ -1,5 +1,6 @@
 """What the on-policy agents' settings and losses share."""
 
+import math
 from typing import ClassVar, Literal, NamedTuple
 
 import chex
@@ -24,7 +25,7 @@ class OnPolicySettings:
     minibatch_size: Count | None = None
     """Real steps in each minibatch, in place of num_minibatches. The last may be short."""
     sequence_length: Count | None = None
-    """With --recurrent, the steps that a gradient flows back through; by default num_steps."""
+    """With --recurrent, steps that a gradient flows back through; by default the most that fit."""
     learning_rate: NonNegative = 1e-3
     """The optimiser's step size."""
     optimiser: Literal["adam", "rmsprop"] = "adam"
@@ -53,9 +54,12 @@ class OnPolicySettings:
     def minibatch(self, rollout_size: int) -> int:
         return min(rollout_size, self.minibatch_size or rollout_size // self.num_minibatches)
 
+    def sequence(self, num_envs: int, num_steps: int) -> int:
+        return self.sequence_length or math.gcd(num_steps, self.minibatch(num_envs * num_steps))
+
     def check_sequences(self, num_envs: int, num_steps: int) -> None:
         """A recurrent network's minibatches are made of whole sequences."""
-        length = self.sequence_length or num_steps
+        length = self.sequence(num_envs, num_steps)
         if num_steps % length:
             raise UserError(f"sequence_length {length} does not divide num_steps {num_steps}.")
         if (size := self.minibatch(num_envs * num_steps)) % length:

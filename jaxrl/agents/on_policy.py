@@ -213,7 +213,8 @@ class OnPolicy:
 
     def _sequences(self, data: Any) -> Any:
         """From [time, environment] to [sequence, step]."""
-        length = self.options.sequence_length or len(data[2].weight)
+        num_steps, own_envs = data[2].weight.shape
+        length = self.options.sequence(own_envs * self.layout.env_shards, num_steps)
         *steps, memory, ended = _collapsed(
             jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), data)
         )

@@ -3,7 +3,6 @@
 import re
 from typing import Annotated, Literal
 
-
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
