@@ -123,7 +123,8 @@ def test_whole_update(data, path):
     agent = make_agent(Kernels(path))
     state = start(data, agent)
     assert_outputs(data, agent, state, "", 2e-6)
-    state, metrics = jax.jit(PPO.update)(agent, state, recorded_rollout(data), jax.random.key(0))
+    update = jax.jit(PPO.update, compiler_options={"xla_backend_optimization_level": 1})
+    state, metrics = update(agent, state, recorded_rollout(data), jax.random.key(0))
     surrogate, entropy, fast, slow, total, norm = data["epoch_stats"].mean(0)
     expected = {
         "policy_loss": surrogate,

@@ -61,7 +61,7 @@ def test_every_mode_runs(game):
         assert play(pool, 3)[-1].obs.std() > 0
 
 
-@pytest.mark.usefixtures("compiled_on_use")
+@pytest.mark.usefixtures("compiled_on_use", "optimised")
 def test_no_stored_transition_leads_into_the_next_episode():
     """With one level, each episode starts on one known frame; the raw pool counts the steps."""
     env = envs.make("bigfish", num_levels=1)
