@@ -6,7 +6,7 @@ head_sizes: [64]
 activation: relu
 obs_norm: false
 seed: 0
-total_steps: 2_000_000
+total_steps: 800_000
 num_envs: 64
 num_steps: 32
 epochs: 3
@@ -18,8 +18,8 @@ log_interval: 20_000
 keep_best: true
 eval_levels: train
 eval_actions: sampled
-eval_episodes: 196
-eval_interval: 400_000
+eval_episodes: 112
+eval_interval: 270_000
 ppo-rnn:
   sequence_length: 16
 a2c:
@@ -27,8 +27,8 @@ a2c:
   learning_rate: 1.5e-3
   entropy_coef: 0.02
 dqn:
-  total_steps: 1_000_000
-  eval_interval: 200_000
+  total_steps: 500_000
+  eval_interval: 170_000
   num_steps: 50
   batch_size: 128
   replay_size: 200_000
@@ -36,11 +36,11 @@ dqn:
   target_interval: 100
   learning_rate: 1.0e-3
 bc:
-  record_episodes: 6000
+  record_episodes: 4000
   epochs: 8
   learning_rate: 2.0e-3
 dt:
-  record_episodes: 6000
+  record_episodes: 4000
   epochs: 2
   batch_size: 64
   eval_interval: 100_000
