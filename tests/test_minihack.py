@@ -167,3 +167,13 @@ def test_refusals(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(jaxrl.UserError, match="pip install minihack"):
         envs.make("minihack")
+
+
+@pytest.mark.parametrize("order", ["in-turn", "fixed"])
+def test_training_takes_the_id_maps_in_order_and_never_an_evaluation_seed(order, monkeypatch):
+    monkeypatch.setattr("envs.minihack.env.MiniHackPool", lambda rules, routes, workers: routes)
+    route = envs.make("minihack", map_order=order).open(8, 0)[5]
+    names, seeds = zip(*map(route.episode, range(4)), strict=True)
+    assert names == ((*maps.ID[1:], ROOM) if order == "in-turn" else (maps.ID[1],) * 4)
+    assert len(set(seeds)) == 4
+    assert min(seeds) > 42 + 2**31

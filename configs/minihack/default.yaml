@@ -7,8 +7,8 @@ activation: relu
 obs_norm: false
 seed: 0
 total_steps: 800_000
-num_envs: 64
-num_steps: 32
+num_envs: 32
+num_steps: 64
 epochs: 3
 learning_rate: 1.5e-3
 gamma: 0.98
@@ -23,14 +23,13 @@ eval_interval: 270_000
 ppo-rnn:
   sequence_length: 16
 a2c:
-  num_envs: 32
   learning_rate: 1.5e-3
   entropy_coef: 0.02
 dqn:
   total_steps: 500_000
   eval_interval: 170_000
   num_steps: 50
-  batch_size: 128
+  batch_size: 64
   replay_size: 200_000
   learning_starts: 5000
   target_interval: 100

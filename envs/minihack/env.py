@@ -27,8 +27,8 @@ Actions: N, E, S, W, NE, SE, SW, NW, and then open, kick, search, N in corridors
 Reward: 21 at the stairs, 0.5 for each step nearer to them, 0.05 for a new cell, -0.01 for each
 step, and -0.01 more for one that takes no game time.
 """
-    goal, video_fps, bytes_per_env = "win", 8, 6_000_000
-    evaluation_envs = 28  # Each game then stays on one map, whether there are four or seven.
+    goal, video_fps, bytes_per_env = "win", 8, 16_000_000
+    evaluation_envs = 28  # On the test levels each game then stays on one map.
 
     def __init__(self, name: str, options: MiniHackOptions) -> None:
         _require_installed()
@@ -64,8 +64,9 @@ step, and -0.01 more for one that takes no game time.
 
     def open_part(self, indices: Sequence[int], seed: int) -> MiniHackPool:
         seeds, count = environment_seeds(seed, max(indices) + 1), len(indices)
-        # In training a game keeps to its map, unless some map would then have none.
-        stride = count if self._testing or count < len(self.maps) else 0
+        # A game cannot keep to its map if some map would then have none.
+        moves_on = self.options.map_order == "in-turn" or count < len(self.maps)
+        stride = count if self._testing else int(moves_on)
         routes = [Route(self.maps, i, stride, None if self._testing else seeds[i]) for i in indices]
         return MiniHackPool(self._rules, routes, self.options.workers or _cores())
 

@@ -14,6 +14,8 @@ class MiniHackOptions:
 
     maps: tuple[str, ...] = ()
     """Play only these. By default training has the four ID maps, and the test levels all seven."""
+    map_order: Literal["in-turn", "fixed"] = "in-turn"
+    """A training game takes the maps in turn, so most steps are on hard ones, or it keeps one."""
     view_size: Annotated[int, Range(3, 157)] = 9
     """The side of the `local` window round the agent; odd."""
     global_view: bool = False
