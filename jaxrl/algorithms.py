@@ -35,8 +35,8 @@ ALGORITHMS = {
         {"num_steps": 8, "epochs": 1, "num_minibatches": 1, "advantage_norm": "off"},
     ),
     "dqn": Algorithm(DQNSettings, None, {"num_envs": 10, "num_steps": 100, "activation": "relu"}),
-    "bc": Algorithm(BCSettings, None, {"activation": "relu"}),
-    "dt": Algorithm(DTSettings, None, {"batch_size": 64, "epochs": 2}),
+    "bc": Algorithm(BCSettings, None, {"activation": "relu", "log_interval": 0}),
+    "dt": Algorithm(DTSettings, None, {"batch_size": 64, "epochs": 2, "log_interval": 0}),
 }
 RECURRENT = {f"{name}-rnn": name for name, algorithm in ALGORITHMS.items() if algorithm.estimator}
 # The sections that a preset may have.

@@ -92,6 +92,8 @@ def run_training(request: Request) -> dict[str, Any]:
         parent = Parent.open(run.init_from) if run.init_from and not started else None
     enable_compilation_cache()
     updates = f"{run.total_updates:,} updates of {run.num_envs} x {run.num_steps}"
+    if config.offline:
+        updates = f"{run.total_updates * run.num_steps:,} batches of {run.num_envs}"
     seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
     algo = config.algo
     say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
@@ -132,8 +134,8 @@ def run_training(request: Request) -> dict[str, Any]:
         ) from error
     if summary["final_eval"] is not None:
         episodes = f"{run.num_seeds * run.eval_episodes:,} {run.eval_actions} episodes"
-        levels = " on training levels" * run.keep_best
-        say(f"Final evaluation: mean return {summary['final_eval']:.4g} over {episodes}{levels}.")
+        name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
+        say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
     say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
 

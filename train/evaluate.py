@@ -1,6 +1,7 @@
 """Plays the policy of a run folder, or of a reference's file: UGTC's model.pt, or Pyre's .npz."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -190,7 +191,10 @@ def _film_all(
             options.actions,
             options.seed,
         )
-        path = folder / f"{'-'.join(str(part) for part in parts if part is not None)}.mp4"
+        stem = "-".join(str(part) for part in parts if part is not None)
+        # An earlier one may show another track or map.
+        paths = (folder / f"{stem}{f'-take{n}' * (n > 1)}.mp4" for n in itertools.count(1))
+        path = next(path for path in paths if not path.exists())
         try:
             folder.mkdir(exist_ok=True)
             film(policy, env, options.seed, options.actions == "greedy", path)

@@ -16,6 +16,7 @@ from jaxrl.demonstrations.recording import oracle_of, play_episodes
 from jaxrl.environment import Environment
 from jaxrl.errors import UserError
 from jaxrl.run.folder import RunFolder
+from jaxrl.run.progress import say
 from jaxrl.settings import Index, Range, override, settings, values_of
 from jaxrl.trained import load
 from jaxrl.yaml_file import read_settings
@@ -84,7 +85,12 @@ def _episodes(who: str, env: Environment, options: RecordOptions, index: int) ->
         policy.require_fit(env)
         key = jax.random.key(seed) if options.actions == "sampled" else None
         player_for = functools.partial(policy.player, key=key)
-    return play_episodes(env, options.episodes, seed, player_for, options.successes_only)
+
+    def episodes() -> Iterator[Episode]:
+        say(f"Recording {who}.")
+        yield from play_episodes(env, options.episodes, seed, player_for, options.successes_only)
+
+    return episodes()
 
 
 if __name__ == "__main__":

@@ -34,7 +34,8 @@ def conclude(env: HostEnv, run_dir: Path) -> None:
             rows = {seed: _metrics(play(policy.state, seed)) for seed, policy in policies.items()}
         results[mode] = over_seeds(rows)
         wins = split_means(results[mode]["aggregated"], "win_rate").items()
-        say(f"Wins with {mode} actions: {', '.join(f'{x:.1f}% {split}' for split, x in wins)}.")
+        shares = ", ".join(f"{x:.1f}% {split}" for split, x in wins)
+        say(f"Wins in {env.options.final_episodes} {mode} episodes of each map: {shares}.")
     about = {
         "algorithm": folder.identity()["algo"],
         "seeds": list(policies),

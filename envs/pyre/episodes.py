@@ -50,10 +50,12 @@ class Evacuations(EpisodeLog):
         lower.plot(number, _trailing_mean(success, window)[::stride], label=f"training, {mean}")
         if evals := [row for row in evals if row["seed"] == seed]:
             played = np.searchsorted(steps, [row["timesteps"] for row in evals], side="right")
-            lower.plot(played, [row["eval_evacuated"] for row in evals], "o", label="evaluation")
+            lower.plot(
+                played, [row["eval_evacuated"] for row in evals], "o", label="evaluation, any stage"
+            )
         for name, first, last in _bands(np.array(table["difficulty"])[own]):
             band = {"color": BANDS[name], "linewidth": 0, "zorder": 0}
-            upper.axvspan(first + 0.5, last + 0.5, label=f"from the first {name} one", **band)
+            upper.axvspan(first + 0.5, last + 0.5, label=f"{name} stage", **band)
             lower.axvspan(first + 0.5, last + 0.5, **band)
         upper.set(ylabel="reward")
         lower.set(xlabel=f"episode of seed {seed}", ylabel="success rate", ylim=(-0.03, 1.03))

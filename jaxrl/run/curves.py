@@ -46,7 +46,7 @@ def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) 
             _lines(axes, rows, column, "training" if index == 0 else column, color=f"C{colour}")
         if evals and name in EVALUATED:
             _lines(axes, evals, EVALUATED[name], "evaluation", color="C1", marker="o", linestyle="")
-        if index == 0 or len(columns) > 1:
+        if axes.lines and (index == 0 or len(columns) > 1):
             axes.legend(frameon=False, fontsize="small")
         if name == "Uncertainty" and any(row["sigma"] > 0 for row in train):
             axes.set_yscale("log")
@@ -66,6 +66,8 @@ def _lines(axes: Any, rows: Rows, column: str, label: str | None, **style: Any) 
             for r in rows
             if r["seed"] == seed and not math.isnan(r[column])
         ]
+        if not points:
+            continue
         marker = {"marker": "." if len(points) < 30 else ""}
         axes.plot(*np.reshape(points, (-1, 2)).T, label=label, linewidth=1.2, **marker | style)
         label = None

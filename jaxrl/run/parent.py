@@ -62,6 +62,9 @@ class Parent:
             f"From {self.folder.path}: {count} of {count + len(fresh)} tensors, "
             f"{'and' if keeps_optimiser else 'but not'} the optimiser."
         )
+        if reshaped := [name for name in fresh if name in unused]:
+            say(f"Of another shape there: {', '.join(reshaped)}.")
+            unused = [name for name in unused if name not in reshaped]
         for label, names in {"Started afresh": fresh, "Not used": unused}.items():
             if names:
                 say(f"{label}: {', '.join(names)}.")
