@@ -84,7 +84,7 @@ class Environment:
     video_stride: int = 1
     """Steps for each frame of a video."""
     video_fps: int = 30
-    goal: str | None = None
+    success_stat: str | None = None
     """The episode statistic that is 1 for a success, if that counts for more than the return."""
     test_episodes: int | None = None
     """How many episodes there are, if they are a fixed set."""

@@ -27,7 +27,7 @@ Actions: N, E, S, W, NE, SE, SW, NW, and then open, kick, search, N in corridors
 Reward: 21 at the stairs, 0.5 for each step nearer to them, 0.05 for a new cell, -0.01 for each
 step, and -0.01 more for one that takes no game time.
 """
-    goal, video_fps, bytes_per_env = "win", 8, 16_000_000
+    success_stat, video_fps, bytes_per_env = "win", 8, 16_000_000
     evaluation_envs = 28  # On the test levels each game then stays on one map.
 
     def __init__(self, name: str, options: MiniHackOptions) -> None:

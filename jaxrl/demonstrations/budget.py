@@ -37,7 +37,7 @@ def find_data(config: Config, env: Environment) -> Demonstrations:
     name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count)).encode()).hexdigest()
     if not (path := cache_dir("demonstrations") / f"{name[:16]}.zip").exists():
         say(f"Recording {count:,} episodes of the oracle into {path}, once.")
-        write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.goal)))
+        write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.success_stat)))
     return Demonstrations.open(path)
 
 
@@ -49,7 +49,7 @@ def fit_to_data(config: Config, env: Environment) -> Config:
             f"{config.algo} needs discrete actions, and {env.name} has {env.spec.action}."
         )
     data = find_data(config, env)
-    if (data.spec.outline(), data.goal) != (env.spec.outline(), env.goal):
+    if (data.spec.outline(), data.goal) != (env.spec.outline(), env.success_stat):
         raise UserError(
             f"{data.path} was recorded on {data.settings.get('env')}, with {data.spec.outline()}, "
             f"and {env.name} has {env.spec.outline()}."

@@ -54,7 +54,11 @@ def returns_to_go(chunk: Columns, by_goal: bool) -> np.ndarray:
 
 def write(path: Path, env: Environment, episodes: Iterable[Episode]) -> None:
     """The file appears only once it is whole."""
-    header: dict[str, Any] = {"kind": KIND, "format_version": FORMAT_VERSION, "goal": env.goal}
+    header: dict[str, Any] = {
+        "kind": KIND,
+        "format_version": FORMAT_VERSION,
+        "goal": env.success_stat,
+    }
     header |= {"spec": env.spec.to_json(), "settings": {"env": env.name, **values_of(env.options)}}
     returns, largest, steps, count = [], 0.0, 0, 0
     # Named by the process, since several runs may record into the cache at once.
@@ -65,7 +69,7 @@ def write(path: Path, env: Environment, episodes: Iterable[Episode]) -> None:
                 for name, array in chunk.items():
                     with archive.open(f"{count}/{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, array)
-                to_go, lengths = returns_to_go(chunk, bool(env.goal)), chunk["length"]
+                to_go, lengths = returns_to_go(chunk, bool(env.success_stat)), chunk["length"]
                 returns += to_go[lengths.cumsum() - lengths].tolist()
                 largest = max(largest, float(abs(to_go).max()))
                 steps, count = steps + len(to_go), count + 1

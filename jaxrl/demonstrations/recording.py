@@ -36,7 +36,7 @@ def play_episodes(
     successes_only: bool = False,
 ) -> Iterator[Episode]:
     """`player_for` takes the size of a batch. Without it the actions are random, or an oracle's."""
-    if successes_only and not env.goal:
+    if successes_only and not env.success_stat:
         raise UserError(f"{env.name} does not say which episodes are successes.")
     size = min(count, (isinstance(env, HostEnv) and env.evaluation_envs) or AT_ONCE)
     seed = int(np.random.default_rng([seed, STREAM]).integers(2**31))
@@ -59,7 +59,7 @@ def play_episodes(
                 rows, running[index] = zip(*running[index], strict=True), []
                 progress.update(done := done + 1, 0)
                 stats: Any = step.episode_stats
-                success = float(stats[env.goal][index]) if env.goal else None
+                success = float(stats[env.success_stat][index]) if env.success_stat else None
                 if success or not successes_only:
                     arrays = jax.tree.unflatten(structure, map(np.array, rows))
                     yield Episode(*arrays)._replace(success=success)

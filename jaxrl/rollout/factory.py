@@ -61,7 +61,7 @@ def _make_imitation(
             dropout=options.dropout,
             return_scale=options.return_scale or 1.0,
             target_return=options.target_return or 0.0,
-            counts_rewards=not env.goal,
+            counts_rewards=not env.success_stat,
         )
         network = DecisionTransformer(env.spec, config.network, design, kernels)
     return Imitation(network, options, layout)

@@ -126,7 +126,7 @@ class Driver:
                 curriculum=env.curriculum if env else None,
                 episode_log=env.episode_log if env else None,
                 evaluator=evaluator,
-                goal=self.env.goal,
+                success_stat=self.env.success_stat,
                 filmer=filmer,
                 journal=self.journal,
                 checkpoints=writer,

@@ -44,7 +44,7 @@ class Loop:
     action_log: ActionLog | None
     replay_files: ReplayFiles | None
     progress: Progress
-    goal: str | None = None
+    success_stat: str | None = None
 
     def __post_init__(self) -> None:
         self._saved_update = self.standing.update
@@ -188,7 +188,7 @@ class Loop:
         """By the environment's goal if it has one, and then by the return."""
         if not self.config.run.keep_best or not self.checkpoints:
             return
-        success = episodes.mean_stats().get(self.goal or "") or 0.0
+        success = episodes.mean_stats().get(self.success_stat or "") or 0.0
         score, before = [success, float(np.mean(episodes.returns))], self.standing.best
         if str(seed) not in before or score >= before[str(seed)][0]:
             before[str(seed)] = [score, self.steps]
