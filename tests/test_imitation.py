@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_run, logged, rewound
+from helpers import assert_same_state, logged, rewound
 from probes import Counter, Cue, MaskedBandit, OnHost, configure
 
 import jaxrl
@@ -147,7 +147,9 @@ def test_cloning_honours_masks_and_resumes_exactly_on_the_same_data_only(tmp_pat
     assert summary["final_eval"] > 1.4
     assert float(logged(tmp_path / "whole")[-1]["accuracy"]) == 1
     jaxrl.train(env, "bc", resume=rewound(tmp_path / "whole", tmp_path / "cut", 512))
-    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+    assert_same_state(tmp_path / "whole", tmp_path / "cut")
+    rows = [sorted(logged(tmp_path / name), key=str) for name in ("whole", "cut")]
+    assert rows[0] == rows[1]
     file.write(data, env, episodes[::-1])
     with pytest.raises(jaxrl.UserError, match="data_checksum"):
         jaxrl.train(env, "bc", resume=tmp_path / "cut")

@@ -53,7 +53,7 @@ def main(argv: list[str]) -> Demonstrations:
     stored = read_settings(RunFolder.existing(runs[0]).config) if runs else {}
     name = flags.single(words, "env") or stored.get("env")
     if len(paths) != 1 or not name:
-        asked = {name: words[name] for name in ("", "help") if name in words}
+        asked = {flag: values for flag, values in words.items() if flag in ("", "help")}
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
     entry = registry.find(str(name))
