@@ -106,7 +106,7 @@ def _draw_progress(folder: RunFolder, path: Path) -> None:
         passes.step(*points, where="post", label=label)
     passes.plot(PUBLISHED_STEPS, 10, "kx", label="all ten passed, as published")
     passes.set(title="The racer's reference preset, one seed", xlim=(0, None), ylim=(-0.5, 10.5))
-    passes.legend(frameon=False, loc="lower right")
+    passes.legend(frameon=False, loc="upper left")
     rows = read_rows(folder.train_log)
     returns.plot(*np.transpose([(row["timesteps"], row["episode_return"]) for row in rows]))
     returns.set(xlabel="environment steps", ylabel="training return")
