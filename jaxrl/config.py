@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from jaxrl.agents.imitation_settings import ImitationSettings
 from jaxrl.agents.ppo import PPOSettings
+from jaxrl.environment import Environment, JaxEnv
 from jaxrl.errors import UserError
 from jaxrl.estimators import GAE, Estimator
 from jaxrl.networks.options import NetworkSettings
@@ -140,6 +141,10 @@ class Config:
     def offline(self) -> bool:
         """Whether it learns from demonstrations."""
         return isinstance(self.update, ImitationSettings)
+
+    def compiles(self, env: Environment) -> bool:
+        """Whether training steps `env` inside its program, with all seeds together."""
+        return isinstance(env, JaxEnv) and not self.offline
 
     @property
     def groups(self) -> dict[str, Any]:

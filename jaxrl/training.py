@@ -13,7 +13,7 @@ from jaxrl.config import Config
 from jaxrl.demonstrations.budget import fit_to_data, refuse_derived
 from jaxrl.devices import hosts
 from jaxrl.devices.plan import plan, select_device
-from jaxrl.environment import Environment, JaxEnv
+from jaxrl.environment import Environment
 from jaxrl.errors import RunFailed, UserError
 from jaxrl.estimators import Estimator, reference_to
 from jaxrl.rollout.factory import choose_kernels, seed_groups
@@ -84,7 +84,7 @@ def run_training(request: Request) -> dict[str, Any]:
     hosts.require_same(asked, "Start the same command on every host.")
     with hosts.together():
         folder, before = _check_folder(request)
-        spreads = bool(config.estimator or (isinstance(env, JaxEnv) and not config.offline))
+        spreads = bool(config.estimator or config.compiles(env))
         layout, idle_devices = plan(run, env, spreads=spreads)
         check_memory(config, env, layout)
         # A seed that has a checkpoint of its own no longer needs its parent.

@@ -95,5 +95,5 @@ def make_trainer(
 
 def seed_groups(config: Config, env: Environment) -> list[range]:
     """The seeds that train as one state: all that play a JAX environment, else each alone."""
-    seeds, together = config.run.seeds, isinstance(env, JaxEnv) and not config.offline
-    return [seeds] if together else [range(seed, seed + 1) for seed in seeds]
+    seeds = config.run.seeds
+    return [seeds] if config.compiles(env) else [range(seed, seed + 1) for seed in seeds]

@@ -11,7 +11,7 @@ import jax
 from jaxrl.config import Config
 from jaxrl.devices import hosts
 from jaxrl.devices.layout import Layout
-from jaxrl.environment import Environment, JaxEnv
+from jaxrl.environment import Environment
 from jaxrl.kernels.paths import Kernels
 from jaxrl.rollout.evaluation import Evaluator
 from jaxrl.rollout.factory import make_trainer
@@ -117,7 +117,7 @@ class Driver:
                 stack.callback(writer.close)
                 filmer = Filmer(trainer.agent.network, self.env, folder.videos)
             progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
-            env = self.env if isinstance(self.env, JaxEnv) and not self.config.offline else None
+            env: Any = self.env if self.config.compiles(self.env) else None
             loop = Loop(
                 config=self.config,
                 seeds=seeds,

@@ -87,7 +87,7 @@ def estimate(
         "the network and optimiser (make the network smaller)": 8 * weights,
         ENVIRONMENTS: num_envs * per_env,
     }
-    if isinstance(env, JaxEnv) and not config.offline:
+    if config.compiles(env):
         other_seeds = run.num_seeds // seed_shards - 1
         parts["the other seeds (lower num_seeds)"] = other_seeds * sum(parts.values())
     return {
