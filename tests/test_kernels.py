@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from jaxrl import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build
+from jaxrl.kernels.native import build, product
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.impala import ImpalaTrunk
 
@@ -104,9 +104,34 @@ class TestNative:
     @pytest.mark.parametrize(("flags", "bfloat16"), [("-mno-avx512f", False), ("-mno-avx", True)])
     def test_narrower_vectors(self, compiler, monkeypatch, flags, bfloat16):
         widest = run_trunk(Kernels("native", bfloat16))
+        operands = random(0, 19, 700), random(1, 700, 48)
         monkeypatch.setenv("CXX", f"{compiler[0]} {flags}")
         assert not build.has_bfloat16()
         assert_same(run_trunk(Kernels("native", bfloat16)), widest, 0.03 if bfloat16 else 1e-5)
+        if not bfloat16:
+            assert_same([product.matmul(*operands)], [np.matmul(*operands)], 1e-5)
+
+    @settings(max_examples=12)
+    @given(
+        st.integers(8, 13),
+        st.sampled_from([1, 3, 4, 8]),
+        st.integers(1, 4),
+        st.integers(0, 3),
+        st.sampled_from([(1, 16), (3, 5), (70, 32), (4, 64)]),
+    )
+    def test_plain_conv(self, height, taps, stride, padding, channels):
+        inputs = random(0, 5, height, 11, channels[0]), random(1, taps, taps, *channels)
+        ours, theirs = (
+            value_and_gradient(lambda x, k, m=m: m.conv(x, k, stride, padding), *inputs)
+            for m in (product, xla)
+        )
+        assert_same(ours, theirs, 1e-5)
+
+    @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(19, 700, 192), (530, 37, 130)])
+    def test_dense_layer(self, rows, inputs, outputs):
+        operands = random(0, rows, inputs), random(1, inputs, outputs)
+        ours, theirs = (value_and_gradient(f, *operands) for f in (product.matmul, jnp.matmul))
+        assert_same(ours, theirs, 1e-5)
 
     def test_under_vmap(self):
         frames = np.random.default_rng(0).integers(0, 256, (2, *AWKWARD[:3]), np.uint8)

@@ -1,14 +1,18 @@
 """Estimators, distributions, normalisers and the loss, against hand cases and plain loops."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 from scipy import stats
 
 from jaxrl import Discrete
+from jaxrl.agents import packing
 from jaxrl.agents.losses import Samples
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
 from jaxrl.agents.ppo import PPOSettings, ppo_loss
@@ -154,3 +158,16 @@ def test_shuffle_is_uniform():
 def test_pieces_add_up_to_the_whole(piece):
     batch = jnp.arange(13.0), jnp.ones(13)
     assert sum_in_pieces(lambda rows: ((rows[0] + 1) * rows[1]).sum(), batch, piece) == 91
+
+
+def test_packing_changes_nothing_in_an_optimisers_steps(monkeypatch):
+    monkeypatch.setattr(packing, "LARGE", 6)
+    random, adam = np.random.default_rng(0), optax.scale_by_adam()
+    tree = [np.float32(random.normal(size=s)) for s in ((2,), (1, 3), (2, 3), (7,), (2, 2))]
+    whole, packer = ravel_pytree(tree)[0], packing.Packing(tree)
+    assert [len(x) for x in packer.pack(tree)] == [5, 6, 7, 4]
+    state = adam.update(whole**2, adam.init(whole))[1]
+    direction, after = adam.update(packer.pack(tree), packer.split_state(state))
+    assert [x.shape for x in packer.unpack(direction)] == [x.shape for x in tree]
+    ours = ravel_pytree(packer.unpack(direction))[0], packer.join_state(after)
+    chex.assert_trees_all_close(ours, adam.update(whole, state))

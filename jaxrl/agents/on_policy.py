@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.losses import Metrics, OnPolicySettings, Samples
 from jaxrl.agents.minibatches import real_first, shuffled_indices, sum_in_pieces
+from jaxrl.agents.packing import Packing
 from jaxrl.agents.policy import Decision, PolicyState, init_policy, recall
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.distributions import Distribution, action_noise
@@ -57,7 +59,7 @@ class OnPolicy:
         policy = init_policy(self.network, key, self.options.obs_norm)
         return OnPolicyState(
             policy=policy,
-            optimiser=self._optimiser().init(policy.params),
+            optimiser=self._optimiser().init(ravel_pytree(policy.params)[0]),
             estimator=self.estimator.init(),
             reward_scale=RewardScale.start(num_envs) if self.options.reward_norm else None,
             updates=jnp.zeros((), jnp.int32),
@@ -173,17 +175,19 @@ class OnPolicy:
         data = self._sequences(data) if self.network.options.recurrent else _collapsed(data)
         order, count = self._minibatches(data[2].weight, self.layout.own_key(key))
 
+        packing = Packing(state.policy.params)
+        state = state._replace(optimiser=packing.split_state(state.optimiser))
+
         @jax.jit
         def step(state: OnPolicyState, indices: jax.Array) -> tuple[OnPolicyState, Metrics]:
             gradient, metrics = self.gradient(state.policy, data, indices)
-            # Flat before they are joined, or XLA copies them an element at a time.
-            flat = jax.lax.optimization_barrier(jax.tree.map(jnp.ravel, gradient))
-            direction, optimiser = self._optimiser().update(flat, state.optimiser)
+            packed = packing.pack(gradient)
+            direction, optimiser = self._optimiser().update(packed, state.optimiser)
             params = jax.tree.map(
-                lambda p, d: p - rate * d.reshape(p.shape), state.policy.params, direction
+                lambda p, d: p - rate * d, state.policy.params, packing.unpack(direction)
             )
             state = state._replace(policy=state.policy._replace(params=params), optimiser=optimiser)
-            return state, {**metrics, "grad_norm": optax.tree.norm(gradient)}
+            return state, {**metrics, "grad_norm": optax.tree.norm(packed)}
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state, order[0, 0])[1])
 
@@ -208,6 +212,7 @@ class OnPolicy:
 
         start = state, {**zeros, "epochs_run": jnp.zeros(())}
         (state, sums), _ = jax.lax.scan(next_epoch, start, order)
+        state = state._replace(optimiser=packing.join_state(state.optimiser))
         ran = sums.pop("epochs_run")
         return state, {**{name: total / ran for name, total in sums.items()}, "epochs_run": ran}
 
@@ -239,8 +244,7 @@ class OnPolicy:
         scale = optax.scale_by_adam(eps=options.adam_eps)
         if options.optimiser == "rmsprop":
             scale = optax.scale_by_rms(0.99, options.adam_eps, eps_in_sqrt=False)
-        # On one flat vector, a step is a few large kernels instead of a few for each tensor.
-        return optax.flatten(optax.chain(optax.clip_by_global_norm(options.max_grad_norm), scale))
+        return optax.chain(optax.clip_by_global_norm(options.max_grad_norm), scale)
 
 
 def _collapsed(tree: Any) -> Any:

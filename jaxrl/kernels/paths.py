@@ -10,7 +10,10 @@ import jax.numpy as jnp
 
 from jaxrl.errors import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build, sparse, trunk
+from jaxrl.kernels.native import build, product, sparse, trunk
+
+# XLA's own product is as quick on a smaller dense layer.
+LARGE_KERNEL = 2**18
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Kernels:
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
         if self.path == "native" and x.dtype == jnp.uint8 and not padding:
             return sparse.conv(x, kernel, stride)
+        if self.path == "native" and not self.bfloat16 and product.fits(x):
+            return product.conv(x.astype(jnp.float32), kernel, stride, padding)
         dtype = jnp.dtype(self.precision)
         conv = xla.conv if self.path == "xla" else portable.conv
         return conv(x.astype(dtype), kernel.astype(dtype), stride, padding)
@@ -46,6 +51,8 @@ class Kernels:
         """`mostly_zero` is for an observation, which needs no gradient."""
         if mostly_zero and self.path == "native":
             return sparse.matmul(x, kernel)
+        if self.path == "native" and kernel.size >= LARGE_KERNEL and product.fits(x):
+            return product.matmul(x, kernel)
         return x @ kernel if self.path == "xla" else portable.matmul(x, kernel)
 
     def max_pool(self, x: jax.Array) -> jax.Array:
@@ -80,12 +87,13 @@ def choose(
     if path == "xla" or (path == "auto" and not on_cpu):
         return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
     fall_back = Kernels("portable", precision == "bfloat16")
-    if path == "portable" or not (trunk_shapes or sparse_shapes):
+    if path == "portable" or not (trunk_shapes or sparse_shapes or convolves):
         return fall_back, None
     try:
         # Only the trunk is faster in bfloat16 on a CPU.
         suits = precision == "auto" and bool(trunk_shapes) and build.has_bfloat16()
         bfloat16 = suits or precision == "bfloat16"
+        product.load()
         for shape in sparse_shapes:
             sparse.load(shape)
         for shape in trunk_shapes:

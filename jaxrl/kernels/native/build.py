@@ -82,18 +82,20 @@ def library(shape: tuple[int, ...], bfloat16: bool, source: str = "handlers.cc")
 
 
 @functools.cache
-def register(path: Path, prefix: str) -> tuple[ctypes.CDLL, tuple[str, str]]:
+def register(
+    path: Path, prefix: str, ways: tuple[str, ...] = ("forward", "backward")
+) -> tuple[ctypes.CDLL, tuple[str, ...]]:
     """The library, and the names under which XLA knows its forward and backward passes."""
     try:
         loaded = ctypes.CDLL(str(path))
     except OSError as error:
         raise BuildError(f"cannot load {error}") from error
     # Named after the library's digest: stable across processes, as the compilation cache needs.
-    names = {way: f"jaxrl_{prefix}_{way}_{path.stem[-20:]}" for way in ("forward", "backward")}
+    names = {way: f"jaxrl_{prefix}_{way}_{path.stem[-20:]}" for way in ways}
     for way, name in names.items():
         handler = jax.ffi.pycapsule(getattr(loaded, f"{prefix}_{way}"))
         jax.ffi.register_ffi_target(name, handler, platform="cpu")
-    return loaded, (names["forward"], names["backward"])
+    return loaded, tuple(names.values())
 
 
 def _run(command: list[str]) -> str:

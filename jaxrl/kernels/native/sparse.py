@@ -11,7 +11,7 @@ from jaxrl.kernels.native import build
 IMAGES_PER_SHARE = 16
 
 
-def load(shape: tuple[int, ...], layer: str = "conv") -> tuple[str, str]:
+def load(shape: tuple[int, ...], layer: str = "conv") -> tuple[str, ...]:
     """Builds and registers it for a kernel's side, stride, and input and output channels."""
     return build.register(build.library(shape, False, "sparse.cc"), layer)[1]
 
