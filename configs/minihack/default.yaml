@@ -1,4 +1,4 @@
-# Sized for two cores: embedded glyphs of a wider window, dense layers, and no view of the whole map.
+# Sized for two cores: embedded glyphs of a wider window, and no view of the whole map.
 view_size: 13
 embedding_size: 4
 encoder_sizes: [256]
@@ -35,11 +35,18 @@ dqn:
   target_interval: 100
   learning_rate: 1.0e-3
 bc:
+  part_convs: &convs ["local 16:3:1:0 32:3:2:0"]
+  encoder_sizes: [128]
   record_episodes: 4000
   epochs: 8
   learning_rate: 2.0e-3
 dt:
   record_episodes: 4000
-  epochs: 2
+  part_convs: *convs
+  encoder_sizes: []
+  context: 4
+  timestep_embeddings: 1  # The episodes of new maps are far longer than any in the data.
+  epochs: 3
+  learning_rate: 2.0e-3
   batch_size: 64
-  eval_interval: 100_000
+  eval_interval: 60_000

@@ -68,6 +68,7 @@ dt:
   init: fan-in
   merge_sizes: []
   context: 64
+  timestep_embeddings: 200
   token_size: 256
   transformer_layers: 4
   attention_heads: 4

@@ -40,7 +40,7 @@ class Encoder(nn.Module):
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        sparse = options.sparse_inputs and len(self.space.shape) == 1
+        sparse = options.skips_zeros(self.space, self.part)
         return MLP(
             sizes, activation, options.init, self.kernels, sparse_input=sparse, name="dense"
         )(flat)

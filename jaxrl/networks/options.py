@@ -1,5 +1,6 @@
 """The settings of a network."""
 
+import math
 import re
 from typing import Annotated, Literal
 
@@ -35,7 +36,7 @@ class NetworkSettings:
     encoder_sizes: tuple[Count, ...] = ()
     """Layers that all heads share, for observations that are not images."""
     sparse_inputs: bool = False
-    """Vector observations are mostly zeros, which the first of those layers skips on a CPU."""
+    """Those observations are mostly zeros, which the first of those layers skips on a CPU."""
     encoder_activation: Activation = "relu"
     """Activation in the encoder, apart from IMPALA's blocks."""
     merge_sizes: tuple[Count, ...] = ()
@@ -84,6 +85,11 @@ class NetworkSettings:
             for part, *layers in map(str.split, self.part_convs)
         }
 
+    def skips_zeros(self, space: Space, part: str) -> bool:
+        """Only a layer that takes the observation itself may, since it passes no gradient back."""
+        convolved = is_image(space) or (len(space.shape) == 3 and self.convolutions(part))
+        return self.sparse_inputs and bool(space.shape) and not (convolved or self.embeds(space))
+
     def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         parts = spec.parts.items()
         images = [space for part, space in parts if is_image(space) and not self.convolutions(part)]
@@ -96,8 +102,8 @@ class NetworkSettings:
             if is_image(space) and (layers := self.convolutions(part)):
                 channels, side, stride = layers[0][:3]
                 shapes.append((side, stride, space.shape[2], channels))
-            elif len(space.shape) == 1 and self.sparse_inputs and self.encoder_sizes:
-                shapes.append((1, 1, *space.shape, self.encoder_sizes[0]))
+            elif self.skips_zeros(space, part) and self.encoder_sizes:
+                shapes.append((1, 1, math.prod(space.shape), self.encoder_sizes[0]))
         return shapes
 
     def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
