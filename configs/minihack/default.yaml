@@ -23,7 +23,10 @@ eval_interval: 270_000
 ppo-rnn:
   sequence_length: 16
 a2c:
-  learning_rate: 1.5e-3
+  num_steps: 16
+  advantage_norm: minibatch  # Unscaled, a step of progress weighs less than the entropy bonus.
+  gae_lambda: 0.8
+  learning_rate: 2.0e-3
   entropy_coef: 0.02
 dqn:
   total_steps: 500_000

@@ -35,6 +35,7 @@ ppo-rnn:
   minibatch_size: 128
 a2c:
   num_steps: 5
+  advantage_norm: "off"
   optimiser: rmsprop
   learning_rate: 7.0e-4
   anneal_lr: false
