@@ -1,4 +1,4 @@
-"""Errors that the user can mend, as opposed to bugs."""
+"""Errors that the user can mend, as opposed to bugs, and the wording of messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -19,3 +19,7 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.7)
     near = near or [name for name in by_lower if len(typed) > 2 and typed in name]
     return f" Did you mean {by_lower[near[0]]}?" if near else ""
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

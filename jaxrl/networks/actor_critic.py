@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.distributions import Categorical, Distribution, Gaussian
 from jaxrl.environment import Observation
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.encoder import Encoder, encode
 from jaxrl.networks.layers import MLP, Scheme
@@ -83,7 +83,9 @@ class ActorCritic(nn.Module):
             policy = Categorical(scores, mask)
         else:
             if len(options.start_action) not in (0, outputs):
-                raise UserError(f"start_action needs {outputs} number(s), one for each action.")
+                raise UserError(
+                    f"start_action needs {counted(outputs, 'number')}, one for each action."
+                )
             log_std = nn.initializers.constant(options.start_log_std)
             # Added outside the weights, which is the same as starting their bias there.
             mean = scores + jnp.array(options.start_action) if options.start_action else scores

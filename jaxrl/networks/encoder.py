@@ -32,18 +32,30 @@ class Encoder(nn.Module):
             assert isinstance(self.space, Box)
             shape = int(self.space.bounds[1].max()) + 1, options.embedding_size
             table = self.param("embedding", nn.initializers.normal(shape[1] ** -0.5), shape)
-            x = table.at[x].get(mode="clip").reshape(*x.shape[:-1], -1)
+            vectors = table.at[x].get(mode="clip")
+            if options.embedding_balance:
+                vectors *= _counts(x)[..., None] ** -options.embedding_balance
+            x = vectors.reshape(*x.shape[:-1], -1)
         if len(self.space.shape) == 3 and (layers := options.convolutions(self.part)):
             x = Convolutions(layers, activation, options.init, self.kernels, name="convs")(x)
         elif is_image(self.space):
             x = nn.relu(ImpalaTrunk(options.channels, options.init, self.kernels, name="trunk")(x))
         elif isinstance(self.space, Discrete):
             x = jax.nn.one_hot(x, self.space.n)
-        flat = x.reshape(len(x), -1).astype(jnp.float32)
-        sparse = options.skips_zeros(self.space, self.part)
+        if options.image_pooling and is_image(self.space):
+            x = x.mean(axis=(1, 2), dtype=jnp.float32)
+        flat, sparse = x.reshape(len(x), -1), options.skips_zeros(self.space, self.part)
+        if not (sparse and sizes and flat.dtype == bool):
+            flat = flat.astype(jnp.float32)
         return MLP(
             sizes, activation, options.init, self.kernels, sparse_input=sparse, name="dense"
         )(flat)
+
+
+def _counts(ids: jax.Array) -> jax.Array:
+    """How often each id occurs in its own observation."""
+    flat = ids.reshape(len(ids), -1)
+    return (flat[:, None] == flat[..., None]).sum(axis=1, dtype=jnp.float32).reshape(ids.shape)
 
 
 def encode(spec: Spec, options: NetworkSettings, kernels: Kernels, obs: Observation) -> jax.Array:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from jaxrl.errors import UserError
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
-from jaxrl.settings import Count, Index, Range, settings
+from jaxrl.settings import Count, Fraction, Index, Range, settings
 from jaxrl.spaces import Box, Space, Spec, is_image
 
 ID_TYPES, MOST_IDS = ("int16", "int32"), 2**20
@@ -31,6 +31,10 @@ class NetworkSettings:
     """A named part's own, each as channels:size:stride:padding, as in 'map 16:5:2:0 32:3:1:1'."""
     embedding_size: Index = 0
     """Read each value of an int16 or int32 observation as an id, with a learnt vector this long."""
+    embedding_balance: Fraction = 0.0
+    """Divide an id's vector by its count in the observation to this power: rare ids stand out."""
+    image_pooling: bool = False
+    """Average an image's features over its positions instead of flattening them (Impoola)."""
     image_features: Index = 256
     """Width of the dense layer after an image's convolutions; 0 leaves it out."""
     encoder_sizes: tuple[Count, ...] = ()
