@@ -1,5 +1,6 @@
 """gymnax's environments as `JaxEnv`s."""
 
+import dataclasses
 from typing import Any
 
 import gymnasium
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
+from envs.gymnax_ids import MinAtarOptions
+from envs.hashed_random import hashing_key
 from jaxrl.environment import JaxEnv, Observation, Outcome
 from jaxrl.errors import UserError
 from jaxrl.spaces import Box, Discrete, Spec
@@ -43,7 +46,26 @@ class GymnaxEnv(JaxEnv):
             raise UserError(f"Drawing {self._env.name} needs `pip install pygame-ce`.") from None
 
 
-def from_id(name: str) -> GymnaxEnv:
+class CompactMinAtar(GymnaxEnv):
+    """Copying float32 planes and drawing with Threefry are half of a small network's time."""
+
+    def __init__(self, env: Any, params: Any) -> None:
+        super().__init__(env, params)
+        planes = Box(env.obs_shape, "bool", 0, 1)
+        self.spec = dataclasses.replace(self.spec, observation=planes)
+
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        state, obs = super().reset(hashing_key(key))
+        return state, obs != 0
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        state, outcome = super().step(hashing_key(key), state, action)
+        return state, outcome._replace(obs=outcome.obs != 0)
+
+
+def from_id(name: str, options: Any = None) -> GymnaxEnv:
+    if isinstance(options, MinAtarOptions) and options.compact:
+        return CompactMinAtar(*gymnax.make(name))
     try:
         return GymnaxEnv(*gymnax.make(name))
     except OSError as error:

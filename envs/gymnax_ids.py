@@ -1,4 +1,9 @@
-"""gymnax's ids, listed here because importing gymnax to look one up takes over a second."""
+"""gymnax's ids and options, kept here because importing gymnax takes over a second."""
+
+from typing import Any
+
+from jaxrl.environment import NoOptions
+from jaxrl.settings import settings
 
 _BY_SUFFIX = {
     "v1": "CartPole Pendulum Acrobot",
@@ -10,6 +15,18 @@ _BY_SUFFIX = {
 }
 IDS = [f"{name}-{suffix}" for suffix, names in _BY_SUFFIX.items() for name in names.split()]
 CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swimmer")
+
+
+@settings
+class MinAtarOptions:
+    """MinAtar."""
+
+    compact: bool = False
+    """Planes of bool, and a cheaper random generator. With --sparse-inputs, quicker on a CPU."""
+
+
+def options_for(name: str) -> Any:
+    return MinAtarOptions() if name.endswith("MinAtar") else NoOptions()
 
 
 def preset_folders(name: str) -> tuple[str, ...]:

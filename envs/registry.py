@@ -43,9 +43,10 @@ class Entry:
         return env
 
 
-def _gymnax(name: str, _: NoOptions) -> Environment:
+def _gymnax(name: str, options: Any) -> Environment:
     # gymnax imports these only to draw, and they take most of its start-up.
-    return import_deferring("envs.gymnax_adapter", ("seaborn", "matplotlib.pyplot")).from_id(name)
+    adapter = import_deferring("envs.gymnax_adapter", ("seaborn", "matplotlib.pyplot"))
+    return adapter.from_id(name, options)
 
 
 def _racer(name: str, options: RacerOptions) -> Environment:
@@ -70,6 +71,7 @@ FAMILIES = {
     "Pyre": PyreOptions,
     "Slither": SlitherOptions,
     "MiniHack": MiniHackOptions,
+    "MinAtar": gymnax_ids.MinAtarOptions,
 }
 ENTRIES = [
     Entry("pyre", _pyre, ("pyre",), PyreOptions()),
@@ -83,7 +85,10 @@ ENTRIES = [
         Entry(game, procgen.Procgen, ("procgen",), procgen.ProcgenOptions())
         for game in procgen.GAMES
     ),
-    *(Entry(name, _gymnax, gymnax_ids.preset_folders(name)) for name in gymnax_ids.IDS),
+    *(
+        Entry(name, _gymnax, gymnax_ids.preset_folders(name), gymnax_ids.options_for(name))
+        for name in gymnax_ids.IDS
+    ),
 ]
 
 

@@ -4,6 +4,7 @@ import warnings
 import gymnasium
 import gymnax
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -12,6 +13,7 @@ from probes import Corridor, configure
 import envs
 from envs.gymnasium_view import GymnasiumView
 from envs.gymnax_ids import CONTINUOUS, IDS
+from envs.hashed_random import hashing_key
 from envs.lazy_imports import import_deferring
 from jaxrl import Box, Spec
 from jaxrl.checks import check_declarations
@@ -101,3 +103,24 @@ def test_a_postponed_import_loads_on_use_and_fools_no_one_else(tmp_path, monkeyp
     assert "heavy" not in sys.modules
     assert eager.heavy.answer == 42
     assert sys.modules["heavy"].__file__ == str(tmp_path / "heavy.py")
+
+
+def test_compact_minatar_is_the_same_game():
+    plain, compact = envs.make("Breakout-MinAtar"), envs.make("Breakout-MinAtar", compact=True)
+    states, planes = jax.vmap(compact.reset)(jax.random.split(jax.random.key(0), 400))
+    assert planes.dtype == compact.spec.observation.dtype == "bool"
+    assert 160 < (states.ball_x == 0).sum() < 240  # A coin chooses the ball's side.
+    steps = (jax.jit(jax.vmap(env.step, (None, 0, None))) for env in (plain, compact))
+    ours, theirs = (step(jax.random.key(1), states, 1) for step in steps)
+    np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(x)) for x in (ours, theirs)))
+
+
+def test_hashing_keys_give_even_and_unrelated_draws():
+    def draws(key):
+        key = hashing_key(key)
+        keys = key, *jax.random.split(key), jax.random.fold_in(key, 0), jax.random.fold_in(key, 1)
+        return jnp.concatenate([jax.random.uniform(k, (2,)) for k in keys])
+
+    drawn = jax.jit(jax.vmap(draws))(jax.random.split(jax.random.key(0), 10_000))
+    np.testing.assert_allclose(drawn.mean(0), 0.5, atol=0.012)
+    np.testing.assert_allclose(np.corrcoef(drawn.T), np.eye(10), atol=0.04)

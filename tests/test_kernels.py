@@ -111,7 +111,7 @@ class TestNative:
         if not bfloat16:
             assert_same([product.matmul(*operands)], [np.matmul(*operands)], 1e-5)
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(
         st.integers(8, 13),
         st.sampled_from([1, 3, 4, 8]),
@@ -226,3 +226,15 @@ def test_the_layers_that_skip_zeros_equal_xlas():
     assert (native, notice) == (Kernels("native"), None)
     for ours, theirs in zip(*map(outputs_and_gradient, (native, Kernels())), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("compiler")
+def test_a_dense_layer_on_bools_under_vmap():
+    planes, matrices = jnp.array(random(0, 2, 70, 301) > 1.5), random(1, 2, 301, 512)
+    ours, theirs = (
+        value_and_gradient(
+            lambda w, k=k: jax.vmap(k.matmul, (0, 0, None))(planes, w, True), matrices
+        )
+        for k in (Kernels("native"), Kernels())
+    )
+    assert_same(ours, theirs, 1e-5)

@@ -51,6 +51,7 @@ class Kernels:
         """`mostly_zero` is for an observation, which needs no gradient."""
         if mostly_zero and self.path == "native":
             return sparse.matmul(x, kernel)
+        x = x.astype(jnp.float32) if x.dtype == bool else x
         if self.path == "native" and kernel.size >= LARGE_KERNEL and product.fits(x):
             return product.matmul(x, kernel)
         return x @ kernel if self.path == "xla" else portable.matmul(x, kernel)

@@ -1,9 +1,8 @@
 // First layers whose cost is that of their inputs that are not zero: an unpadded convolution of
-// uint8 images, and a dense layer.
+// uint8 images, and a dense layer on float32 or bool.
 //
 // SHAPE is the kernel's side, its stride, and its input and output channels.
-#include <cstring>
-
+#include "simd.h"
 #include "threads.h"
 
 namespace {
@@ -20,8 +19,10 @@ struct Geometry {
   int64_t outputs() const { return int64_t{rows()} * columns() * kOutputs; }
 };
 
-inline void add_scaled(float* __restrict sum, float scale, const float* __restrict values) {
-  for (int o = 0; o < kOutputs; ++o) sum[o] += scale * values[o];
+INLINE void add_scaled(float* __restrict sum, float scale, const float* __restrict values) {
+  constexpr int kWhole = kOutputs / kLanes * kLanes;
+  UNROLL for (int o = 0; o < kWhole; o += kLanes) store(sum + o, widen(sum + o) + scale * widen(values + o));
+  for (int o = kWhole; o < kOutputs; ++o) sum[o] += scale * values[o];
 }
 
 // Calls visit(byte, offset into the weights, offset into the outputs) for each window over it.
@@ -87,7 +88,7 @@ constexpr int kRowsAtOnce = 64;
 
 // Calls visit(input, offset into the weights) for those of one row's inputs that lie in a band.
 template <class Visit>
-void each_input(const float* row, int band, const Visit& visit) {
+INLINE void each_input(const float* row, int band, const Visit& visit) {
   const int end = std::min(kInputs, (band + 1) * kBand);
   for (int start = band * kBand; start < end; start += 16) {
     if (start + 16 <= end) {
@@ -101,40 +102,68 @@ void each_input(const float* row, int band, const Visit& visit) {
   }
 }
 
-ffi::Error forward_dense(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> inputs,
-                         ffi::BufferR2<ffi::F32> kernel, ffi::ResultBufferR2<ffi::F32> outputs) {
-  const int64_t count = inputs.dimensions()[0];
-  const float* weights = kernel.typed_data();
-  std::fill_n(outputs->typed_data(), count * kOutputs, 0.0f);
-  parallel_for(pool, (count + kRowsAtOnce - 1) / kRowsAtOnce, [&](int64_t part) {
-    for (int band = 0; band < kBands; ++band)
-      for (int64_t i = part * kRowsAtOnce; i < std::min(count, (part + 1) * kRowsAtOnce); ++i) {
-        float* own = outputs->typed_data() + i * kOutputs;
-        each_input(inputs.typed_data() + i * kInputs, band,
-                   [=](float input, int64_t weight) { add_scaled(own, input, weights + weight); });
-      }
+template <class Visit>
+INLINE void each_input(const bool* row, int band, const Visit& visit) {
+  const int end = std::min(kInputs, (band + 1) * kBand);
+  for (int start = band * kBand; start < end; start += 64) {
+    uint64_t set = 0;
+    int i = 0;
+    // The product gathers the lowest bits of eight bytes into its top byte.
+    for (; i < 64 && start + i + 8 <= end; i += 8)
+      set |= load<uint64_t>(row + start + i) * 0x0102040810204080 >> 56 << i;
+    for (; i < 64 && start + i < end; ++i) set |= uint64_t{row[start + i]} << i;
+    for (; set; set &= set - 1) visit(1.0f, int64_t{start + __builtin_ctzll(set)} * kOutputs);
+  }
+}
+
+// Runs task(inputs, layer, part). Axes before the last two come from vmap, and count layers.
+template <class Task>
+ffi::Error each_layer(ffi::ThreadPool& pool, ffi::AnyBuffer inputs, int64_t rows, int64_t parts,
+                      const Task& task) {
+  const int64_t layers = rows ? inputs.element_count() / (rows * kInputs) : 0;
+  parallel_for(pool, layers * parts, [&](int64_t index) {
+    const int64_t layer = index / parts, first = layer * rows * kInputs;
+    if (inputs.element_type() == ffi::PRED) task(inputs.typed_data<bool>() + first, layer, index % parts);
+    else task(inputs.typed_data<float>() + first, layer, index % parts);
   });
   return ffi::Error::Success();
 }
 
-ffi::Error backward_dense(ffi::ThreadPool pool, ffi::BufferR2<ffi::F32> inputs,
-                          ffi::BufferR2<ffi::F32> cotangents, ffi::ResultBufferR2<ffi::F32> gradient) {
-  float* sums = gradient->typed_data();
-  parallel_for(pool, kBands, [&](int64_t band) {
-    const int64_t rows = std::min<int64_t>(kBand, kInputs - band * kBand);
-    std::fill_n(sums + band * kBand * kOutputs, rows * kOutputs, 0.0f);
-    for (int64_t i = 0; i < inputs.dimensions()[0]; ++i) {
-      const float* own = cotangents.typed_data() + i * kOutputs;
-      each_input(inputs.typed_data() + i * kInputs, band,
-                 [=](float input, int64_t weight) { add_scaled(sums + weight, input, own); });
+int64_t row_count(ffi::AnyBuffer inputs) { return inputs.dimensions()[inputs.dimensions().size() - 2]; }
+
+ffi::Error forward_dense(ffi::ThreadPool pool, ffi::AnyBuffer inputs, ffi::Buffer<ffi::F32> kernel,
+                         ffi::ResultBuffer<ffi::F32> outputs) {
+  const int64_t rows = row_count(inputs), parts = (rows + kRowsAtOnce - 1) / kRowsAtOnce;
+  return each_layer(pool, inputs, rows, parts, [&](auto* values, int64_t layer, int64_t part) {
+    const float* weights = kernel.typed_data() + layer * kWeights;
+    for (int band = 0; band < kBands; ++band)
+      for (int64_t i = part * kRowsAtOnce; i < std::min(rows, (part + 1) * kRowsAtOnce); ++i) {
+        float *own = outputs->typed_data() + (layer * rows + i) * kOutputs, sums[kOutputs] = {};
+        if (band) std::memcpy(sums, own, sizeof sums);
+        each_input(values + i * kInputs, band,
+                   [&](float input, int64_t weight) { add_scaled(sums, input, weights + weight); });
+        std::memcpy(own, sums, sizeof sums);
+      }
+  });
+}
+
+ffi::Error backward_dense(ffi::ThreadPool pool, ffi::AnyBuffer inputs, ffi::Buffer<ffi::F32> cotangents,
+                          ffi::ResultBuffer<ffi::F32> gradient) {
+  const int64_t rows = row_count(inputs);
+  std::fill_n(gradient->typed_data(), gradient->element_count(), 0.0f);
+  return each_layer(pool, inputs, rows, kBands, [&](auto* values, int64_t layer, int64_t band) {
+    float *sums = gradient->typed_data() + layer * kWeights, own[kOutputs];
+    for (int64_t i = 0; i < rows; ++i) {
+      std::memcpy(own, cotangents.typed_data() + (layer * rows + i) * kOutputs, sizeof own);
+      each_input(values + i * kInputs, band,
+                 [&](float input, int64_t weight) { add_scaled(sums + weight, input, own); });
     }
   });
-  return ffi::Error::Success();
 }
 
 auto three_matrices() {
-  using Matrix = ffi::BufferR2<ffi::F32>;
-  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Matrix>().Arg<Matrix>().Ret<Matrix>();
+  using Matrix = ffi::Buffer<ffi::F32>;
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<ffi::AnyBuffer>().Arg<Matrix>().Ret<Matrix>();
 }
 
 }  // namespace

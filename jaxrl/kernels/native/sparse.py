@@ -44,15 +44,16 @@ conv.defvjp(
 
 @jax.custom_vjp
 def matmul(inputs: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`inputs` are float32 or bool."""
     name = load((1, 1, *kernel.shape), "dense")[0]
     result = jax.ShapeDtypeStruct((len(inputs), kernel.shape[1]), jnp.float32)
-    return jax.ffi.ffi_call(name, result, vmap_method="sequential")(inputs, kernel)
+    return jax.ffi.ffi_call(name, result, vmap_method="broadcast_all")(inputs, kernel)
 
 
 def _matmul_backward(inputs: jax.Array, cotangents: jax.Array) -> tuple[None, jax.Array]:
     result = jax.ShapeDtypeStruct((inputs.shape[1], cotangents.shape[1]), jnp.float32)
     name = load((1, 1, *result.shape), "dense")[1]
-    return None, jax.ffi.ffi_call(name, result, vmap_method="sequential")(inputs, cotangents)
+    return None, jax.ffi.ffi_call(name, result, vmap_method="broadcast_all")(inputs, cotangents)
 
 
 matmul.defvjp(lambda inputs, kernel: (matmul(inputs, kernel), inputs), _matmul_backward)
