@@ -1,36 +1,27 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, upkeep, racer-default, racer-quick, racer-reference, carracing,
+NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, dt-cartpole, minihack or pictures.
+dqn-slither-baselines, dt-cartpole, minihack, pairs or pictures.
 """
 
 import functools
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import envs
-from benchmarks import evacuating, imitating, pictures, q_learning, racing
-from benchmarks.runs import KEPT, finished_run
+from benchmarks import evacuating, imitating, pairs, pictures, procgen_returns, q_learning, racing
+from benchmarks.runs import finished_run
 from benchmarks.upkeep import measure
 from jaxrl.errors import UserError
-from jaxrl.run.folder import RunFolder, write_json
+from jaxrl.run.folder import write_json
 from jaxrl.run.machine import provenance
-from jaxrl.run.tables import read_rows
 from jaxrl.settings import settings
 from train import flags
 from train.command import run
 
-# Three runs of PPO by Cobbe et al. (arXiv:1912.01588) in easy mode on all levels, from the logs in
-# github.com/openai/train-procgen at 1a2ae21: the mean of the five updates around each step count.
-PUBLISHED = {500_000: [5.43, 4.64, 4.56], 1_000_000: [8.92, 8.78, 9.16]}
-WINDOW = 5
-STARPILOT_STEPS = 2**20  # The window around 1M steps ends two updates after it.
 CLASSIC_SEEDS = range(1, 6)
 
 
@@ -42,6 +33,8 @@ class LearningOptions:
     """Where the results go."""
     runs: str = "runs/learning"
     """Where the runs go. One that is already there is used, or resumed."""
+    reuse: bool = False
+    """For starpilot and bigfish, train only the methods that the results in --out lack."""
     floor_plans: str | None = None
     """For Pyre, the reference's floor plans, which do not ship with this project."""
 
@@ -60,36 +53,6 @@ def classic(runs: Path, out: Path) -> None:
     command = "python -m benchmarks.learning classic"
     write_json(out / "classic.json", {"command": command, **provenance(), "final_eval": returns})
     print(json.dumps(returns, indent=2))
-
-
-def starpilot(runs: Path, out: Path) -> None:
-    """PPO's and UGTC's training returns beside the published ones."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    figure, results = Figure(figsize=(7, 4), layout="constrained"), {}
-    axes = figure.add_subplot(title="starpilot, easy, all levels: one seed each")
-    for algo in ("ppo", "ugtc"):
-        folder, env = RunFolder(runs / f"starpilot-{algo}"), envs.make("starpilot", preset="easy")
-        summary = finished_run(folder.path, env, algo, total_steps=STARPILOT_STEPS)
-        shutil.copy(folder.train_log, out / f"starpilot-{algo}.csv")
-        rows = read_rows(folder.train_log)
-        steps, returns = (
-            np.array([row[k] for row in rows]) for k in ("timesteps", "episode_return")
-        )
-        axes.plot(steps, returns, label=f"jaxrl {algo.upper()}")
-        at = {n: returns[np.argsort(np.abs(steps - n))[:WINDOW]].mean() for n in PUBLISHED}
-        results[algo] = {"training_return": at, **{name: summary[name] for name in KEPT}}
-        print(algo, {n: round(float(value), 2) for n, value in at.items()})
-    points = [(n, value) for n, values in PUBLISHED.items() for value in values]
-    axes.plot(*zip(*points, strict=True), "kx", label="PPO, Cobbe et al. (three runs)")
-    axes.set(xlabel="environment steps", ylabel="training return", xlim=(0, None), ylim=(0, None))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.legend(frameon=False)
-    axes.grid(alpha=0.3)
-    figure.savefig(out / "starpilot.png", dpi=110)
-    command = "python -m benchmarks.learning starpilot"
-    write_json(out / "starpilot.json", {"command": command, **results, "published": PUBLISHED})
 
 
 def upkeep(_: Path, out: Path) -> None:
@@ -117,7 +80,7 @@ def main(argv: list[str]) -> None:
     options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
     checks: dict[str, Callable[[Path, Path], None]] = {
         "classic": classic,
-        "starpilot": starpilot,
+        "pairs": functools.partial(recorded, "pairs", pairs.check),
         "upkeep": upkeep,
         "racer-default": racing.racer,
         "racer-quick": racing.racer_quick,
@@ -127,6 +90,8 @@ def main(argv: list[str]) -> None:
         "dt-cartpole": functools.partial(recorded, "dt-cartpole", imitating.dt_cartpole),
         "minihack": functools.partial(recorded, "minihack", imitating.minihack_suite),
     }
+    for game in procgen_returns.PUBLISHED:
+        checks[game] = functools.partial(procgen_returns.check, game, reuse=options.reuse)
     for check in (evacuating.default, evacuating.reference, evacuating.baselines):
         title, plans = f"pyre-{check.__name__}", options.floor_plans
         command = f"{title} --floor-plans {Path(plans).name}" if plans else title

@@ -111,6 +111,12 @@ INCIDENTAL = frozenset(
 FREE_ON_RESUME = INCIDENTAL | {"total_steps", "precision"}
 
 
+def brought_up_to_date(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's own config.yaml keeps its network: no preset turns on a setting that came later."""
+    written_by_a_run = {"channels", "keep_checkpoints", "wandb_id"} <= values.keys()
+    return values_of(NetworkSettings()) | values if written_by_a_run else values
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """Groups of settings. Their names do not clash, so files and flags list them flat."""

@@ -14,7 +14,7 @@ from jaxrl.demonstrations.budget import fit_to_data, refuse_derived
 from jaxrl.devices import hosts
 from jaxrl.devices.plan import plan, select_device
 from jaxrl.environment import Environment
-from jaxrl.errors import RunFailed, UserError
+from jaxrl.errors import RunFailed, UserError, counted
 from jaxrl.estimators import Estimator, reference_to
 from jaxrl.rollout.factory import choose_kernels, seed_groups
 from jaxrl.run.driver import Driver
@@ -58,6 +58,19 @@ def train(
     **settings: Any,
 ) -> dict[str, Any]:
     """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
+    request = make_request(env, algo, settings, estimator, resume)
+    return run_training(
+        dataclasses.replace(request, run_dir=run_dir, fresh_episodes=fresh_episodes)
+    )
+
+
+def make_request(
+    env: Environment,
+    algo: str | type[Estimator],
+    settings: dict[str, Any],
+    estimator: str | type[Estimator] | None = None,
+    resume: PathLike | None = None,
+) -> Request:
     check_declarations(env)
     stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
     if not (isinstance(algo, str) and algo.lower() in (*ALGORITHMS, *RECURRENT)):
@@ -68,7 +81,7 @@ def train(
     preset = preset_for(config.override(settings), env.preset)
     config = config.override((stored or preset) | settings)
     source = reference_to(estimator) if estimator else None
-    return run_training(Request(config, env, run_dir, resume, fresh_episodes, source))
+    return Request(config, env, resume=resume, estimator=source)
 
 
 def run_training(request: Request) -> dict[str, Any]:
@@ -91,9 +104,11 @@ def run_training(request: Request) -> dict[str, Any]:
         started = before and folder and set(folder.saved_seeds()) >= set(run.seeds)
         parent = Parent.open(run.init_from) if run.init_from and not started else None
     enable_compilation_cache()
-    updates = f"{run.total_updates:,} updates of {run.num_envs} x {run.num_steps}"
+    updates = f"{counted(run.total_updates, 'update')} of {run.num_envs} x {run.num_steps}"
     if config.offline:
-        updates = f"{run.total_updates * run.num_steps:,} batches of {run.num_envs}"
+        updates = (
+            f"{counted(run.total_updates * run.num_steps, 'batch', 'batches')} of {run.num_envs}"
+        )
     seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
     algo = config.algo
     say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
@@ -133,7 +148,7 @@ def run_training(request: Request) -> dict[str, Any]:
             "and --resume carries on from the last."
         ) from error
     if summary["final_eval"] is not None:
-        episodes = f"{run.num_seeds * run.eval_episodes:,} {run.eval_actions} episodes"
+        episodes = counted(run.num_seeds * run.eval_episodes, f"{run.eval_actions} episode")
         name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
         say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
     say(f"Curves: {folder.curves}")

@@ -1,4 +1,4 @@
-"""Reads and writes flat YAML files of settings.
+"""Reads and writes YAML files of settings.
 
 Values are read as text, for `settings.read_value` to convert: YAML's own rules would take `3e-4`
 for a word, `010` for eight and `off` for false. Reading events rather than building a document
@@ -20,16 +20,19 @@ MAX_LIST = 100
 MAX_ROWS = 5000
 
 
-def read_settings(path: Path, tables: tuple[str, ...] = ()) -> dict[str, Any]:
+def read_settings(
+    path: Path, tables: tuple[str, ...] = (), sections: Mapping[str, int] | None = None
+) -> dict[str, Any]:
     """Each setting's text, list of texts, or None, by its name with underscores.
 
-    The settings named in `tables` may be lists of lists.
+    The settings named in `tables` may be lists of lists. Those in `sections` hold more settings:
+    directly at a depth of 1, and at 2 under names that are kept as they are written.
     """
     # YAML forbids most tabs.
     text = read_text(path).expandtabs(1)
     try:
         events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Reader(events, tables).document()
+        return _Reader(events, tables).document(sections or {})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: {error.problem}.") from None
@@ -76,22 +79,35 @@ class _Reader:
         self._events = (event for event in events if not isinstance(event, framing))
         self._anchors: dict[str, Any] = {}
 
-    def document(self) -> dict[str, Any]:
+    def document(self, sections: Mapping[str, int]) -> dict[str, Any]:
         values: dict[str, Any] = {}
         event = next(self._events)
         if isinstance(event, yaml.MappingStartEvent):
-            while not isinstance(key := next(self._events), yaml.MappingEndEvent):
-                if not isinstance(key, yaml.ScalarEvent) or len(values) == MAX_KEYS:
-                    raise _problem(key, "this is not a file of settings")
-                name = key.value.strip().lstrip("-").lower().replace("-", "_")
-                if name in values:
-                    raise _problem(key, f"{name} is set twice")
-                values[name] = self._value(next(self._events), name)
-            event = next(self._events)
+            values, event = self._mapping(sections), next(self._events)
         while isinstance(event, yaml.ScalarEvent) and not event.value:  # An empty document.
             event = next(self._events)
         if not isinstance(event, yaml.StreamEndEvent):
             raise _problem(event, "expected one set of lines of the form `setting: value`")
+        return values
+
+    def _mapping(self, sections: Mapping[str, int], depth: int = 1) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        while not isinstance(key := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(key, yaml.ScalarEvent) or len(values) == MAX_KEYS:
+                raise _problem(key, "this is not a file of settings")
+            name, event = key.value.strip(), next(self._events)
+            if depth == 1:
+                name = name.lstrip("-").lower().replace("-", "_")
+            if name in values:
+                raise _problem(key, f"{name} is set twice")
+            if not (inner := sections.get(name, depth - 1)):
+                values[name] = self._value(event, name)
+            elif isinstance(event, yaml.MappingStartEvent):
+                values[name] = self._mapping({}, inner)
+            elif isinstance(event, yaml.ScalarEvent) and not event.value:
+                values[name] = {}
+            else:
+                raise _problem(event, f"{name} must hold indented lines of the form `name: value`")
         return values
 
     def _value(self, event: Any, name: str, in_list: bool = False) -> Any:

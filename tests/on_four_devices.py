@@ -143,7 +143,7 @@ def test_a_run_resumes_on_other_device_counts(tmp_path, capsys):
     assert "on 4 x cpu" in capsys.readouterr().err
     jaxrl.train(env, run_dir=tmp_path / "moved", **settings | {"total_steps": 256})
     jaxrl.train(env, resume=tmp_path / "moved", total_steps=768, num_devices=2)
-    assert "were on 4 device(s) and are now on 2" in capsys.readouterr().err
+    assert "were on 4 devices and are now on 2" in capsys.readouterr().err
     assert_close(*final_state(tmp_path / "moved"), *final_state(tmp_path / "whole"))
     assert jaxrl.load(tmp_path / "whole").act(np.zeros(4)) in (0, 1)
 

@@ -66,7 +66,7 @@ def test_kill_one_restart_both_and_the_run_goes_on(settings, victim, tmp_path, c
     evaluate.main([str(broken), "--episodes", "1", "--actions", "sampled"])
     longer = str(settings["total_steps"] + 128)
     trainer.main(["--resume", str(broken), "--total-steps", longer], "ugtc", "", "")
-    assert "were on 2 device(s) and are now on 1" in capsys.readouterr().err
+    assert "were on 2 devices and are now on 1" in capsys.readouterr().err
     np.testing.assert_equal(final_state(broken)[0]["agent:updates"], int(longer) // 64)
 
 

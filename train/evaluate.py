@@ -72,6 +72,10 @@ def main(argv: list[str]) -> dict[str, Any]:
     stored, policies, videos = _open(paths[0], "latest" in words)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
+    # Before the environment is found: importing one may make JAX look for its devices.
+    select_device(
+        override(groups["options"], {"device": flags.single(words, "device") or "auto"}).device
+    )
     entry = registry.find(str(name))
     # What is asked for now replaces what the run's own evaluations played.
     stored = {
@@ -81,7 +85,6 @@ def main(argv: list[str]) -> dict[str, Any]:
     options, env_options = flags.parse(words, groups, prog, __doc__).values()
     if options.video:
         import_av()
-    select_device(options.device)
     enable_compilation_cache()
     env = entry.make({}, values_of(env_options)).with_split(options.levels)
     check_declarations(env)

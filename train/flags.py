@@ -73,19 +73,19 @@ def parse(
 ) -> dict[str, Any]:
     """`groups` of settings with the flags applied. Their current values are the defaults."""
     argv = ["--help"] if "help" in words else _checked_argv(words, groups)
-    command = dataclasses.make_dataclass(
-        "Command", [(name, type(group)) for name, group in groups.items()]
-    )
+    # tyro titles each box of --help "NAME options".
+    fields = {"command" if name == "options" else name: group for name, group in groups.items()}
+    command = dataclasses.make_dataclass("Command", [(k, type(v)) for k, v in fields.items()])
     parsed = tyro.cli(
         command,
         args=argv,
-        default=command(**groups),
+        default=command(**fields),
         prog=prog,
         description=description,
         config=(tyro.conf.OmitArgPrefixes,),
         registry=_numbers,
     )
-    return {name: override(getattr(parsed, name), {}) for name in groups}
+    return {name: override(getattr(parsed, k), {}) for name, k in zip(groups, fields, strict=True)}
 
 
 def _checked_argv(words: Mapping[str, list[str]], groups: dict[str, Any]) -> list[str]:

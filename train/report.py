@@ -1,5 +1,6 @@
 """Compares methods over seeds: `python -m train.report RUN... --out DIR`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from train import flags
 from train.command import run
 from train.reporting import tables
 from train.reporting.comparison import compare
-from train.reporting.runs import find_folders, read_runs
+from train.reporting.runs import Run, find_folders, read_runs
 
 
 @settings
@@ -34,8 +35,15 @@ def main(argv: list[str]) -> None:
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run, whose curves.png a report would replace.")
     runs, unfinished = read_runs(find_folders(paths), options.metric)
+    write(runs, options.metric, out, tables.left_out(unfinished))
+
+
+def write(
+    runs: list[Run], metric: str, out: Path, before: Iterable[str] = (), after: Iterable[str] = ()
+) -> None:
+    """`before` and `after` are lines of Markdown."""
     comparisons = compare(runs)
-    text = tables.markdown(runs, comparisons, options.metric, unfinished)
+    text = tables.markdown(runs, comparisons, metric, before) + "".join(f"{x}\n" for x in after)
 
     from train.reporting.figures import draw
 

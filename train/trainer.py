@@ -9,7 +9,7 @@ from typing import Any
 from envs import registry
 from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
 from jaxrl.checks import check_declarations
-from jaxrl.config import Config, RunSettings
+from jaxrl.config import Config, RunSettings, brought_up_to_date
 from jaxrl.demonstrations.budget import refuse_derived
 from jaxrl.demonstrations.file import Demonstrations
 from jaxrl.devices.hosts import HostSettings, join, together
@@ -93,6 +93,7 @@ def _resolve(
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
     from_file = renamed(read_settings(Path(config_file).expanduser())) if config_file else {}
     stored = read_settings(RunFolder.existing(resume).config) if resume else {}
+    from_file, stored = brought_up_to_date(from_file), brought_up_to_date(stored)
 
     # These decide which other settings there are, and where to compute, so they are read first.
     named = {

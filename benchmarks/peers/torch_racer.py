@@ -6,11 +6,9 @@ Float32, NCHW and whole minibatches, as there. It plays our environment, which i
 from typing import Any
 
 import torch
-from frames import RemotePool
 from torch import Tensor, nn
 from torch.distributions import Independent, Normal
-from torch_ugtc import impala
-from worker import read_job, serve
+from torch_ugtc import impala, main
 
 
 class Network(nn.Module):
@@ -85,6 +83,4 @@ class Trainer:
 
 
 if __name__ == "__main__":
-    torch.manual_seed(1)
-    job = read_job()
-    serve(Trainer(job, RemotePool(job["pool"])).train_once, version=f"torch {torch.__version__}")
+    main(Trainer)

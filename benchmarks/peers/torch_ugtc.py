@@ -136,7 +136,11 @@ class Trainer:
         return {"overhead_sec": self.pool.take_overhead()}
 
 
-if __name__ == "__main__":
+def main(trainer: Any) -> None:
     torch.manual_seed(1)
     job = read_job()
-    serve(Trainer(job, RemotePool(job["pool"])).train_once, version=f"torch {torch.__version__}")
+    serve(trainer(job, RemotePool(job["pool"])).train_once, version=f"torch {torch.__version__}")
+
+
+if __name__ == "__main__":
+    main(Trainer)

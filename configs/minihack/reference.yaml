@@ -7,6 +7,7 @@ pad_glyph: reference
 shaping: reference
 time_limit: terminates
 embedding_size: 0
+embedding_balance: 0
 part_convs: ["local 16:3:1:1 32:3:1:1", "global 16:5:2:0 32:3:2:0"]
 encoder_sizes: []
 merge_sizes: [256]

@@ -2,7 +2,6 @@
 
 import copy
 import importlib.util
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from envs.minihack.worker import Route
 from jaxrl.environment import HostEnv, Split
 from jaxrl.errors import UserError, suggestion
 from jaxrl.rollout.pools import environment_seeds
+from jaxrl.run.machine import cpu_count
 from jaxrl.spaces import Box, Discrete, Spec
 
 FOX = 13
@@ -68,7 +68,7 @@ step, and -0.01 more for one that takes no game time.
         moves_on = self.options.map_order == "in-turn" or count < len(self.maps)
         stride = count if self._testing else int(moves_on)
         routes = [Route(self.maps, i, stride, None if self._testing else seeds[i]) for i in indices]
-        return MiniHackPool(self._rules, routes, self.options.workers or _cores())
+        return MiniHackPool(self._rules, routes, self.options.workers or cpu_count())
 
     def open_for_video(self, seed: int) -> MiniHackPool:
         """The seed picks the map too."""
@@ -106,7 +106,3 @@ def _require_installed() -> None:
                 f"MiniHack's own scripts build the wrong level when its path has a space, as "
                 f"{Path(str(found.origin)).parent} does. Install it elsewhere."
             )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

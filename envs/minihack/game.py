@@ -10,7 +10,7 @@ from envs.minihack.oracle import Oracle
 from envs.minihack.paths import distance
 
 WIN, PROGRESS, NEW_CELL, EACH_STEP = 20.0, 0.5, 0.05, -0.01
-TIMED_OUT = -1
+TIMED_OUT, PICTURE_COLUMNS = -1, 31
 READ_BY_NLE = ("glyphs", "chars", "blstats", "message", "program_state", "internal")
 
 
@@ -78,11 +78,12 @@ class Game:
         return self._glyphs
 
     def picture(self) -> np.ndarray:
-        """NetHack's tiles, over all columns, so that every frame has one size."""
+        """NetHack's tiles round the agent. The whole map is nearly all dark."""
         from minihack.tiles import GlyphMapper
 
         self._tiles: Any = getattr(self, "_tiles", None) or GlyphMapper()
-        return self._tiles.to_rgb(self._glyphs)
+        left = np.clip(self._agent % COLUMNS - PICTURE_COLUMNS // 2, 0, COLUMNS - PICTURE_COLUMNS)
+        return self._tiles.to_rgb(self._glyphs[:, left : left + PICTURE_COLUMNS])
 
     def close(self) -> None:
         while self._engines:

@@ -40,9 +40,9 @@ def init_policy(network: Network, key: jax.Array, normalise: bool) -> PolicyStat
 def forward(
     network: Network, state: PolicyState, obs: Observation, mask: Any = None
 ) -> tuple[Distribution, jax.Array]:
-    obs = normalise_observation(obs, state.observation_moments)
-    outputs: Any = network.apply({"params": state.params}, obs, mask)
-    return outputs
+    """As at the start of an episode."""
+    memory = network.empty_memory(len(jax.tree.leaves(obs)[0]))
+    return recall(network, state, obs, mask, memory)[:2]
 
 
 def recall(

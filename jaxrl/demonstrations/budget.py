@@ -9,7 +9,7 @@ from jaxrl.config import Config
 from jaxrl.demonstrations.file import FORMAT_VERSION, Demonstrations, write
 from jaxrl.demonstrations.recording import oracle_of, play_episodes
 from jaxrl.environment import Environment
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.run.progress import say
 from jaxrl.settings import values_of
 from jaxrl.spaces import Discrete
@@ -62,5 +62,6 @@ def fit_to_data(config: Config, env: Environment) -> Config:
     values = total_steps, options.batch_size, per_look, False, data.checksum
     unset = {"target_return": data.best_return, "return_scale": data.largest_return or 1}
     unset = {name: x for name, x in unset.items() if getattr(options, name, x) is None}
-    say(f"Data: {data.episodes:,} episodes, {data.steps:,} steps, {options.epochs} epoch(s).")
+    sizes = {"episode": data.episodes, "step": data.steps, "epoch": options.epochs}
+    say(f"Data: {', '.join(counted(number, noun) for noun, number in sizes.items())}.")
     return config.override(dict(zip(DERIVED, values, strict=True)) | unset)

@@ -52,17 +52,17 @@ def act(
     mask: Any,
     noise: Any,
     past: Any = None,
-) -> tuple[Any, ...]:
+) -> tuple[Record, jax.Array, Any]:
     """Chooses actions and fills row t of the records, so that frames reach the device once.
 
-    Given a `past`, a memory and where episodes have since ended, it also returns the new memory.
+    `past` is a memory and where episodes have since ended. The new memory is returned last.
     """
     record, memory = _record(agent, policy, obs, mask, noise[t], past and forget(*past))
     records = jax.tree.map(
         lambda rows, row: jax.lax.dynamic_update_index_in_dim(rows, row, t, 0), records, record
     )
     action = to_environment(record.decision.action, agent.network.spec.action)
-    return (records, action, memory) if past else (records, action)
+    return records, action, memory
 
 
 def value_into(
@@ -165,7 +165,7 @@ class Collector:
         per_step = (records, columns), t, obs, mask, (self.draw_noise.output_shapes, columns)
         memory = jax.eval_shape(lambda: agent.network.empty_memory(len(indices)))
         past = None if memory is None else (memory, np.zeros(len(indices), bool)), BY_ENV
-        results = (columns, BY_ENV, BY_ENV) if past[0] else (columns, BY_ENV)
+        results = columns, BY_ENV, BY_ENV
         self.act = program(act, *weights, *per_step, past, outputs=results, donate=2)
         self.last_value = program(last_value, *weights, obs, past, outputs=columns)
         self.last_memory: Any = past[0] and program(last_memory, past, outputs=columns)
@@ -248,14 +248,12 @@ class Actor:
         noise = run.draw_noise(agent, key, self.indices)
         for t in run.times:
             seen = self.obs, self._mask
-            records, on_device, *memory = run.act(
-                agent, policy, records, t, *seen, noise, self.past
-            )
+            records, on_device, memory = run.act(agent, policy, records, t, *seen, noise, self.past)
             taken.append(np.asarray(on_device))
             before = time.perf_counter()
             step = self.step(taken[-1])
             env_sec += time.perf_counter() - before
-            self.past = self.past and (*memory, step.ended)
+            self.past = self.past and (memory, step.ended)
             if run.value_into and step.truncated.any():
                 final = step.final_obs, self.past and self.past[0]
                 values = run.value_into(agent, policy, records.final_value, t, *final)

@@ -140,11 +140,11 @@ def saved_steps(folder: Path) -> list[int]:
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def check_format(record: dict[str, Any], source: Path) -> None:
-    if record["format_version"] > FORMAT_VERSION:
+def check_format(record: dict[str, Any], source: Path, newest: int = FORMAT_VERSION) -> None:
+    if record["format_version"] > newest:
         raise UserError(
             f"{source} has format version {record['format_version']}, and this jaxrl reads up to "
-            f"{FORMAT_VERSION}. Upgrade jaxrl."
+            f"{newest}. Upgrade jaxrl."
         )
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl.algorithms import ALGORITHMS
-from jaxrl.config import FREE_ON_RESUME, Config
+from jaxrl.config import FREE_ON_RESUME, Config, brought_up_to_date
 from jaxrl.environment import Environment
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.rollout.trainer import PoolTrainer, Trainer, TrainState
 from jaxrl.run.action_log import ActionLog, Position
 from jaxrl.run.checkpoints import Checkpoint, read_latest, set_aside_after
@@ -33,7 +33,7 @@ def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Conf
         trainer = algo.removesuffix("-rnn")
         command = f"`python -m train.{trainer}`" if trainer in ALGORITHMS else "its own estimator"
         raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
-    stored, groups = read_settings(folder.config), (env.options, config.update)
+    stored, groups = brought_up_to_date(read_settings(folder.config)), (env.options, config.update)
     before = config.override(stored)
     old = {"env": stored.get("env"), **values_of(override(env.options, stored)), **before.values()}
     free = FREE_ON_RESUME.union(*(getattr(g, "free_on_resume", ()) for g in groups))
@@ -113,7 +113,7 @@ def restore(
         _warn_of_other_kernels(note["kernels"], trainer)
         if (before := note["env_shards"]) != trainer.layout.env_shards:
             say(
-                f"The environments were on {before} device(s) and are now on "
+                f"The environments were on {counted(before, 'device')} and are now on "
                 f"{trainer.layout.env_shards}, so minibatches are drawn differently from here on."
             )
     if not isinstance(trainer, PoolTrainer):

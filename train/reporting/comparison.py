@@ -42,7 +42,7 @@ def compare(runs: list[Run]) -> list[Comparison]:
     published = {run.task: run.score_range for run in runs}
     shared = [task for task in tasks if list(tasks[task]) == methods]
     if len(shared) > 1 or (shared and published[shared[0]]):
-        ranges = {task: published[task] or _observed_range(scores[task]) for task in shared}
+        ranges = {task: published[task] or observed_range(scores[task]) for task in shared}
         normalised = {
             m: [(scores[task][m] - low) / (high - low) for task, (low, high) in ranges.items()]
             for m in methods
@@ -53,7 +53,7 @@ def compare(runs: list[Run]) -> list[Comparison]:
     return comparisons
 
 
-def _observed_range(scores: dict[str, np.ndarray]) -> tuple[float, float]:
+def observed_range(scores: dict[str, np.ndarray]) -> tuple[float, float]:
     pooled = np.concatenate(list(scores.values()))
     return (pooled.min(), pooled.max()) if np.ptp(pooled) else (pooled[0] - 1, pooled[0] + 1)
 

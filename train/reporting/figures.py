@@ -1,4 +1,4 @@
-"""The report's two figures, as PNG and as PDF with embedded, editable text."""
+"""The report's figures, as PNG and as PDF with embedded, editable text."""
 
 import math
 import textwrap
@@ -37,29 +37,38 @@ CURVE_POINTS = 100
 
 
 def draw(runs: list[Run], comparisons: list[Comparison], out: Path) -> None:
-    styles = {
+    # Beside an aggregate of several tasks, each task's own scores are left to the table.
+    overall = [c for c in comparisons if c.unit != "return"]
+    with matplotlib.rc_context(STYLE):
+        _save(_scores(overall or comparisons, _styles(runs)), out / "scores")
+    draw_curves(runs, "Training return", out / "curves")
+
+
+def draw_curves(runs: list[Run], quantity: str, stem: Path) -> None:
+    with matplotlib.rc_context(STYLE):
+        _save(_curves(runs, quantity), stem)
+
+
+def _styles(runs: list[Run]) -> dict[str, Any]:
+    return {
         method: {
             "color": COLOURS[i % len(COLOURS)],
             "linestyle": DASHES[i // len(COLOURS) % len(DASHES)],
         }
         for i, method in enumerate(sorted({run.method for run in runs}))
     }
-    # Beside an aggregate of several tasks, each task's own scores are left to the table.
-    overall = [c for c in comparisons if c.unit != "return"]
-    with matplotlib.rc_context(STYLE):
-        figures = {
-            "curves": _curves(runs, styles),
-            "scores": _scores(overall or comparisons, styles),
-        }
-        for name, figure in figures.items():
-            for suffix, undated in {"png": {}, "pdf": {"CreationDate": None}}.items():
-                with replacing(out / f"{name}.{suffix}") as partial:
-                    figure.savefig(
-                        partial, format=suffix, dpi=200, metadata=undated, bbox_inches="tight"
-                    )
 
 
-def _curves(runs: list[Run], styles: dict[str, Any]) -> Figure:
+def _save(figure: Figure, stem: Path) -> None:
+    for suffix, undated in {"png": {}, "pdf": {"CreationDate": None}}.items():
+        with replacing(stem.with_name(f"{stem.name}.{suffix}")) as partial:
+            figure.savefig(partial, format=suffix, dpi=200, metadata=undated, bbox_inches="tight")
+
+
+def _curves(runs: list[Run], quantity: str) -> Figure:
+    """A method keeps its colour, though only those with a curve are shown."""
+    styles, runs = _styles(runs), [run for run in runs if len(run.curve)] or runs
+    styles = {method: styles[method] for method in sorted({run.method for run in runs})}
     tasks = sorted({run.task for run in runs})
     across = min(4, math.ceil(len(tasks) / math.ceil(len(tasks) / 4)))
     down = math.ceil(len(tasks) / across)
@@ -90,7 +99,7 @@ def _curves(runs: list[Run], styles: dict[str, Any]) -> Figure:
         axes.set(
             xlim=(0, None),
             xlabel="Environment steps",
-            ylabel="Training return" * (index % across == 0),
+            ylabel=quantity * (index % across == 0),
         )
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from envs.minihack.options import MiniHackOptions
 from envs.procgen import GAMES, ProcgenOptions
 from envs.procgen_scores import SCORE_RANGES
+from envs.registry import FAMILIES
 from jaxrl.config import INCIDENTAL, RunSettings
 from jaxrl.errors import UserError
 from jaxrl.run.folder import RunFolder
@@ -25,7 +25,9 @@ from jaxrl.yaml_file import read_settings
 TRAINING_TAIL = 0.1
 TASK_SETTINGS = frozenset([*option_types(ProcgenOptions), "eval_levels"])
 NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator", "data"}
-NOT_THE_METHOD |= frozenset(MiniHackOptions.free_on_resume)
+NOT_THE_METHOD |= {
+    name for group in FAMILIES.values() for name in getattr(group, "free_on_resume", ())
+}
 
 
 @dataclasses.dataclass
@@ -80,7 +82,7 @@ def find_folders(paths: Iterable[Path]) -> list[RunFolder]:
 def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Path]]:
     """The named seeds of the finished runs, and the folders of the unfinished."""
     unfinished = [folder.path for folder in folders if not folder.summary.exists()]
-    runs = [run for f in folders if f.summary.exists() for run in _read_folder(f, metric)]
+    runs = [run for f in folders if f.summary.exists() for run in read_folder(f, metric)]
     if not runs:
         names = " ".join(shlex.quote(str(path)) for path in unfinished)
         raise UserError(f"No run has finished. These can carry on with --resume: {names}")
@@ -96,7 +98,7 @@ def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Pa
     return [seen[key] for key in sorted(seen)], unfinished
 
 
-def _read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
+def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     algo, settings = folder.identity()["algo"], read_settings(folder.config)
     run, train, evals = (
         override(RunSettings(), settings),

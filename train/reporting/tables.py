@@ -27,36 +27,40 @@ LEAST_RUNS = 4
 
 
 def markdown(
-    runs: list[Run], comparisons: list[Comparison], metric: str, unfinished: list[Path]
+    runs: list[Run], comparisons: list[Comparison], metric: str, remarks: Iterable[str]
 ) -> str:
     lines = [
         "# Report",
         "",
         f"{SCORES[metric]} Brackets hold 95% intervals from a stratified bootstrap over runs "
         f"({RESAMPLES:,} resamples). With few runs they are somewhat too narrow.",
+        *remarks,
     ]
-    if unfinished:
-        lines += ["", f"Left out as unfinished: {', '.join(_escaped(str(p)) for p in unfinished)}."]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
     lines += ["", "## Protocol", "", "| Task | Method | Runs | Each run |", "|---|---|---|---|"]
     for (task, method, text), count in Counter(
         (r.task, r.method, r.protocol) for r in runs
     ).items():
-        lines.append(f"| {_escaped(task)} | {_escaped(method)} | {count} | {_escaped(text)} |")
+        lines.append(f"| {escaped(task)} | {escaped(method)} | {count} | {escaped(text)} |")
     return "\n".join(
         [*lines, "", "![Learning curves](curves.png)", "", "![Scores](scores.png)", ""]
     )
 
 
+def left_out(unfinished: list[Path]) -> list[str]:
+    names = ", ".join(escaped(str(path)) for path in unfinished)
+    return ["", f"Left out as unfinished: {names}."] if unfinished else []
+
+
 def _section(c: Comparison) -> Iterator[str]:
-    yield from (f"## {_escaped(c.title)}", "")
+    yield from (f"## {escaped(c.title)}", "")
     if c.unit in UNITS:
         yield from (UNITS[c.unit], "")
     yield from (f"| Method | Runs | IQM {c.unit} | Mean {c.unit} |", "|---|---|---|---|")
     for method, runs in c.runs.items():
         iqm, mean = _shown(c.iqm[method]), _shown(c.mean[method])
-        yield f"| {_escaped(method)} | {runs} | {iqm} | {mean} |"
+        yield f"| {escaped(method)} | {runs} | {iqm} | {mean} |"
     if c.improvement:
         yield from (
             "",
@@ -67,7 +71,7 @@ def _section(c: Comparison) -> Iterator[str]:
         answer = "too few runs to say"
         if chance.low is not None and min(c.runs[a], c.runs[b]) >= LEAST_RUNS:
             answer = "yes" if chance.low > 0.5 else "undecided: the interval includes 0.5"
-        yield f"| {_escaped(a)} | {_escaped(b)} | {_shown(chance, '.2f')} | {answer} |"
+        yield f"| {escaped(a)} | {escaped(b)} | {_shown(chance, '.2f')} | {answer} |"
 
 
 def statistics_csv(comparisons: list[Comparison]) -> str:
@@ -102,7 +106,7 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """An underscore inside a word means nothing in Markdown, so it can stay readable."""
     markup = r"[\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(markup, lambda match: f"\\{match[0]}", " ".join(text.split()))

@@ -1,0 +1,43 @@
+"""Each notebook runs from top to bottom in a real kernel, with small values for its parameters."""
+
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[1]
+STUDY = ROOT / "tests" / "fixtures" / "format-1" / "study"
+TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "log_interval": 0}
+SEEDS = {"num_seeds": 2, "total_steps": 768, "eval_episodes": 0}
+# A notebook's parameters, something that it must print, and how many pictures it shows.
+SMALL = {
+    "tour": (
+        {"ENV": "CartPole-v1", "STEPS": 128, "SETTINGS": TINY, "EPISODES": 20},
+        "128 steps became 256",
+        1,
+    ),
+    "new-estimator": (
+        {"ENV": "CartPole-v1", "SETTINGS": TINY | SEEDS, "SHARES": [0.5]},
+        r"\| blend \| 2 \|",
+        2,
+    ),
+    "throughput": ({"RACE": "collector --rounds 1 --only bare"}, r"EnvPool \| [\d,]+ \(", 2),
+    "ugtc-study": ({"FILE": str(STUDY / "study.yaml"), "RESULTS": str(STUDY)}, r"\| UGTC \| 4", 3),
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_it_runs(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook, (parameters, printed, pictures) = nbformat.read(path, 4), SMALL[path.stem]
+    assert not any(cell.get("outputs") for cell in notebook.cells), "Clear its outputs."
+    (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+    assert set(re.findall(r"^(\w+) =", cell.source, re.MULTILINE)) == parameters.keys()
+    cell.source += "".join(f"\n{name} = {value!r}" for name, value in parameters.items())
+
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert re.search(printed, "".join(output.get("text", "") for output in outputs))
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == pictures

@@ -1,0 +1,164 @@
+"""Reads a study's file, and spells out its grid as cells that are ready to train."""
+
+import dataclasses
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from envs import registry
+from jaxrl.algorithms import default_config
+from jaxrl.config import INCIDENTAL
+from jaxrl.errors import UserError
+from jaxrl.settings import Count, Index, option_types, override, refuse_unknown, settings
+from jaxrl.training import Request, make_request
+from jaxrl.yaml_file import read_settings
+
+SECTIONS = {"settings": 1, "tune": 1, "methods": 2}
+SET_BY_THE_STUDY = ("seed", "num_seeds", "label")
+MOST_CELLS = 10_000
+UNASKED = INCIDENTAL - {"eval_episodes"}
+
+
+@settings
+class Outline:
+    envs: tuple[str, ...] = ()
+    preset: str | None = None
+    seed: Index = 1
+    num_seeds: Count = 5
+    tuning_seed: Index = 1001
+    num_tuning_seeds: Count = 2
+    metric: Literal["eval", "train"] = "eval"
+    track: tuple[str, ...] = ()
+    """Columns of train.csv to plot."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One run folder: the seeds of a method on an environment."""
+
+    name: str
+    """Its path within the study's folder."""
+    method: str
+    choice: str
+    """The values of the tuned settings, in words."""
+    request: Request
+    asked: dict[str, Any]
+    """What the file says of it that affects the result."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    outline: Outline
+    tuning: list[Cell]
+    candidates: list[list[Cell]]
+    """For each environment and method, a cell for every choice. Only the best one is trained."""
+
+    def __len__(self) -> int:
+        return len(self.tuning) + len(self.candidates)
+
+
+def read_grid(path: Path) -> Grid:
+    """Every cell is checked now, so that a mistake does not wait for its turn."""
+    values = read_settings(path, sections=SECTIONS)
+    try:
+        return _spell_out(values)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _spell_out(values: dict[str, Any]) -> Grid:
+    refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
+    outline = override(Outline(), values)
+    shared, tune, methods = (values.get(name, {}) for name in SECTIONS)
+    if not outline.envs or not methods:
+        raise UserError("A study needs `envs`, a list, and `methods`, each with its `algo`.")
+    tune = {name: x if isinstance(x, list) else [x] for name, x in tune.items()}
+    _check_sections(outline, shared, tune, methods)
+    entries = [registry.find(name) for name in outline.envs]
+    _require_distinct([entry.name for entry in entries], "environments")
+    _require_distinct(list(methods), "methods")
+    groups = [group for own in methods.values() for group in _groups(own)]
+    refuse_unknown(shared | tune, *groups, *(entry.options for entry in entries))
+
+    final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
+    trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
+    tuning, candidates = [], []
+    for entry, (method, own) in itertools.product(entries, methods.items()):
+        known = [name for group in (entry.options, *_groups(own)) for name in option_types(group)]
+        given = {name: x for name, x in shared.items() if name in known} | own
+        tried = {name: x for name, x in tune.items() if name in known and name not in own}
+        choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
+        cells = [_cell(entry, outline, method, given | final, x) for x in choices]
+        _require_distinct([cell.choice for cell in cells], "values to tune")
+        candidates.append(cells)
+        if len(choices) > 1:
+            tuning += [_cell(entry, outline, method, given | trial, x, True) for x in choices]
+    return Grid(outline, tuning, candidates)
+
+
+def _check_sections(
+    outline: Outline, shared: dict[str, Any], tune: dict[str, Any], methods: dict[str, Any]
+) -> None:
+    for name in SET_BY_THE_STUDY:
+        if any(name in section for section in (shared, tune, *methods.values())):
+            where = "is a method's name" if name == "label" else "belongs at the top level"
+            raise UserError(f"{name} {where}.")
+    for name in shared.keys() & tune.keys():
+        raise UserError(f"{name} is in both `settings` and `tune`.")
+    cells = len(outline.envs) * len(methods)
+    for name, options in tune.items():
+        if not 0 < (cells := cells * len(options)) <= MOST_CELLS:
+            raise UserError(f"`tune` needs values of {name}, and at most {MOST_CELLS:,} runs.")
+    starts = outline.seed, outline.tuning_seed
+    ends = outline.seed + outline.num_seeds, outline.tuning_seed + outline.num_tuning_seeds
+    if tune and max(starts) < min(ends):
+        raise UserError("Settings would be chosen on seeds that are reported. Change tuning_seed.")
+
+
+def _groups(method: dict[str, Any]) -> list[Any]:
+    algo, estimator = method.get("algo"), method.get("estimator")
+    if not isinstance(algo, str) or isinstance(estimator, list):
+        raise UserError("Each method needs one `algo`, such as ppo or ugtc.")
+    return list(default_config(algo, estimator).groups.values())
+
+
+def _cell(
+    entry: registry.Entry,
+    outline: Outline,
+    method: str,
+    given: dict[str, Any],
+    choice: dict[str, Any],
+    tunes: bool = False,
+) -> Cell:
+    values = given | choice | {"label": method}
+    algo, estimator = values.pop("algo"), values.pop("estimator", None)
+    options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
+    try:
+        request = make_request(
+            entry.make(entry.preset(outline.preset), options), algo, values, estimator
+        )
+        request.config.check()
+        if outline.metric == "eval" and not request.config.run.eval_episodes:
+            raise UserError("eval_episodes is 0, so there is no score. Set `metric: train`.")
+    except UserError as error:
+        raise UserError(f"{method} on {entry.name}: {error}") from None
+    resolved = json.loads(json.dumps(request.values()))
+    asked = {name: resolved[name] for name in (*options, *values) if name not in UNASKED}
+    asked |= {"algo": request.config.algo, "preset": (outline.preset or "default").lower()}
+    words = " ".join(f"{name}={resolved[name]}" for name in choice)
+    parts = ("tuning", entry.name, method, words) if tunes else ("runs", entry.name, method)
+    return Cell("/".join(map(_slug, parts)), method, words, request, asked)
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", text).strip("._")[:200] or "_"
+
+
+def _require_distinct(names: list[str], kind: str) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if (folder := _slug(name).casefold()) in seen:
+            raise UserError(f"Two {kind} would share a folder: {seen[folder]!r} and {name!r}.")
+        seen[folder] = name

@@ -1,0 +1,158 @@
+"""A study's finished cells. `results.json` holds all that its report needs, without the runs."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.config import brought_up_to_date
+from jaxrl.demonstrations.budget import DERIVED
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder, check_format, write_text
+from jaxrl.run.tables import read_rows
+from jaxrl.settings import override, values_of
+from jaxrl.training import Request
+from jaxrl.yaml_file import read_settings
+from train.reporting.runs import Run, read_folder
+from train.studies.grid import UNASKED, Cell, Outline
+
+FORMAT_VERSION = 1
+CURVE_POINTS = 40
+PROTOCOL = (
+    "env",
+    "distribution_mode",
+    "total_steps",
+    "eval_episodes",
+    "eval_actions",
+    "eval_levels",
+)
+ORIGIN = ("commit", "processor", "devices", "precision", "elapsed_sec")
+
+
+class Results:
+    def __init__(self, root: Path, outline: Outline) -> None:
+        self.root, self.path, self._outline = root, root / "results.json", outline
+        self._cells: dict[str, Any] = {}
+        try:
+            if self.path.exists():
+                check_format(
+                    stored := json.loads(self.path.read_bytes()), self.path, FORMAT_VERSION
+                )
+                self._cells = {name: _checked(cell) for name, cell in stored["cells"].items()}
+        except UserError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            raise UserError(
+                f"{self.path} is damaged. Move it away, and it is made again from the run folders."
+            ) from None
+
+    def folder(self, cell: Cell) -> RunFolder:
+        return RunFolder(self.root / cell.name)
+
+    def find(self, cell: Cell) -> dict[str, Any] | None:
+        """None if it has yet to finish. What was begun with other settings is refused."""
+        folder, record = self.folder(cell), self._cells.get(cell.name)
+        shown = {"metric": self._outline.metric, "track": list(self._outline.track)}
+        if record:
+            _require_same(f"{cell.name} in {self.path}", record["asked"], cell.asked)
+        elif folder.identity_file.exists():
+            _require_same(folder.path, *_settings_then_and_now(folder, cell.request))
+        if folder.summary.exists() and not (record and record["shown"] == shown):
+            record = self._cells[cell.name] = {"shown": shown} | self._read(cell, folder)
+        if record and record["shown"]["metric"] != shown["metric"]:
+            raise UserError(
+                f"{self.path} has no {shown['metric']} scores, and {folder.path} is gone."
+            )
+        return record
+
+    def save(self, command: str) -> None:
+        """A line for each cell keeps the file small and its changes readable."""
+        lines = (
+            f"{json.dumps(name)}:{json.dumps(cell, separators=(',', ':'))}"
+            for name, cell in sorted(self._cells.items())
+        )
+        head = json.dumps({"format_version": FORMAT_VERSION, "command": command})[:-1]
+        write_text(self.path, f'{head}, "cells": {{\n{",\n".join(lines)}\n}}}}\n')
+
+    def runs(self, cells: Iterable[Cell], column: str = "episode_return") -> list[Run]:
+        """One for each seed of finished `cells`, with the curve of `column`."""
+        runs = []
+        for cell in cells:
+            record = self._cells[cell.name]
+            task = " ".join(str(x) for key in PROTOCOL[:2] if (x := record["protocol"].get(key)))
+            for seed, score in record["scores"].items():
+                curve = np.reshape(record["curves"].get(column, {}).get(seed, []), (2, -1)).T
+                facts = record["asked"]["algo"], record["protocol"], score, curve, False
+                runs.append(Run(Path(cell.name), int(seed), *facts, task, cell.method))
+        return runs
+
+    def _read(self, cell: Cell, folder: RunFolder) -> dict[str, Any]:
+        runs, curves = list(read_folder(folder, self._outline.metric)), dict[str, Any]()
+        rows = read_rows(folder.train_log) if cell.name.startswith("runs/") else []
+        for column in ("episode_return", *self._outline.track):
+            if rows and column in rows[0]:
+                curves[column] = {str(run.seed): _binned(rows, run.seed, column) for run in runs}
+        try:
+            summary = json.loads(folder.summary.read_bytes())
+            origin = {name: summary[name] for name in ORIGIN}
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
+        return {
+            "asked": cell.asked,
+            "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
+            "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
+            "curves": curves,
+            **origin,
+        }
+
+
+def _binned(rows: list[dict[str, float]], seed: int, column: str) -> list[list[float]]:
+    """Steps and values, averaged over even shares of the rows."""
+    own = np.array([(row["timesteps"], row[column]) for row in rows if row["seed"] == seed])
+    own = own[np.isfinite(own[:, 1])]
+    parts = np.array_split(own, min(CURVE_POINTS, len(own))) if len(own) else []
+    return [[round(x[:, 0].mean()) for x in parts], [_rounded(x[:, 1].mean(), 4) for x in parts]]
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def _checked(record: dict[str, Any]) -> dict[str, Any]:
+    """Raises now whatever using it would raise later."""
+    scores = [(int(seed), score + 0.0) for seed, score in record["scores"].items()]
+    needed = (
+        record["asked"]["algo"],
+        record["shown"]["metric"],
+        int(record["protocol"]["total_steps"]),
+    )
+    if not (scores and all(needed) and np.isfinite(scores).all()):
+        raise ValueError
+    for by_seed in record["curves"].values():
+        for curve in by_seed.values():
+            np.reshape(np.array(curve, float), (2, -1))
+    return record
+
+
+def _settings_then_and_now(folder: RunFolder, request: Request) -> list[dict[str, Any]]:
+    stored, config, options = read_settings(folder.config), request.config, request.env.options
+    then = (
+        values_of(override(options, stored)) | config.override(brought_up_to_date(stored)).values()
+    )
+    now = values_of(options) | config.values()
+    then["algo"], now["algo"] = folder.identity()["algo"], config.algo
+    ignored = set(UNASKED)
+    if config.offline:  # The run itself filled these in.
+        ignored |= {*DERIVED, *(name for name, value in now.items() if value is None)}
+    return [{name: x for name, x in side.items() if name not in ignored} for side in (then, now)]
+
+
+def _require_same(where: Any, then: dict[str, Any], now: dict[str, Any]) -> None:
+    for name in then | now:
+        if (before := then.get(name, "unset")) != (after := now.get(name, "unset")):
+            raise UserError(
+                f"{where} was trained with {name} {before}, and the study now has {after}. "
+                "Undo the change, or choose another --out."
+            )

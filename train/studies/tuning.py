@@ -1,0 +1,55 @@
+"""Chooses each method's settings, once for all environments, from runs on seeds of their own."""
+
+import collections
+from collections.abc import Iterator
+
+import numpy as np
+
+from train.reporting.comparison import observed_range
+from train.reporting.tables import escaped
+from train.studies.grid import Cell, Grid
+from train.studies.results import Results
+
+type Merits = dict[str, dict[str, float]]
+"""By method and then by choice."""
+
+
+def merits(grid: Grid, results: Results) -> Merits:
+    """Mean scores, mapped so that an environment's worst tuning run is 0 and its best is 1."""
+    scores = [np.array([run.score for run in results.runs([cell])]) for cell in grid.tuning]
+    by_env: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
+    for cell, own in zip(grid.tuning, scores, strict=True):
+        by_env[cell.request.env.name][cell.name] = own
+    shares: dict[str, dict[str, list[float]]] = collections.defaultdict(dict)
+    for cell, own in zip(grid.tuning, scores, strict=True):
+        low, high = observed_range(by_env[cell.request.env.name])
+        shares[cell.method].setdefault(cell.choice, []).append((own.mean() - low) / (high - low))
+    return {
+        m: {choice: float(np.mean(x)) for choice, x in own.items()} for m, own in shares.items()
+    }
+
+
+def chosen(grid: Grid, merit: Merits) -> list[Cell]:
+    """Of equals, the first in the file."""
+    return [
+        max(cells, key=lambda cell: merit.get(cell.method, {}).get(cell.choice, 0))
+        for cells in grid.candidates
+    ]
+
+
+def markdown(grid: Grid, merit: Merits) -> Iterator[str]:
+    if not merit:
+        return
+    first, count = grid.outline.tuning_seed, grid.outline.num_tuning_seeds
+    yield from ("", "## Tuning", "")
+    yield (
+        f"Each method's settings were chosen on seeds {first} to {first + count - 1}, which are "
+        "left out above. A figure is the mean over environments, where the worst of these runs is "
+        "0 and the best is 1. The choice is in bold."
+    )
+    yield from ("", "| Method | Settings tried |", "|---|---|")
+    for method, own in merit.items():
+        best = max(own, key=own.__getitem__)
+        texts = {choice: f"{escaped(choice)}: {x:.2f}" for choice, x in own.items()}
+        texts[best] = f"**{texts[best]}**"
+        yield f"| {escaped(method)} | {'; '.join(texts.values())} |"

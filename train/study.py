@@ -1,0 +1,131 @@
+"""Trains a grid of environments, methods and seeds, and reports on it. Run again, it carries on."""
+
+import dataclasses
+import shlex
+from pathlib import Path
+
+from jaxrl.errors import UserError
+from jaxrl.run.folder import RunFolder, write_text
+from jaxrl.run.progress import say
+from jaxrl.run.signals import Stopped
+from jaxrl.settings import Index, settings
+from jaxrl.training import run_training
+from train import flags, report
+from train.command import run
+from train.studies import slurm, tuning
+from train.studies.grid import Cell, Grid, read_grid
+from train.studies.results import Results
+
+
+@settings
+class StudyOptions:
+    """The study. FILE is its YAML file."""
+
+    out: str | None = None
+    """Holds the runs, results.json and the report; by default runs/ and then FILE's name."""
+    status: bool = False
+    """List the cells, each with its number and whether it has finished, and stop."""
+    cell: Index | None = None
+    """Train only the cell with this number. Several such commands may run at once."""
+    slurm: bool = False
+    """Write submit.sh, which runs the cells as Slurm arrays, and stop."""
+
+
+def main(argv: list[str]) -> None:
+    paths, words = flags.split_paths(argv, switches=("status", "slurm"))
+    prog = "python -m train.study FILE"
+    options = flags.parse(words, {"options": StudyOptions()}, prog, __doc__)["options"]
+    if len(paths) != 1:
+        raise UserError("Name one study file, such as studies/quick.yaml.")
+    if options.status + options.slurm + (options.cell is not None) > 1:
+        raise UserError("--status, --cell and --slurm each go alone.")
+    grid, out = read_grid(file := paths[0]), Path(options.out or f"runs/{file.stem}").expanduser()
+    if RunFolder(out).identity_file.exists():
+        raise UserError(f"{out} holds a run. Choose another --out.")
+    study = Study(grid, Results(out, grid.outline))
+    if options.status:
+        return study.print_status()
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        if options.slurm:
+            write_text(script := out / "submit.sh", slurm.script(grid, file, out))
+            say(f"Submit {len(grid)} cells and the report with: sh {shlex.quote(str(script))}")
+        elif options.cell is not None:
+            study.train(study.cell(options.cell))
+        else:
+            study.finish(f"python -m train.study {Path(file.parent.name, file.name)}")
+    except OSError as error:
+        raise UserError(f"Cannot write in {out}: {error.strerror}.") from None
+
+
+@dataclasses.dataclass
+class Study:
+    grid: Grid
+    results: Results
+
+    def cells(self) -> list[Cell]:
+        """The tuning cells and, once all of those have finished, the reported ones."""
+        cells = self.grid.tuning
+        if not [cell for cell in cells if not self.results.find(cell)]:
+            cells = cells + tuning.chosen(self.grid, tuning.merits(self.grid, self.results))
+        for cell in cells:
+            self.results.find(cell)  # Refuses a changed one before anything trains.
+        return cells
+
+    def cell(self, number: int) -> Cell:
+        if number >= len(self.grid):
+            raise UserError(f"The cells are numbered 0 to {len(self.grid) - 1}.")
+        if number < len(self.grid.tuning):
+            return self.grid.tuning[number]
+        if number >= len(cells := self.cells()):
+            raise UserError(f"Cell {number} waits for the tuning cells, 0 to {len(cells) - 1}.")
+        return cells[number]
+
+    def train(self, cell: Cell) -> None:
+        if self.results.find(cell):
+            return say(f"{cell.name} has finished.")
+        folder = self.results.folder(cell)
+        resume = folder.path if folder.identity_file.exists() else None
+        try:
+            run_training(dataclasses.replace(cell.request, run_dir=folder.path, resume=resume))
+        except Stopped as stop:
+            stop.args = (f"Saved and stopped in {cell.name}. The same command carries on.",)
+            raise
+
+    def finish(self, command: str) -> None:
+        while waiting := [(i, c) for i, c in enumerate(self.cells()) if not self.results.find(c)]:
+            self.results.save(command)
+            say(f"\nCell {waiting[0][0]}, with {len(waiting) - 1} more in this stage to come.")
+            self.train(waiting[0][1])
+        self.results.save(command)
+        self._report()
+
+    def print_status(self) -> None:
+        cells = self.cells()
+        for number, cell in enumerate(cells):
+            state = "begun" if self.results.folder(cell).identity_file.exists() else "waiting"
+            print(
+                f"{number:>4}  {'finished' if self.results.find(cell) else state:<8}  {cell.name}"
+            )
+        for number in range(len(cells), len(self.grid)):
+            name = self.grid.candidates[number - len(cells)][0].name
+            print(f"{number:>4}  {'untuned':<8}  {name}")
+
+    def _report(self) -> None:
+        from train.reporting.figures import draw_curves
+
+        grid, out = self.grid, self.results.root / "report"
+        cells, after = self.cells()[len(grid.tuning) :], list[str]()
+        out.mkdir(exist_ok=True)
+        for index, column in enumerate(grid.outline.track, 1):
+            if any(len(run.curve) for run in self.results.runs(cells, column)):
+                draw_curves(self.results.runs(cells, column), column, out / f"tracked-{index}")
+                after += ["", f"![{column} over time](tracked-{index}.png)"]
+            else:
+                say(f"No run logged {column}, so it is not drawn. See the columns of a train.csv.")
+        after += tuning.markdown(grid, tuning.merits(grid, self.results))
+        report.write(self.results.runs(cells), grid.outline.metric, out, after=after)
+
+
+if __name__ == "__main__":
+    run(main)
