@@ -15,7 +15,8 @@ from jaxrl.config import RunSettings
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE
 from jaxrl.devices.transfers import fetch, to_actors, to_learners
 from jaxrl.environment import HostEnv, Observation
-from jaxrl.rollout.collector import Collected, Collector, Columns, column_shapes
+from jaxrl.rollout.acting import Columns, column_shapes
+from jaxrl.rollout.collector import Collected, Collector
 from jaxrl.rollout.experience import assemble, episode_totals
 from jaxrl.rollout.trainer import PoolTrainer, TrainState, keep_if_finite
 
