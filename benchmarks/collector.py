@@ -35,10 +35,12 @@ class OnePixel(ActorCritic):
     __hash__ = ActorCritic.__hash__
 
     @nn.compact
-    def __call__(self, obs: jax.Array, mask: Any) -> tuple[Categorical, jax.Array]:
+    def recall(
+        self, obs: Any, mask: Any, memory: Any, ended: Any = None
+    ) -> tuple[Categorical, jax.Array, None]:
         scale = self.param("scale", nn.initializers.zeros, (1,))
         score = obs[:, 0, 0, :1] * scale
-        return Categorical(jnp.tile(score, 15)), jnp.tile(score, self.value_heads)
+        return Categorical(jnp.tile(score, 15)), jnp.tile(score, self.value_heads), None
 
 
 def benchmark(options: BenchmarkOptions) -> dict[str, Any]:

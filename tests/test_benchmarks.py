@@ -3,12 +3,17 @@
 import json
 import sys
 
+import jax
+import numpy as np
 import pytest
 
-from benchmarks import procgen, scaling, throughput
+from benchmarks import collector, procgen, scaling, throughput
 from benchmarks.race import PEERS, Contender, race, ratios, spread
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl import UserError
+from jaxrl.agents.policy import init_policy, recall
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.options import NetworkSettings
 
 PEER = f"""
 import sys
@@ -81,3 +86,10 @@ def test_all_skips_what_lacks_a_package_and_says_so(tmp_path, monkeypatch, capsy
     rows = results["scaling"]["races"]["CartPole-v1"]["contenders"]
     assert rows["1,024 environments"]["bytes_per_step"] == 32
     assert (tmp_path / "all.png").stat().st_size
+
+
+def test_the_collectors_stand_in_network_is_the_one_that_acts():
+    network = collector.OnePixel(SyntheticFrames().spec, NetworkSettings(), 4, Kernels())
+    state = init_policy(network, jax.random.key(0), False)
+    assert list(state.params) == ["scale"]
+    assert recall(network, state, np.ones((2, 64, 64, 3), np.uint8), None, None)[1].shape == (2, 4)
