@@ -29,7 +29,7 @@ class Packing:
 
     def unpack(self, vectors: list[jax.Array]) -> Any:
         flat = itertools.chain(*map(_cut, vectors, self._sizes))
-        return self._structure.unflatten(map(jnp.reshape, flat, self._shapes))
+        return jax.tree.unflatten(self._structure, map(jnp.reshape, flat, self._shapes))
 
     def split_state(self, optimiser: Any) -> Any:
         lengths = list(map(sum, self._sizes))
