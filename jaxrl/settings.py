@@ -6,6 +6,7 @@ options fix shapes or structure, and are static.
 
 import dataclasses
 import decimal
+import functools
 import math
 import numbers
 import re
@@ -56,7 +57,11 @@ def settings[T](cls: type[T]) -> type[T]:
 
 def option_types(group: Any) -> dict[str, Any]:
     """The annotation of each option of a settings class or instance."""
-    cls = group if isinstance(group, type) else type(group)
+    return dict(_annotations(group if isinstance(group, type) else type(group)))
+
+
+@functools.cache
+def _annotations(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 

@@ -58,6 +58,7 @@ def train(
     **settings: Any,
 ) -> dict[str, Any]:
     """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
+    check_declarations(env)
     request = make_request(env, algo, settings, estimator, resume)
     return run_training(
         dataclasses.replace(request, run_dir=run_dir, fresh_episodes=fresh_episodes)
@@ -71,7 +72,6 @@ def make_request(
     estimator: str | type[Estimator] | None = None,
     resume: PathLike | None = None,
 ) -> Request:
-    check_declarations(env)
     stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
     if not (isinstance(algo, str) and algo.lower() in (*ALGORITHMS, *RECURRENT)):
         estimator = algo

@@ -23,7 +23,7 @@ SMALL = {
         r"\| blend \| 2 \|",
         2,
     ),
-    "throughput": ({"RACE": "collector --rounds 1 --only bare"}, r"EnvPool \| [\d,]+ \(", 2),
+    "throughput": ({"RACE": "racer --rounds 1 --only off"}, r"camera off \| [\d,]+ \(", 2),
     "ugtc-study": ({"FILE": str(STUDY / "study.yaml"), "RESULTS": str(STUDY)}, r"\| UGTC \| 4", 3),
 }
 

@@ -12,8 +12,8 @@ from jaxrl.errors import UserError
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.native import build, product, sparse, trunk
 
-# XLA's own product is as quick on a smaller dense layer.
-LARGE_KERNEL = 2**18
+# On a smaller dense layer, such as IMPALA's, ours gains too little to be worth compiling.
+LARGE_KERNEL = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,8 @@ def choose(
         # Only the trunk is faster in bfloat16 on a CPU.
         suits = precision == "auto" and bool(trunk_shapes) and build.has_bfloat16()
         bfloat16 = suits or precision == "bfloat16"
-        product.load()
+        if convolves:
+            product.load()
         for shape in sparse_shapes:
             sparse.load(shape)
         for shape in trunk_shapes:

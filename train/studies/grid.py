@@ -1,6 +1,7 @@
 """Reads a study's file, and spells out its grid as cells that are ready to train."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import re
@@ -9,7 +10,9 @@ from typing import Any, Literal
 
 from envs import registry
 from jaxrl.algorithms import default_config
+from jaxrl.checks import check_declarations
 from jaxrl.config import INCIDENTAL
+from jaxrl.environment import Environment
 from jaxrl.errors import UserError
 from jaxrl.settings import Count, Index, option_types, override, refuse_unknown, settings
 from jaxrl.training import Request, make_request
@@ -84,17 +87,18 @@ def _spell_out(values: dict[str, Any]) -> Grid:
 
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
-    tuning, candidates = [], []
+    tuning, candidates, made = [], [], dict[tuple[str, str], Environment]()
     for entry, (method, own) in itertools.product(entries, methods.items()):
         known = [name for group in (entry.options, *_groups(own)) for name in option_types(group)]
         given = {name: x for name, x in shared.items() if name in known} | own
         tried = {name: x for name, x in tune.items() if name in known and name not in own}
         choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
-        cells = [_cell(entry, outline, method, given | final, x) for x in choices]
+        make = functools.partial(_cell, made, entry, outline, method)
+        cells = [make(given | final, x) for x in choices]
         _require_distinct([cell.choice for cell in cells], "values to tune")
         candidates.append(cells)
         if len(choices) > 1:
-            tuning += [_cell(entry, outline, method, given | trial, x, True) for x in choices]
+            tuning += [make(given | trial, x, tunes=True) for x in choices]
     return Grid(outline, tuning, candidates)
 
 
@@ -125,6 +129,7 @@ def _groups(method: dict[str, Any]) -> list[Any]:
 
 
 def _cell(
+    made: dict[tuple[str, str], Environment],
     entry: registry.Entry,
     outline: Outline,
     method: str,
@@ -136,9 +141,11 @@ def _cell(
     algo, estimator = values.pop("algo"), values.pop("estimator", None)
     options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
     try:
-        request = make_request(
-            entry.make(entry.preset(outline.preset), options), algo, values, estimator
-        )
+        # Checking an environment traces it, so cells share one wherever they can.
+        if (key := (entry.name, json.dumps(options))) not in made:
+            made[key] = entry.make(entry.preset(outline.preset), options)
+            check_declarations(made[key])
+        request = make_request(made[key], algo, values, estimator)
         request.config.check()
         if outline.metric == "eval" and not request.config.run.eval_episodes:
             raise UserError("eval_episodes is 0, so there is no score. Set `metric: train`.")
