@@ -85,10 +85,17 @@ def test_cells_run_one_by_one_and_a_changed_study_is_refused(run_study, trained,
     assert len(trained) == 1
     run_study("--status")
     states = [line.split()[1] for line in capsys.readouterr().out.splitlines()]
-    assert states == [*["waiting"] * 3, "finished", *["waiting"] * 4, *["untuned"] * 4]
+    assert states == [*["waiting"] * 3, "finished", *["waiting"] * 8]
     with pytest.raises(UserError, match=r"gamma 0\.99, and the study now has 0\.5"):
         run_study(settings=GRID["settings"] | {"gamma": 0.5})
     assert len(trained) == 1
+
+
+def test_tuning_added_to_a_finished_study_is_refused_before_it_trains(run_study, trained):
+    run_study(tune={})
+    with pytest.raises(UserError, match="learning_rate at its default"):
+        run_study()
+    assert len(trained) == 4
 
 
 def test_slurm_gets_three_jobs_in_order(tmp_path, run_study):
@@ -137,7 +144,9 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
         ({"method": {}}, "method is nested"),
         ({"seeds": 3}, "Unknown setting 'seeds'"),
         ({"methods": ["ppo"]}, "methods must hold indented lines"),
-        ({"methods": {"A": {}}}, "needs one `algo`"),
+        ({"methods": {"A": {}}}, "A needs one `algo`"),
+        ({"total_steps": 5}, "belongs under `settings`"),
+        ({"settings": {"lr": 0.1}}, "learning_rate is in both"),
         (
             {"methods": {"A": {"algo": "ugtc", "gae_lambda": 1}}},
             "A on CartPole-v1: Unknown setting",

@@ -1,5 +1,6 @@
 """Trains a grid of environments, methods and seeds, and reports on it. Run again, it carries on."""
 
+import contextlib
 import dataclasses
 import shlex
 from pathlib import Path
@@ -43,6 +44,7 @@ def main(argv: list[str]) -> None:
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
     study = Study(grid, Results(out, grid.outline))
+    study.require_some_choice_fits()
     if options.status:
         return study.print_status()
     try:
@@ -62,6 +64,16 @@ def main(argv: list[str]) -> None:
 class Study:
     grid: Grid
     results: Results
+
+    def require_some_choice_fits(self) -> None:
+        """A reported cell that no choice could lead to is refused now, and not after the tuning."""
+        for *others, last in self.grid.candidates:
+            for cell in others:
+                with contextlib.suppress(UserError):
+                    self.results.find(cell)
+                    break
+            else:
+                self.results.find(last)
 
     def cells(self) -> list[Cell]:
         """The tuning cells and, once all of those have finished, the reported ones."""
@@ -109,7 +121,7 @@ class Study:
             )
         for number in range(len(cells), len(self.grid)):
             name = self.grid.candidates[number - len(cells)][0].name
-            print(f"{number:>4}  {'untuned':<8}  {name}")
+            print(f"{number:>4}  {'waiting':<8}  {name}, after the tuning")
 
     def _report(self) -> None:
         from train.reporting.figures import draw_curves

@@ -17,6 +17,7 @@ from jaxrl.errors import UserError
 from jaxrl.settings import Count, Index, option_types, override, refuse_unknown, settings
 from jaxrl.training import Request, make_request
 from jaxrl.yaml_file import read_settings
+from train.reference_flags import renamed
 
 SECTIONS = {"settings": 1, "tune": 1, "methods": 2}
 SET_BY_THE_STUDY = ("seed", "num_seeds", "label")
@@ -72,9 +73,12 @@ def read_grid(path: Path) -> Grid:
 
 
 def _spell_out(values: dict[str, Any]) -> Grid:
+    for name in values.keys() & default_config("ppo").values().keys() - {*SET_BY_THE_STUDY}:
+        raise UserError(f"{name} belongs under `settings`.")
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
     outline = override(Outline(), values)
-    shared, tune, methods = (values.get(name, {}) for name in SECTIONS)
+    shared, tune = (renamed(values.get(name, {})) for name in ("settings", "tune"))
+    methods = {name: renamed(own) for name, own in values.get("methods", {}).items()}
     if not outline.envs or not methods:
         raise UserError("A study needs `envs`, a list, and `methods`, each with its `algo`.")
     tune = {name: x if isinstance(x, list) else [x] for name, x in tune.items()}
@@ -109,6 +113,9 @@ def _check_sections(
         if any(name in section for section in (shared, tune, *methods.values())):
             where = "is a method's name" if name == "label" else "belongs at the top level"
             raise UserError(f"{name} {where}.")
+    for name, own in methods.items():
+        if not isinstance(own.get("algo"), str) or isinstance(own.get("estimator"), list):
+            raise UserError(f"{name} needs one `algo`, as in `algo: ppo`.")
     for name in shared.keys() & tune.keys():
         raise UserError(f"{name} is in both `settings` and `tune`.")
     cells = len(outline.envs) * len(methods)
@@ -122,10 +129,7 @@ def _check_sections(
 
 
 def _groups(method: dict[str, Any]) -> list[Any]:
-    algo, estimator = method.get("algo"), method.get("estimator")
-    if not isinstance(algo, str) or isinstance(estimator, list):
-        raise UserError("Each method needs one `algo`, such as ppo or ugtc.")
-    return list(default_config(algo, estimator).groups.values())
+    return list(default_config(method["algo"], method.get("estimator")).groups.values())
 
 
 def _cell(

@@ -20,6 +20,7 @@ from train.studies.grid import UNASKED, Cell, Outline
 
 FORMAT_VERSION = 1
 CURVE_POINTS = 40
+UNSET = "at its default"
 PROTOCOL = (
     "env",
     "distribution_mode",
@@ -151,7 +152,7 @@ def _settings_then_and_now(folder: RunFolder, request: Request) -> list[dict[str
 
 def _require_same(where: Any, then: dict[str, Any], now: dict[str, Any]) -> None:
     for name in then | now:
-        if (before := then.get(name, "unset")) != (after := now.get(name, "unset")):
+        if (before := then.get(name, UNSET)) != (after := now.get(name, UNSET)):
             raise UserError(
                 f"{where} was trained with {name} {before}, and the study now has {after}. "
                 "Undo the change, or choose another --out."
