@@ -16,8 +16,8 @@ from jaxrl.run.progress import say
 from train import record, trainer
 
 ENVIRONMENTS = (
-    *("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "envpool/CartPole-v1", "gymnasium/Taxi-v4"),
-    *("bigfish", "racer", "carracing", "pyre", "slither", "minihack"),
+    *("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "envpool/CartPole-v1"),
+    *("gymnasium/Acrobot-v1", "bigfish", "racer", "carracing", "pyre", "slither", "minihack"),
 )
 ONLINE = "--num-envs 2 --num-steps 16 --total-steps 64"
 ON_POLICY = f"{ONLINE} --num-minibatches 2 --epochs 1"
