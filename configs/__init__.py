@@ -5,7 +5,6 @@ hold the settings of several estimators, and a run takes those of its own. Its t
 for PPO, and other agents have sections.
 """
 
-import copy
 import functools
 from pathlib import Path
 from typing import Any
@@ -29,14 +28,8 @@ def load(folders: tuple[str, ...], preset: str | None, env_name: str) -> dict[st
         raise UserError(f"{env_name} has no preset {preset!r}. It has {', '.join(known)}.{hint}")
     paths = [path for folder in folders if (path := ROOT / folder / f"{chosen}.yaml").exists()]
     own: dict[str, Any] = functools.reduce(
-        lay_over, (copy.deepcopy(_read(path)) for path in paths), {}
+        lay_over, (yaml.safe_load(p.read_bytes()) or {} for p in paths), {}
     )
     if chosen == "default":
         return own
     return lay_over(load(folders, own.pop("based_on", None), env_name), own)
-
-
-@functools.cache
-def _read(path: Path) -> dict[str, Any]:
-    """A study asks for the same preset hundreds of times."""
-    return yaml.safe_load(path.read_bytes()) or {}

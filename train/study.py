@@ -77,12 +77,12 @@ class Study:
 
     def cells(self) -> list[Cell]:
         """The tuning cells and, once all of those have finished, the reported ones."""
-        cells = self.grid.tuning
-        if not [cell for cell in cells if not self.results.find(cell)]:
-            cells = cells + tuning.chosen(self.grid, tuning.merits(self.grid, self.results))
-        for cell in cells:
+        if [cell for cell in self.grid.tuning if not self.results.find(cell)]:
+            return self.grid.tuning
+        chosen = tuning.chosen(self.grid, tuning.merits(self.grid, self.results))
+        for cell in chosen:
             self.results.find(cell)  # Refuses a changed one before anything trains.
-        return cells
+        return self.grid.tuning + chosen
 
     def cell(self, number: int) -> Cell:
         if number >= len(self.grid):
@@ -130,8 +130,9 @@ class Study:
         cells, after = self.cells()[len(grid.tuning) :], list[str]()
         out.mkdir(exist_ok=True)
         for index, column in enumerate(grid.outline.track, 1):
-            if any(len(run.curve) for run in self.results.runs(cells, column)):
-                draw_curves(self.results.runs(cells, column), column, out / f"tracked-{index}")
+            runs = self.results.runs(cells, column)
+            if any(len(run.curve) for run in runs):
+                draw_curves(runs, column, out / f"tracked-{index}")
                 after += ["", f"![{column} over time](tracked-{index}.png)"]
             else:
                 say(f"No run logged {column}, so it is not drawn. See the columns of a train.csv.")
