@@ -28,14 +28,15 @@ def read_settings(
     The settings named in `tables` may be lists of lists. Those in `sections` hold more settings:
     directly at a depth of 1, and at 2 under names that are kept as they are written.
     """
-    # YAML forbids most tabs.
-    text = read_text(path).expandtabs(1)
+    text = read_text(path)
     try:
-        events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        # YAML forbids most tabs.
+        events = yaml.parse(text.expandtabs(1), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         return _Reader(events, tables).document(sections or {})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}.") from None
+        tabs = " A tab counts as one space, so indent with spaces alone." * ("\n\t" in text)
+        raise UserError(f"{path}{line}: {error.problem}.{tabs}") from None
     except yaml.YAMLError:
         raise UserError(f"{path} is not a text file.") from None
 

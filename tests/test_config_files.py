@@ -60,6 +60,7 @@ def test_text_survives_being_written(tmp_path, label):
         ("gamma: 0,99", "gamma is 0,99, but must be a finite number"),
         ("num_envs:", "num_envs is empty"),
         ("ppo:\n  gamma: 0.9", "line 2: ppo is nested"),
+        ("sizes:\n    - 1\n\t- 2", "A tab counts as one space"),
         ("- gamma", "`setting: value`"),
         ("gamma=0.9", "`setting: value`"),
         ("seed: 1\n---\nseed: 2", "line 3"),

@@ -103,6 +103,17 @@ def test_two_real_runs_and_one_report_answer_the_question(tmp_path, capsys):
     )
 
 
+def test_it_says_when_methods_met_different_environments(tmp_path, capsys):
+    shared = {"env": "pyre", "encoding": "centred"}
+    easy = written_run(tmp_path / "a", [1], **shared, difficulty=["easy"])
+    alike = written_run(tmp_path / "b", [2], "a2c", **shared, difficulty=["easy"], gamma=0.5)
+    hard = written_run(tmp_path / "c", [2], "a2c", **shared, difficulty=["hard"])
+    table(tmp_path / "out", easy, alike)
+    assert "differ in" not in capsys.readouterr().out
+    table(tmp_path / "out", easy, hard)
+    assert "The runs on pyre differ in the environment's difficulty, so" in capsys.readouterr().out
+
+
 def test_procgen_scores_are_normalised_and_the_report_repeats(tmp_path):
     runs = [
         written_run(tmp_path / "a", [1, 40], env="bigfish", distribution_mode="easy"),

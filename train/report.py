@@ -12,7 +12,7 @@ from train import flags
 from train.command import run
 from train.reporting import tables
 from train.reporting.comparison import compare
-from train.reporting.runs import Run, find_folders, read_runs
+from train.reporting.runs import Run, find_folders, read_runs, uneven_options
 
 
 @settings
@@ -35,7 +35,8 @@ def main(argv: list[str]) -> None:
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run, whose curves.png a report would replace.")
     runs, unfinished = read_runs(find_folders(paths), options.metric)
-    write(runs, options.metric, out, tables.left_out(unfinished))
+    remarks = [*tables.left_out(unfinished), *tables.cautions(uneven_options(runs))]
+    write(runs, options.metric, out, remarks)
 
 
 def write(

@@ -11,6 +11,7 @@ from flax import struct
 from jaxrl.agents import exploration
 from jaxrl.agents.dqn_settings import DQNSettings
 from jaxrl.agents.losses import Metrics
+from jaxrl.agents.optimisers import clipped_adamw
 from jaxrl.agents.policy import PolicyState, forward, init_policy
 from jaxrl.devices.layout import Layout
 from jaxrl.distributions import Categorical
@@ -46,7 +47,7 @@ class DQN:
     def init(self, key: jax.Array, num_envs: int) -> DQNState:
         policy = init_policy(self.network, key, self.options.obs_norm)
         stall = exploration.Stall.start() if self.options.boost_after else None
-        optimiser, zero = self._optimiser().init(policy.params), jnp.int32(0)
+        optimiser, zero = clipped_adamw(self.options).init(policy.params), jnp.int32(0)
         return DQNState(policy, policy.params, optimiser, zero, zero, stall)
 
     def progress(self, state: DQNState) -> jax.Array:
@@ -161,7 +162,7 @@ class DQN:
         )
 
         params, rate, priority = state.policy.params, self._rate(state), replay.priority
-        direction, optimiser = self._optimiser().update(gradient, state.optimiser, params)
+        direction, optimiser = clipped_adamw(self.options).update(gradient, state.optimiser, params)
         params = jax.tree.map(lambda p, d: p - rate * d, params, direction)
         if options.prioritised:
             fresh = priorities.from_errors(error, options.priority_alpha)
@@ -200,13 +201,6 @@ class DQN:
         options = self.options
         rate = options.learning_rate * jnp.minimum(1, state.ticks / max(options.warmup_ticks, 1))
         return rate * (1 - (state.ticks - 1) / self.total_ticks) if options.anneal_lr else rate
-
-    def _optimiser(self) -> optax.GradientTransformation:
-        return optax.chain(
-            optax.clip_by_global_norm(self.options.max_grad_norm),
-            optax.scale_by_adam(eps=self.options.adam_eps),
-            optax.add_decayed_weights(self.options.weight_decay),
-        )
 
 
 def _chosen(values: jax.Array, action: jax.Array) -> jax.Array:

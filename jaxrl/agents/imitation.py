@@ -10,6 +10,7 @@ from flax import struct
 from jaxrl.agents.imitation_settings import ImitationSettings
 from jaxrl.agents.losses import Metrics
 from jaxrl.agents.minibatches import sum_in_pieces
+from jaxrl.agents.optimisers import clipped_adamw
 from jaxrl.agents.policy import Network, PolicyState, forward, init_policy
 from jaxrl.demonstrations.examples import Examples
 from jaxrl.devices.layout import Layout
@@ -40,7 +41,7 @@ class Imitation:
         """`sample` gives the observations' statistics."""
         policy = init_policy(self.network, key, self.options.obs_norm)
         moments = add_observations(sample.obs, sample.real * 1.0, policy.observation_moments)
-        optimiser = self._optimiser().init(policy.params)
+        optimiser = clipped_adamw(self.options).init(policy.params)
         return ImitationState(policy._replace(observation_moments=moments), optimiser, jnp.int32(0))
 
     def logits(self, policy: PolicyState, batch: Examples, key: Any = None) -> jax.Array:
@@ -87,14 +88,7 @@ class Imitation:
             progress = jnp.floor(progress * options.epochs) / options.epochs
         share = (1 + jnp.cos(jnp.pi * progress)) / 2 if options.anneal_lr else jnp.ones(())
         rate = options.learning_rate * share
-        direction, optimiser = self._optimiser().update(gradient, state.optimiser, params)
+        direction, optimiser = clipped_adamw(self.options).update(gradient, state.optimiser, params)
         params = jax.tree.map(lambda p, d: p - rate * d, params, direction)
         after = ImitationState(state.policy._replace(params=params), optimiser, state.batches + 1)
         return after, metrics | {"grad_norm": optax.tree.norm(gradient), "learning_rate": rate}
-
-    def _optimiser(self) -> optax.GradientTransformation:
-        return optax.chain(
-            optax.clip_by_global_norm(self.options.max_grad_norm),
-            optax.scale_by_adam(eps=self.options.adam_eps),
-            optax.add_decayed_weights(self.options.weight_decay),
-        )

@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.losses import Metrics, OnPolicySettings, Samples
 from jaxrl.agents.minibatches import real_first, shuffled_indices, sum_in_pieces
+from jaxrl.agents.optimisers import clipped_adam_or_rmsprop
 from jaxrl.agents.packing import Packing
 from jaxrl.agents.policy import Decision, PolicyState, init_policy, recall
 from jaxrl.devices.layout import BY_STEP_AND_ENV, WHOLE, Layout
@@ -59,7 +60,7 @@ class OnPolicy:
         policy = init_policy(self.network, key, self.options.obs_norm)
         return OnPolicyState(
             policy=policy,
-            optimiser=self._optimiser().init(ravel_pytree(policy.params)[0]),
+            optimiser=clipped_adam_or_rmsprop(self.options).init(ravel_pytree(policy.params)[0]),
             estimator=self.estimator.init(),
             reward_scale=RewardScale.start(num_envs) if self.options.reward_norm else None,
             updates=jnp.zeros((), jnp.int32),
@@ -182,7 +183,9 @@ class OnPolicy:
         def step(state: OnPolicyState, indices: jax.Array) -> tuple[OnPolicyState, Metrics]:
             gradient, metrics = self.gradient(state.policy, data, indices)
             packed = packing.pack(gradient)
-            direction, optimiser = self._optimiser().update(packed, state.optimiser)
+            direction, optimiser = clipped_adam_or_rmsprop(self.options).update(
+                packed, state.optimiser
+            )
             params = jax.tree.map(
                 lambda p, d: p - rate * d, state.policy.params, packing.unpack(direction)
             )
@@ -238,13 +241,6 @@ class OnPolicy:
         # Every device takes as many steps as the one with the most real samples.
         filled = (order[0, :, 0] < len(valid)).astype(jnp.int32)
         return order, (layout.total(filled) > 0).sum()
-
-    def _optimiser(self) -> optax.GradientTransformation:
-        options = self.options
-        scale = optax.scale_by_adam(eps=options.adam_eps)
-        if options.optimiser == "rmsprop":
-            scale = optax.scale_by_rms(0.99, options.adam_eps, eps_in_sqrt=False)
-        return optax.chain(optax.clip_by_global_norm(options.max_grad_norm), scale)
 
 
 def _collapsed(tree: Any) -> Any:

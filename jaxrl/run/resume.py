@@ -26,6 +26,16 @@ type Saved = dict[range, Checkpoint | None]
 OF_RUNNING_EPISODES = ("agent:reward_scale:returns", "memory")
 
 
+def settings_then_and_now(
+    folder: RunFolder, config: Config, env: Environment
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that the run stored and those asked for now, under the same names."""
+    stored = brought_up_to_date(read_settings(folder.config))
+    then = values_of(override(env.options, stored)) | config.override(stored).values()
+    now = values_of(env.options) | config.values()
+    return {"env": stored.get("env"), **then}, {"env": env.name, **now}
+
+
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
     """The settings that the run had, once it is clear that `config` only changes what it may."""
     algo = folder.identity()["algo"]
@@ -33,17 +43,16 @@ def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Conf
         trainer = algo.removesuffix("-rnn")
         command = f"`python -m train.{trainer}`" if trainer in ALGORITHMS else "its own estimator"
         raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
-    stored, groups = brought_up_to_date(read_settings(folder.config)), (env.options, config.update)
-    before = config.override(stored)
-    old = {"env": stored.get("env"), **values_of(override(env.options, stored)), **before.values()}
+    old, new = settings_then_and_now(folder, config, env)
+    groups = env.options, config.update
     free = FREE_ON_RESUME.union(*(getattr(g, "free_on_resume", ()) for g in groups))
-    for name, value in {"env": env.name, **values_of(env.options), **config.values()}.items():
+    for name, value in new.items():
         if value != old[name] and name not in free:
             raise UserError(
                 f"{folder.path} was trained with {name} {old[name]}, so it cannot resume with "
                 f"{value}. Only the budget, the devices and what is reported can change."
             )
-    return before
+    return config.override(brought_up_to_date(read_settings(folder.config)))
 
 
 def find_checkpoints(

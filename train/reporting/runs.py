@@ -141,6 +141,20 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
         )
 
 
+def uneven_options(runs: list[Run]) -> dict[str, list[str]]:
+    """By task, the environment's options that its runs do not share, such as a difficulty."""
+    options = {name for group in FAMILIES.values() for name in option_types(group)}
+    uneven = {
+        task: _differing(
+            [run for run in runs if run.task == task],
+            lambda _: None,
+            (options - NOT_THE_METHOD).__contains__,
+        )
+        for task in sorted({run.task for run in runs})
+    }
+    return {task: names for task, names in uneven.items() if names}
+
+
 def _completed_at(folder: RunFolder) -> dict[int, int]:
     """The seeds that a curriculum ended before their budget did."""
     if not folder.curriculum_log.exists():

@@ -53,6 +53,15 @@ def left_out(unfinished: list[Path]) -> list[str]:
     return ["", f"Left out as unfinished: {names}."] if unfinished else []
 
 
+def cautions(uneven: dict[str, list[str]]) -> Iterator[str]:
+    for task, names in uneven.items():
+        yield ""
+        yield (
+            f"The runs on {escaped(task)} differ in the environment's "
+            f"{escaped(', '.join(names))}, so their scores may not measure the same thing."
+        )
+
+
 def _section(c: Comparison) -> Iterator[str]:
     yield from (f"## {escaped(c.title)}", "")
     if c.unit in UNITS:

@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.config import brought_up_to_date
 from jaxrl.demonstrations.budget import DERIVED
 from jaxrl.errors import UserError
 from jaxrl.run.folder import RunFolder, check_format, write_text
+from jaxrl.run.resume import settings_then_and_now
 from jaxrl.run.tables import read_rows
-from jaxrl.settings import override, values_of
 from jaxrl.training import Request
-from jaxrl.yaml_file import read_settings
 from train.reporting.runs import Run, read_folder
 from train.studies.grid import UNASKED, Cell, Outline
 
@@ -59,7 +57,7 @@ class Results:
         if record:
             _require_same(f"{cell.name} in {self.path}", record["asked"], cell.asked)
         elif folder.identity_file.exists():
-            _require_same(folder.path, *_settings_then_and_now(folder, cell.request))
+            _require_same(folder.path, *_decisive_settings(folder, cell.request))
         if folder.summary.exists() and not (record and record["shown"] == shown):
             record = self._cells[cell.name] = {"shown": shown} | self._read(cell, folder)
         if record and record["shown"]["metric"] != shown["metric"]:
@@ -137,12 +135,9 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _settings_then_and_now(folder: RunFolder, request: Request) -> list[dict[str, Any]]:
-    stored, config, options = read_settings(folder.config), request.config, request.env.options
-    then = (
-        values_of(override(options, stored)) | config.override(brought_up_to_date(stored)).values()
-    )
-    now = values_of(options) | config.values()
+def _decisive_settings(folder: RunFolder, request: Request) -> list[dict[str, Any]]:
+    config = request.config
+    then, now = settings_then_and_now(folder, config, request.env)
     then["algo"], now["algo"] = folder.identity()["algo"], config.algo
     ignored = set(UNASKED)
     if config.offline:  # The run itself filled these in.
