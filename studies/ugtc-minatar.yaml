@@ -1,4 +1,4 @@
-# Does UGTC's gate help? Six arms that differ only in their advantage estimator: see docs/ugtc.md.
+# Does UGTC's gate help? Arms that differ only in their advantage estimator: see docs/ugtc.md.
 envs: [Asterix-MinAtar, Breakout-MinAtar, Freeway-MinAtar, SpaceInvaders-MinAtar]
 seed: 1
 num_seeds: 8
@@ -32,3 +32,5 @@ methods:
   PPO 0.80: {algo: ppo, gae_lambda: 0.8}
   PPO 0.95: {algo: ppo, gae_lambda: 0.95}
   PPO 0.99: {algo: ppo, gae_lambda: 0.99}
+  # Tuning gives UGTC 0.01 by a hair, and all the others 0.003. This shows what that choice is worth.
+  UGTC at 0.003: {algo: ugtc, learning_rate: 3e-3}
