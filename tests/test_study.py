@@ -178,4 +178,4 @@ def test_damaged_results_are_named_and_left_alone(tmp_path, run_study, text):
 
 def test_the_studies_that_ship_are_whole():
     sizes = {path.stem: len(read_grid(path)) for path in STUDIES}
-    assert sizes == {"quick": 6, "ugtc-minatar": 96, "ugtc-procgen": 64}
+    assert sizes == {"quick": 6, "ugtc-minatar": 100, "ugtc-procgen": 64}
