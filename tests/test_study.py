@@ -15,7 +15,8 @@ from jaxrl.program import Program
 from train import study
 from train.studies.grid import read_grid
 
-STUDIES = sorted((Path(__file__).parents[1] / "studies").glob("*.yaml"))
+ROOT = Path(__file__).parents[1]
+STUDIES = sorted((ROOT / "studies").glob("*.yaml"))
 GRID = {
     "envs": ["CartPole-v1", "Acrobot-v1"],
     "num_seeds": 2,
@@ -174,6 +175,12 @@ def test_damaged_results_are_named_and_left_alone(tmp_path, run_study, text):
     with pytest.raises(UserError, match=r"results\.json is damaged"):
         run_study()
     assert (tmp_path / "out" / "results.json").read_text() == text
+
+
+def test_the_committed_results_are_those_of_the_study_that_ships(capsys):
+    results = ROOT / "benchmarks" / "results" / "ugtc-minatar"
+    study.main([str(ROOT / "studies" / "ugtc-minatar.yaml"), "--out", str(results), "--status"])
+    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["finished"] * 100
 
 
 def test_the_studies_that_ship_are_whole():

@@ -151,7 +151,7 @@ def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
                 colours,
             )
             panels[2].axvline(0.5, color="grey", linestyle="--", linewidth=0.8)
-            panels[2].set(xlim=(-0.02, 1.02), xticks=[0, 0.25, 0.5, 0.75, 1])
+            panels[2].set(xlim=(-0.02, 1.02), xticks=[0, 0.5, 1])
         elif across == 3:
             panels[2].set_axis_off()
     return figure
