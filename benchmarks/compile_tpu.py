@@ -13,6 +13,7 @@ from jax.experimental import topologies
 
 import envs
 from benchmarks.options import writable
+from benchmarks.race import last_line
 from benchmarks.synthetic import SyntheticFrames
 from envs.registry import find
 from jaxrl.cache import cache_dir
@@ -104,10 +105,10 @@ def _find_libtpu() -> str:
         if not (folder / "libtpu").exists():
             say(f"Installing {wanted} into {folder}, once.")
             words = ["install", "--quiet", "--no-deps", "--target", str(folder), wanted]
-            if subprocess.run(
-                [sys.executable, "-m", "pip", *words], capture_output=True
-            ).returncode:
-                raise UserError(f"pip could not install {wanted}, which is for x86-64 Linux.")
+            pip = [sys.executable, "-m", "pip", *words]
+            if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+                reason = last_line(done.stderr, done.returncode)
+                raise UserError(f"pip could not install {wanted} (for x86-64 Linux). {reason}")
         sys.path.append(str(folder))
         os.environ["TPU_LIBRARY_PATH"] = str(folder / "libtpu" / "libtpu.so")
     return f"libtpu {importlib.metadata.version('libtpu')}"

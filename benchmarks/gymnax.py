@@ -12,7 +12,15 @@ from typing import Any
 
 import envs
 from benchmarks.options import OURS, BenchmarkOptions
-from benchmarks.race import Contender, cold_environment, race, ratios, spread
+from benchmarks.race import (
+    Contender,
+    ContenderFailed,
+    cold_environment,
+    last_line,
+    race,
+    ratios,
+    spread,
+)
 from jaxrl.rollout.pools import open_pool
 from jaxrl.run.progress import say
 from jaxrl.yaml_file import format_settings
@@ -75,13 +83,10 @@ def _time_to_solve(commands: dict[str, list[str]], rounds: int) -> dict[str, Any
     """
     results: dict[str, Any] = {}
     for name, command in commands.items():
-        results[name] = {"skipped": f"no budget up to {BUDGETS[-1]:,} steps reached {SOLVED}"}
-        with tempfile.TemporaryDirectory() as cache:
-            for budget, normalise in itertools.product(BUDGETS, (False, True)):
-                choice = {"total_steps": budget, "obs_norm": normalise, "reward_norm": normalise}
-                if (score := _solve(command, choice, cache)[1]) >= SOLVED:
-                    results[name] = {"choice": choice, "final_eval": score, "cold": [], "warm": []}
-                    break
+        try:
+            results[name] = _least_budget(command)
+        except ContenderFailed as error:
+            results[name] = {"skipped": str(error)}
     solvers = {name: result for name, result in results.items() if "choice" in result}
     for index in range(rounds):
         for name, result in solvers.items():
@@ -92,6 +97,15 @@ def _time_to_solve(commands: dict[str, list[str]], rounds: int) -> dict[str, Any
     for result in solvers.values():
         result |= {f"{start}_sec": spread(result.pop(start)) for start in ("cold", "warm")}
     return results
+
+
+def _least_budget(command: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as cache:
+        for budget, normalise in itertools.product(BUDGETS, (False, True)):
+            choice = {"total_steps": budget, "obs_norm": normalise, "reward_norm": normalise}
+            if (score := _solve(command, choice, cache)[1]) >= SOLVED:
+                return {"choice": choice, "final_eval": score, "cold": [], "warm": []}
+    return {"skipped": f"no budget up to {BUDGETS[-1]:,} steps reached {SOLVED}"}
 
 
 def _solve(command: list[str], choice: dict[str, Any], cache: str) -> tuple[float, float]:
@@ -107,7 +121,7 @@ def _solve(command: list[str], choice: dict[str, Any], cache: str) -> tuple[floa
         done = subprocess.run(words, env=cold_environment(cache), capture_output=True, text=True)
         seconds = time.perf_counter() - started
         if done.returncode:
-            raise RuntimeError(f"{words[1]} failed:\n{done.stderr}")
+            raise ContenderFailed(last_line(done.stderr, done.returncode))
         report = (
             (run / "summary.json").read_text() if command == OURS else done.stdout.splitlines()[-1]
         )

@@ -72,8 +72,7 @@ class Running:
             os.write(self._process.stdin.fileno(), b"\n")
         line = next((line for line in self._process.stdout if line.startswith("{")), None)
         if line is None:
-            lines = self._errors.read_text().strip().splitlines()
-            raise ContenderFailed(lines[-1] if lines else f"exit status {self._process.wait()}")
+            raise ContenderFailed(last_line(self._errors.read_text(), self._process.wait()))
         self.answers.append(json.loads(line))
 
     def result(self) -> dict[str, Any]:
@@ -99,12 +98,18 @@ class Running:
         }
 
 
+def last_line(errors: str, status: int) -> str:
+    """Why a process failed."""
+    return (errors.strip().splitlines() or [f"exit status {status}"])[-1]
+
+
 def cold_environment(scratch: str) -> dict[str, str]:
     return os.environ | {
         "JAXRL_CACHE": scratch,
         "JAX_COMPILATION_CACHE_DIR": f"{scratch}/xla",
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor",
+        "MPLBACKEND": "agg",  # A notebook names one that the peers' environments lack.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The contenders share one GPU.
     }
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import collector, procgen, scaling, throughput
+from benchmarks import collector, gymnax, procgen, scaling, throughput
 from benchmarks.race import PEERS, Contender, race, ratios, spread
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl import UserError
@@ -35,6 +35,23 @@ def test_a_peer_plays_our_pool_and_a_broken_one_is_reported():
     assert results["good"]["version"] == "(2, 64, 64, 3)"
     assert len(results["good"]["rounds"]) == 3
     assert "no_such_library" in results["broken"]["skipped"]
+
+
+def test_a_peer_does_not_inherit_a_notebooks_plotting(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://only_in_the_notebook")
+    script = "import matplotlib.pyplot as plt; plt.figure(); raise SystemExit('it drew')"
+    results = race([Contender("peer", [sys.executable, "-c", script], {})], rounds=1)
+    assert results == {"peer": {"skipped": "it drew"}}
+
+
+def test_a_peer_that_fails_to_solve_loses_only_its_own_row():
+    commands = {
+        "broken": [sys.executable, "-c", "import no_such_library"],
+        "good": [sys.executable, "-c", """print('{"final_eval": 500}')"""],
+    }
+    results = gymnax._time_to_solve(commands, rounds=1)
+    assert "no_such_library" in results["broken"]["skipped"]
+    assert results["good"]["choice"]["total_steps"] == gymnax.BUDGETS[0]
 
 
 def test_ratios_are_taken_round_by_round():
