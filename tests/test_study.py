@@ -99,6 +99,13 @@ def test_tuning_added_to_a_finished_study_is_refused_before_it_trains(run_study,
     assert len(trained) == 4
 
 
+def test_a_choice_that_a_new_method_changes_is_named_as_the_cause(run_study, trained):
+    run_study(methods={"Plain λ": {"algo": "ppo"}})
+    assert trained[-1].config.update.learning_rate == 0.001
+    with pytest.raises(UserError, match=r"Tuning chooses learning_rate=0\.01 for Plain λ"):
+        run_study()
+
+
 def test_slurm_gets_three_jobs_in_order(tmp_path, run_study):
     run_study("--slurm")
     (sbatch := tmp_path / "sbatch").write_text(

@@ -81,7 +81,15 @@ class Study:
             return self.grid.tuning
         chosen = tuning.chosen(self.grid, tuning.merits(self.grid, self.results))
         for cell in chosen:
-            self.results.find(cell)  # Refuses a changed one before anything trains.
+            try:
+                self.results.find(cell)  # Refuses a changed one before anything trains.
+            except UserError as error:
+                if not cell.choice:
+                    raise
+                raise UserError(
+                    f"Tuning chooses {cell.choice} for {cell.method}, which depends on all of the "
+                    f"study's environments, methods and values. {error}"
+                ) from None
         return self.grid.tuning + chosen
 
     def cell(self, number: int) -> Cell:
@@ -101,13 +109,13 @@ class Study:
         try:
             run_training(dataclasses.replace(cell.request, run_dir=folder.path, resume=resume))
         except Stopped as stop:
-            stop.args = (f"Saved and stopped in {cell.name}. The same command carries on.",)
+            stop.args = (f"Saved and stopped in {folder.path}. The same command carries on.",)
             raise
 
     def finish(self, command: str) -> None:
         while waiting := [(i, c) for i, c in enumerate(self.cells()) if not self.results.find(c)]:
             self.results.save(command)
-            say(f"\nCell {waiting[0][0]}, with {len(waiting) - 1} more in this stage to come.")
+            say(f"\nCell {waiting[0][0]}. Unfinished in this stage: {len(waiting)}.")
             self.train(waiting[0][1])
         self.results.save(command)
         self._report()
@@ -135,7 +143,9 @@ class Study:
                 draw_curves(runs, column, out / f"tracked-{index}")
                 after += ["", f"![{column} over time](tracked-{index}.png)"]
             else:
-                say(f"No run logged {column}, so it is not drawn. See the columns of a train.csv.")
+                say(
+                    f"{column} is not drawn: it is not in results.json, nor in any run's train.csv."
+                )
         after += tuning.markdown(grid, tuning.merits(grid, self.results))
         report.write(self.results.runs(cells), grid.outline.metric, out, after=after)
 

@@ -19,10 +19,12 @@ def cpu_count() -> int:
 
 
 def processor_name() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.split(":", 1)[1].strip()
+    with contextlib.suppress(OSError, KeyError):
+        lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+        fields = {key.strip(): value.strip() for key, _, value in lines}
+        # A virtual machine may give every generation the same name.
+        family = f" (family {fields['cpu family']})" if "cpu family" in fields else ""
+        return fields["model name"] + family
     return platform.processor() or platform.machine()
 
 
