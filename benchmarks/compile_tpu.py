@@ -12,8 +12,8 @@ import jax
 from jax.experimental import topologies
 
 import envs
+from benchmarks.failures import last_line
 from benchmarks.options import writable
-from benchmarks.race import last_line
 from benchmarks.synthetic import SyntheticFrames
 from envs.registry import find
 from jaxrl.cache import cache_dir

@@ -11,16 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import envs
+from benchmarks.failures import last_line
 from benchmarks.options import OURS, BenchmarkOptions
-from benchmarks.race import (
-    Contender,
-    ContenderFailed,
-    cold_environment,
-    last_line,
-    race,
-    ratios,
-    spread,
-)
+from benchmarks.race import Contender, ContenderFailed, cold_environment, race, ratios, spread
 from jaxrl.rollout.pools import open_pool
 from jaxrl.run.progress import say
 from jaxrl.yaml_file import format_settings

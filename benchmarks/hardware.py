@@ -6,6 +6,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from benchmarks.failures import last_line
 from jaxrl.errors import UserError
 
 PROBE = """
@@ -23,5 +24,5 @@ class Hardware(NamedTuple):
 def hardware() -> Hardware:
     done = subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True)
     if done.returncode:
-        raise UserError(f"JAX does not start: {done.stderr.strip().splitlines()[-1]}")
+        raise UserError(f"JAX does not start: {last_line(done.stderr, done.returncode)}")
     return Hardware(*json.loads(done.stdout.splitlines()[-1]))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 
+from benchmarks.failures import last_line
 from benchmarks.hardware import hardware
 from jaxrl.cache import cache_dir
 from jaxrl.run.progress import say
@@ -69,4 +70,4 @@ def _run(command: list[str], cwd: Path | None) -> None:
     except OSError as error:
         raise PeerUnavailable(f"{command[0]}: {error.strerror}") from None
     if result.returncode:
-        raise PeerUnavailable((result.stderr.strip().splitlines() or ["set-up failed"])[-1])
+        raise PeerUnavailable(last_line(result.stderr, result.returncode))

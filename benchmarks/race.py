@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.failures import last_line
 from benchmarks.hardware import hardware
 from jaxrl.environment import Pool
 from jaxrl.run.progress import say
@@ -96,11 +97,6 @@ class Running:
             "version": warm_up["version"],
             **{name: warm_up[name] for name in warm_up.keys() & {"program_bytes"}},
         }
-
-
-def last_line(errors: str, status: int) -> str:
-    """Why a process failed."""
-    return (errors.strip().splitlines() or [f"exit status {status}"])[-1]
 
 
 def cold_environment(scratch: str) -> dict[str, str]:

@@ -1,0 +1,5 @@
+"""Why a child process failed, in one line."""
+
+
+def last_line(errors: str, status: int) -> str:
+    return (errors.strip().splitlines() or [f"exit status {status}"])[-1]
