@@ -7,6 +7,7 @@ dqn-slither-baselines, dt-cartpole, minihack, pairs or pictures.
 
 import functools
 import json
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,7 @@ def classic(runs: Path, out: Path) -> None:
 
 
 def upkeep(_: Path, out: Path) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the measured run ends too.
     results = {"command": "python -m benchmarks.learning upkeep", **provenance(), **measure()}
     write_json(out / "upkeep.json", results)
     print(json.dumps(results, indent=2))

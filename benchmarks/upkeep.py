@@ -55,10 +55,14 @@ def _run_and_watch(folder: RunFolder) -> dict[int, int]:
     peaks: dict[int, int] = {}
     with subprocess.Popen(command) as process:
         watched = psutil.Process(process.pid)
-        while process.poll() is None:
-            ends_at = (len(read_rows(folder.train_log)) + 1) * EARLY_STEPS // 2
-            peaks[ends_at] = max(peaks.get(ends_at, 0), watched.memory_info().rss)
-            time.sleep(0.2)
+        try:
+            while process.poll() is None:
+                ends_at = (len(read_rows(folder.train_log)) + 1) * EARLY_STEPS // 2
+                peaks[ends_at] = max(peaks.get(ends_at, 0), watched.memory_info().rss)
+                time.sleep(0.2)
+        finally:
+            process.kill()  # Its folder is temporary, so it has nothing to save.
+            process.wait()
     if process.returncode:
         raise RunFailed("The measured run failed.")
     return peaks

@@ -2,12 +2,14 @@
 
 import json
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
-from benchmarks import collector, gymnax, procgen, scaling, throughput
+from benchmarks import collector, gymnax, procgen, scaling, throughput, upkeep
 from benchmarks.race import PEERS, Contender, race, ratios, spread
 from benchmarks.synthetic import SyntheticFrames
 from jaxrl import UserError
@@ -52,6 +54,14 @@ def test_a_peer_that_fails_to_solve_loses_only_its_own_row():
     results = gymnax._time_to_solve(commands, rounds=1)
     assert "no_such_library" in results["broken"]["skipped"]
     assert results["good"]["choice"]["total_steps"] == gymnax.BUDGETS[0]
+
+
+def test_an_interrupted_upkeep_leaves_no_run_behind(monkeypatch):
+    monkeypatch.setattr(upkeep, "read_rows", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(psutil, "Process", watch := mock.Mock())
+    with pytest.raises(KeyboardInterrupt):
+        upkeep.measure()
+    assert not psutil.pid_exists(watch.call_args.args[0])
 
 
 def test_ratios_are_taken_round_by_round():
