@@ -34,7 +34,7 @@ class NetworkSettings:
     embedding_balance: Fraction = 0.0
     """Divide an id's vector by its count in the observation to this power: rare ids stand out."""
     image_pooling: bool = False
-    """Average an image's features over its positions instead of flattening them (Impoola)."""
+    """For images, average the features over their positions instead of flattening (Impoola)."""
     image_features: Index = 256
     """Width of the dense layer after an image's convolutions; 0 leaves it out."""
     encoder_sizes: tuple[Count, ...] = ()
