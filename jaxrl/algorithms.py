@@ -11,7 +11,7 @@ from jaxrl.config import Config
 from jaxrl.errors import UserError
 from jaxrl.estimators import GAE, UGTC, Estimator, find_estimator
 from jaxrl.references import is_reference
-from jaxrl.settings import option_types
+from jaxrl.settings import option_types, refuse_unknown
 
 # A preset's top level is tuned for PPO. Other agents take from it only what describes the task.
 TUNED_FOR_PPO = frozenset(
@@ -61,6 +61,18 @@ def default_config(
     return Config(update=found.settings(), estimator=chosen() if chosen else None).override(
         found.defaults
     )
+
+
+def methods_with(setting: str) -> list[str]:
+    return [algo for algo in ALGORITHMS if setting in default_config(algo).values()]
+
+
+def refuse_foreign(config: Config, settings: Mapping[str, Any]) -> None:
+    """A real setting of another method is no misspelling of one of this method's."""
+    for name in sorted(settings.keys() - config.values().keys()):
+        if homes := methods_with(name):
+            raise UserError(f"{config.algo} has no {name}, which is for {' and '.join(homes)}.")
+    refuse_unknown(settings, *config.groups.values())
 
 
 def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:

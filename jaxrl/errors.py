@@ -16,7 +16,9 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name; empty if none is near."""
     by_lower = {name.lower(): name for name in known}
     typed = typed.lower()
-    near = difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.7)
+    # "seeds" is nearer to "seed" in letters, but means a count.
+    near = [name for name in (f"num_{typed}", f"num-{typed}") if name in by_lower]
+    near = near or difflib.get_close_matches(typed, by_lower, n=1, cutoff=0.7)
     near = near or [name for name in by_lower if len(typed) > 2 and typed in name]
     return f" Did you mean {by_lower[near[0]]}?" if near else ""
 

@@ -6,7 +6,7 @@ import errno
 import time
 from typing import Any
 
-from jaxrl.algorithms import ALGORITHMS, RECURRENT, default_config, preset_for
+from jaxrl.algorithms import ALGORITHMS, RECURRENT, default_config, preset_for, refuse_foreign
 from jaxrl.cache import enable_compilation_cache
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config
@@ -25,7 +25,7 @@ from jaxrl.run.parent import Parent
 from jaxrl.run.progress import say, silence
 from jaxrl.run.resume import Saved, check_unchanged, find_checkpoints, rewind
 from jaxrl.run.tracking import Tracker
-from jaxrl.settings import refuse_unknown, values_of
+from jaxrl.settings import values_of
 from jaxrl.yaml_file import format_settings, read_settings
 
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
@@ -76,7 +76,7 @@ def make_request(
     if not (isinstance(algo, str) and algo.lower() in (*ALGORITHMS, *RECURRENT)):
         estimator = algo
     config = default_config(algo, estimator := estimator or stored.get("estimator"))
-    refuse_unknown(settings, *config.groups.values())
+    refuse_foreign(config, settings)
     refuse_derived(config, settings)
     preset = preset_for(config.override(settings), env.preset)
     config = config.override((stored or preset) | settings)

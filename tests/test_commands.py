@@ -79,6 +79,7 @@ def test_shipped_presets_are_valid(folders):
         ("bigfish", "Unexpected 'bigfish'"),
         ("--preset quik", "Did you mean quick?"),
         ("--num-env 4", "Did you mean --num-envs?"),
+        ("--seeds 4", "Did you mean --num-seeds?"),
         ("--batch-size 64", "replaced by --num-minibatches"),
         ("--num-envs 0", "num_envs is 0, but must be at least 1"),
         ("--num-envs 2.5", "must be a whole number"),

@@ -51,8 +51,7 @@ def trained(monkeypatch):
         )
         if algo == "ugtc" and values["env"] == "Acrobot-v1":
             score = 50
-        del values["num_seeds"]
-        written_run(request.run_dir, [score, score], algo, **values)
+        written_run(request.run_dir, [score] * values.pop("num_seeds"), algo, **values)
         facts = dict.fromkeys(("commit", "processor", "devices", "precision", "elapsed_sec"))
         (request.run_dir / "summary.json").write_text(json.dumps(facts))
 
@@ -76,6 +75,13 @@ def test_settings_are_chosen_over_all_games_on_other_seeds(tmp_path, run_study, 
     assert (tmp_path / "out" / "report" / "report.md").read_text() == report
     with pytest.raises(UserError, match="total_steps 100, and the study now has 200"):
         run_study(settings=GRID["settings"] | {"total_steps": 200})
+
+
+def test_a_count_of_one_is_worded_as_one(tmp_path, run_study, trained):
+    run_study(num_tuning_seeds=1, settings=GRID["settings"] | {"eval_episodes": 1})
+    report = (tmp_path / "out" / "report" / "report.md").read_text()
+    assert "chosen on seed 1001, which is left out" in report
+    assert "then 1 greedy episode " in report
 
 
 def test_cells_run_one_by_one_and_a_changed_study_is_refused(run_study, trained, capsys):
@@ -150,14 +156,14 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
     ("changes", "message"),
     [
         ({"method": {}}, "method is nested"),
-        ({"seeds": 3}, "Unknown setting 'seeds'"),
+        ({"seeds": 3}, "Unknown setting 'seeds'. Did you mean num_seeds"),
         ({"methods": ["ppo"]}, "methods must hold indented lines"),
         ({"methods": {"A": {}}}, "A needs one `algo`"),
         ({"total_steps": 5}, "belongs under `settings`"),
         ({"settings": {"lr": 0.1}}, "learning_rate is in both"),
         (
             {"methods": {"A": {"algo": "ugtc", "gae_lambda": 1}}},
-            "A on CartPole-v1: Unknown setting",
+            "A on CartPole-v1: ugtc has no gae_lambda, which is for ppo and a2c",
         ),
         ({"methods": {"a b": {"algo": "ppo"}, "A/B": {"algo": "ppo"}}}, "would share a folder"),
         ({"envs": ["CartPole-v1", "cartpole-v1"]}, "would share a folder"),

@@ -14,7 +14,7 @@ from jaxrl.checks import check_declarations
 from jaxrl.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.demonstrations.recording import oracle_of, play_episodes
 from jaxrl.environment import Environment
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.run.folder import RunFolder
 from jaxrl.run.progress import say
 from jaxrl.settings import Index, Range, override, settings, values_of
@@ -69,7 +69,8 @@ def main(argv: list[str]) -> Demonstrations:
     write(path, env, itertools.chain(*sources))
     data = Demonstrations.open(path)
     print(
-        f"{path}: {data.episodes:,} episodes, {data.steps:,} steps, {path.stat().st_size:,} bytes. "
+        f"{path}: {counted(data.episodes, 'episode')}, {counted(data.steps, 'step')}, "
+        f"{path.stat().st_size:,} bytes. "
         f"Mean {data.goal or 'return'} {data.mean_return:.4g}, best {data.best_return:.4g}."
     )
     return data

@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.run.folder import RunFolder, write_text
 from jaxrl.run.progress import say
 from jaxrl.run.signals import Stopped
@@ -51,7 +51,8 @@ def main(argv: list[str]) -> None:
         out.mkdir(parents=True, exist_ok=True)
         if options.slurm:
             write_text(script := out / "submit.sh", slurm.script(grid, file, out))
-            say(f"Submit {len(grid)} cells and the report with: sh {shlex.quote(str(script))}")
+            cells = counted(len(grid), "cell")
+            say(f"Submit {cells} and the report with: sh {shlex.quote(str(script))}")
         elif options.cell is not None:
             study.train(study.cell(options.cell))
         else:

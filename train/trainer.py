@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
-from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
+from jaxrl.algorithms import ALGORITHMS, default_config, methods_with, preset_for
 from jaxrl.checks import check_declarations
 from jaxrl.config import Config, RunSettings, brought_up_to_date
 from jaxrl.demonstrations.budget import refuse_derived
@@ -156,10 +156,10 @@ def _is_recurrent(words: dict[str, list[str]], values: dict[str, Any]) -> Any:
 
 def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:
     """A real flag of another command or environment is no misspelling of one of ours."""
-    commands = {f"`python -m train.{algo}`": default_config(algo).values() for algo in ALGORITHMS}
-    families = {name: option_types(group) for name, group in registry.FAMILIES.items()}
     for name in words.keys() - {*option_types(env_options), *config.values(), *REPLACED}:
-        if homes := [home for home, known in (commands | families).items() if name in known]:
+        homes = [f"`python -m train.{algo}`" for algo in methods_with(name)]
+        homes += [home for home, group in registry.FAMILIES.items() if name in option_types(group)]
+        if homes:
             raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 
 

@@ -9,6 +9,7 @@ from envs.minihack.maps import SPLITS
 from jaxrl.agents.player import RandomPlayer
 from jaxrl.demonstrations.recording import oracle_of
 from jaxrl.environment import HostEnv
+from jaxrl.errors import counted
 from jaxrl.rollout.evaluation import Episodes, Evaluator, play_hosted
 from jaxrl.run.folder import RunFolder, write_json
 from jaxrl.run.progress import Progress, say
@@ -35,7 +36,8 @@ def conclude(env: HostEnv, run_dir: Path) -> None:
         results[mode] = over_seeds(rows)
         wins = split_means(results[mode]["aggregated"], "win_rate").items()
         shares = ", ".join(f"{x:.1f}% {split}" for split, x in wins)
-        say(f"Wins in {env.options.final_episodes} {mode} episodes of each map: {shares}.")
+        episodes = counted(env.options.final_episodes, f"{mode} episode")
+        say(f"Wins in {episodes} of each map: {shares}.")
     about = {
         "algorithm": folder.identity()["algo"],
         "seeds": list(policies),

@@ -36,7 +36,7 @@ def find_data(config: Config, env: Environment) -> Demonstrations:
     options = {name: value for name, value in values_of(env.options).items() if name not in free}
     name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count)).encode()).hexdigest()
     if not (path := cache_dir("demonstrations") / f"{name[:16]}.zip").exists():
-        say(f"Recording {count:,} episodes of the oracle into {path}, once.")
+        say(f"Recording {counted(count, 'episode')} of the oracle into {path}, once.")
         write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.success_stat)))
     return Demonstrations.open(path)
 

@@ -15,7 +15,7 @@ from envs.procgen import GAMES, ProcgenOptions
 from envs.procgen_scores import SCORE_RANGES
 from envs.registry import FAMILIES
 from jaxrl.config import INCIDENTAL, RunSettings
-from jaxrl.errors import UserError
+from jaxrl.errors import UserError, counted
 from jaxrl.run.folder import RunFolder
 from jaxrl.run.tables import read_rows
 from jaxrl.settings import option_types, override
@@ -61,7 +61,7 @@ class Run:
             levels = f" on {self.settings.get('eval_levels')} levels" * (
                 self.env in (*GAMES, "racer", "minihack")
             )
-            text += f", then {episodes} {actions} episodes{levels}"
+            text += f", then {counted(int(episodes), f'{actions} episode')}{levels}"
         return text
 
     @property

@@ -41,9 +41,10 @@ def markdown(grid: Grid, merit: Merits) -> Iterator[str]:
     if not merit:
         return
     first, count = grid.outline.tuning_seed, grid.outline.num_tuning_seeds
+    seeds = f"seeds {first} to {first + count - 1}" if count > 1 else f"seed {first}"
     yield from ("", "## Tuning", "")
     yield (
-        f"Each method's settings were chosen on seeds {first} to {first + count - 1}, which are "
+        f"Each method's settings were chosen on {seeds}, which {'are' if count > 1 else 'is'} "
         "left out above. A figure is the mean over environments, where the worst of these runs is "
         "0 and the best is 1. The choice is in bold."
     )
