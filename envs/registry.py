@@ -18,7 +18,7 @@ from envs.slither.options import SlitherOptions
 from jaxrl.environment import Environment, NoOptions, Split
 from jaxrl.errors import UserError, suggestion
 from jaxrl.references import is_reference
-from jaxrl.settings import override, refuse_unknown
+from jaxrl.settings import option_types, override, refuse_unknown
 from jaxrl.spaces import Box, Spec
 
 
@@ -90,6 +90,10 @@ ENTRIES = [
         for name in gymnax_ids.IDS
     ),
 ]
+
+
+def families_with(option: str) -> list[str]:
+    return [family for family, group in FAMILIES.items() if option in option_types(group)]
 
 
 def find(name: str) -> Entry:

@@ -117,6 +117,12 @@ def test_the_reference_preset_has_its_network_and_takes_its_flags(resolved):
             resolved("--env", "pyre", *words.split(), algo="a2c")
 
 
+def test_gae_can_be_asked_for_by_its_name(resolved):
+    got = resolved("--env", "pyre", "--estimator", "GAE", "--gae-lambda", "0.5", algo="ugtc")
+    assert got["gae_lambda"] == 0.5
+    assert "lambda_fast" not in got
+
+
 def test_describe_only_prints_the_contract_and_trains_nothing(capsys):
     assert trainer.main(["--describe-only"], "a2c", "pyre", "") == {}
     assert "Discrete(41), masked" in capsys.readouterr().out

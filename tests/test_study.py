@@ -167,6 +167,11 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
         ),
         ({"methods": {"a b": {"algo": "ppo"}, "A/B": {"algo": "ppo"}}}, "would share a folder"),
         ({"envs": ["CartPole-v1", "cartpole-v1"]}, "would share a folder"),
+        ({"settings": {"num_levels": 2}}, "Nothing in the study has num_levels, which is for Proc"),
+        (
+            {"methods": {"A": {"algo": "ppo"}}, "tune": {"gate_sharpness": [1, 2]}},
+            "Nothing in the study has gate_sharpness, which is for ugtc",
+        ),
         ({"settings": {"gama": 1}}, "Did you mean gamma"),
         ({"settings": {"eval_episodes": 0}}, "metric: train"),
         ({"settings": {"seed": 3}}, "belongs at the top level"),

@@ -37,7 +37,7 @@ class Selection:
     config: str | None = None
     """A YAML file of settings, such as a run's config.yaml."""
     estimator: str | None = None
-    """Another advantage estimator: ugtc, or module:Class for one of your own."""
+    """Another advantage estimator: gae, ugtc, or module:Class for one of your own."""
     run_dir: str | None = None
     """Where to write; by default a new folder under runs/."""
     resume: str | None = None
@@ -158,8 +158,7 @@ def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config:
     """A real flag of another command or environment is no misspelling of one of ours."""
     for name in words.keys() - {*option_types(env_options), *config.values(), *REPLACED}:
         homes = [f"`python -m train.{algo}`" for algo in methods_with(name)]
-        homes += [home for home, group in registry.FAMILIES.items() if name in option_types(group)]
-        if homes:
+        if homes := homes + registry.families_with(name):
             raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 
 

@@ -7,17 +7,16 @@ from jaxrl.estimators.ugtc import UGTC
 from jaxrl.references import is_reference, resolve
 
 ESTIMATORS: dict[str, type[Estimator]] = {"ppo": GAE, "ugtc": UGTC}
+NAMES = {"gae": GAE, **ESTIMATORS}
 
 
 def find_estimator(algo: str | type[Estimator]) -> type[Estimator]:
     """A built-in by name, a user's own by `module:Class`, or the class itself."""
     found = algo
     if isinstance(algo, str):
-        found = resolve(algo) if is_reference(algo) else ESTIMATORS.get(algo.lower(), algo)
+        found = resolve(algo) if is_reference(algo) else NAMES.get(algo.lower(), algo)
     if not (isinstance(found, type) and issubclass(found, Estimator)):
-        raise UserError(
-            f"{algo!r} is not {', '.join(ESTIMATORS)} or a subclass of jaxrl.Estimator."
-        )
+        raise UserError(f"{algo!r} is not {', '.join(NAMES)} or a subclass of jaxrl.Estimator.")
     return found
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from envs import registry
-from jaxrl.algorithms import default_config
+from jaxrl.algorithms import default_config, methods_with
 from jaxrl.checks import check_declarations
 from jaxrl.config import INCIDENTAL
 from jaxrl.environment import Environment
@@ -87,7 +87,7 @@ def _spell_out(values: dict[str, Any]) -> Grid:
     _require_distinct([entry.name for entry in entries], "environments")
     _require_distinct(list(methods), "methods")
     groups = [group for own in methods.values() for group in _groups(own)]
-    refuse_unknown(shared | tune, *groups, *(entry.options for entry in entries))
+    _refuse_unused(shared | tune, [*groups, *(entry.options for entry in entries)])
 
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
@@ -126,6 +126,14 @@ def _check_sections(
     ends = outline.seed + outline.num_seeds, outline.tuning_seed + outline.num_tuning_seeds
     if tune and max(starts) < min(ends):
         raise UserError("Settings would be chosen on seeds that are reported. Change tuning_seed.")
+
+
+def _refuse_unused(values: dict[str, Any], groups: list[Any]) -> None:
+    known = {name for group in groups for name in option_types(group)}
+    for name in sorted(values.keys() - known):
+        if homes := methods_with(name) + registry.families_with(name):
+            raise UserError(f"Nothing in the study has {name}, which is for {' and '.join(homes)}.")
+    refuse_unknown(values, *groups)
 
 
 def _groups(method: dict[str, Any]) -> list[Any]:
