@@ -7,7 +7,7 @@ from jaxrl.estimators.ugtc import UGTC
 from jaxrl.references import is_reference, resolve
 
 ESTIMATORS: dict[str, type[Estimator]] = {"ppo": GAE, "ugtc": UGTC}
-NAMES = {"gae": GAE, **ESTIMATORS}
+NAMES: dict[str, type[Estimator]] = {"gae": GAE, **ESTIMATORS}
 
 
 def find_estimator(algo: str | type[Estimator]) -> type[Estimator]:
