@@ -13,24 +13,25 @@ from jax.experimental import topologies
 
 import envs
 from benchmarks.failures import last_line
-from benchmarks.options import writable
-from benchmarks.synthetic import SyntheticFrames
+from benchmarks.speed.options import writable
+from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
-from jaxrl.cache import cache_dir
-from jaxrl.config import Config
-from jaxrl.devices.plan import plan
-from jaxrl.environment import Environment
-from jaxrl.errors import UserError
-from jaxrl.estimators import UGTC
+from jaxrl.agents.estimators import UGTC
+from jaxrl.config.factory import make_trainer
+from jaxrl.config.groups import Config
+from jaxrl.core.cache import cache_dir
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError
+from jaxrl.core.program import Program
+from jaxrl.core.progress import Progress, say
+from jaxrl.core.settings import settings
 from jaxrl.kernels.paths import Kernels
-from jaxrl.program import Program
-from jaxrl.rollout.factory import make_trainer
-from jaxrl.run.folder import write_json
-from jaxrl.run.machine import provenance
-from jaxrl.run.progress import Progress, say
-from jaxrl.settings import settings
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.storage.folder import write_json
+from jaxrl.runners.devices.plan import plan
 from train import flags
 from train.command import run
+from train.markdown import table
 
 TOPOLOGY = "v5e:2x4"
 NO_TPU_HERE = {
@@ -63,14 +64,14 @@ def main(argv: list[str]) -> None:
 
     print(f"Compiled for {len(devices)} x {devices[0].device_kind} with {library}, not run.")
     print("XLA counts a loop's body once, so FLOPs and collectives are for one pass of each.\n")
-    print(
-        "| UGTC on | Program | MB per chip | GFLOP per chip | Collectives |\n|---|---|---|---|---|"
-    )
+    rows = []
     for name, programs in jobs.items():
         for program, row in programs.items():
             counts = ", ".join(f"{n} {kind}" for kind, n in row["collectives"].items()) or "none"
-            costs = f"{row['bytes'] / 1e6:,.1f} | {row['flops'] / 1e9:,.2f}"
-            print(f"| {name} | {program} | {costs} | {counts} |")
+            costs = f"{row['bytes'] / 1e6:,.1f}", f"{row['flops'] / 1e9:,.2f}"
+            rows.append((name, program, *costs, counts))
+    header = "UGTC on", "Program", "MB per chip", "GFLOP per chip", "Collectives"
+    print(*table(header, rows), sep="\n")
     if output:
         about = {"command": prog, **provenance(), "topology": TOPOLOGY, "compiler": library}
         write_json(output, {**about, "settings": JOBS, "programs": jobs})

@@ -10,24 +10,34 @@ from typing import Any
 
 import jax
 
-from benchmarks import collector, dqn, gymnax, minihack, procgen, pyre, racer, scaling
-from benchmarks.hardware import hardware
-from benchmarks.options import BenchmarkOptions, writable
-from jaxrl.errors import UserError, suggestion
-from jaxrl.run.folder import write_json
-from jaxrl.run.machine import provenance
-from jaxrl.run.progress import say
+from benchmarks.speed import (
+    dqn_training,
+    gymnax_ppo,
+    minihack_training,
+    procgen_collector,
+    procgen_ugtc,
+    pyre_steps,
+    racer_steps,
+    scaling,
+)
+from benchmarks.speed.hardware import hardware
+from benchmarks.speed.options import BenchmarkOptions, writable
+from jaxrl.core.errors import UserError, suggestion
+from jaxrl.core.progress import say
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.storage.folder import write_json
 from train import flags
 from train.command import run
+from train.markdown import table
 
 BENCHMARKS = {
-    "procgen": procgen.benchmark,
-    "gymnax": gymnax.benchmark,
-    "racer": racer.benchmark,
-    "pyre": pyre.benchmark,
-    "dqn": dqn.benchmark,
-    "minihack": minihack.benchmark,
-    "collector": collector.benchmark,
+    "procgen": procgen_ugtc.benchmark,
+    "gymnax": gymnax_ppo.benchmark,
+    "racer": racer_steps.benchmark,
+    "pyre": pyre_steps.benchmark,
+    "dqn": dqn_training.benchmark,
+    "minihack": minihack_training.benchmark,
+    "collector": procgen_collector.benchmark,
     "scaling": scaling.benchmark,
 }
 
@@ -78,29 +88,30 @@ def _measure(name: str, options: BenchmarkOptions) -> dict[str, Any]:
 
 def markdown(results: dict[str, Any]) -> Iterator[str]:
     for title, race in results["races"].items():
-        yield f"\n| {title} | Steps/s | Compile, s | Peak memory, GB | Notes |"
-        yield "|---|---|---|---|---|"
-        for name, row in race["contenders"].items():
-            if "skipped" in row:
-                yield f"| {name} | skipped: {row['skipped']} | | | |"
-                continue
-            shares = ", ".join(f"{part} {share:.0%}" for part, share in row["time_shares"].items())
-            if "bytes_per_step" in row:
-                shares = f"{row['bytes_per_step']:,.0f} bytes a step"
-            rate = _ranged(row["steps_per_sec"], ",.0f")
-            costs = f"{row['compile_sec']:.0f} | {row['peak_gb']:.1f}"
-            yield f"| {name} | {rate} | {costs} | {shares} |"
-        if race["ratios"]:
-            yield "\n| Ratio | |\n|---|---|"
-            yield from (f"| {pair} | {_ranged(r, '.2f')} |" for pair, r in race["ratios"].items())
-    if results.get("time_to_solve"):
-        yield "\n| To a greedy 475 on CartPole | Steps | Cold, s | Warm, s |\n|---|---|---|---|"
-        for name, row in results["time_to_solve"].items():
-            if "skipped" in row:
-                yield f"| {name} | {row['skipped']} | | |"
-            else:
-                cold, warm = (_ranged(row[key], ".1f") for key in ("cold_sec", "warm_sec"))
-                yield f"| {name} | {row['choice']['total_steps']:,} | {cold} | {warm} |"
+        rows = [_speed_row(name, result) for name, result in race["contenders"].items()]
+        yield from ("", *table((title, "Steps/s", "Compile, s", "Peak memory, GB", "Notes"), rows))
+        if ratios := [(pair, _ranged(ratio, ".2f")) for pair, ratio in race["ratios"].items()]:
+            yield from ("", *table(("Ratio", ""), ratios))
+    if solved := results.get("time_to_solve"):
+        header = "To a greedy 475 on CartPole", "Steps", "Cold, s", "Warm, s"
+        yield from ("", *table(header, [_solving_row(*item) for item in solved.items()]))
+
+
+def _speed_row(name: str, result: dict[str, Any]) -> list[str]:
+    if "skipped" in result:
+        return [name, f"skipped: {result['skipped']}"]
+    notes = ", ".join(f"{part} {share:.0%}" for part, share in result["time_shares"].items())
+    if "bytes_per_step" in result:
+        notes = f"{result['bytes_per_step']:,.0f} bytes a step"
+    rate = _ranged(result["steps_per_sec"], ",.0f")
+    return [name, rate, f"{result['compile_sec']:.0f}", f"{result['peak_gb']:.1f}", notes]
+
+
+def _solving_row(name: str, result: dict[str, Any]) -> list[str]:
+    if "skipped" in result:
+        return [name, result["skipped"]]
+    seconds = [_ranged(result[start], ".1f") for start in ("cold_sec", "warm_sec")]
+    return [name, f"{result['choice']['total_steps']:,}", *seconds]
 
 
 def _ranged(spread: dict[str, float], style: str) -> str:

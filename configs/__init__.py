@@ -6,13 +6,17 @@ for PPO, and other agents have sections.
 """
 
 import functools
+import pkgutil
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from jaxrl.algorithms import lay_over
-from jaxrl.errors import UserError, suggestion
+from jaxrl.config.presets import lay_over
+from jaxrl.core.errors import UserError, suggestion
+
+# A user's own `configs` folder without an __init__.py would otherwise be hidden by this package.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 ROOT = Path(__file__).parent
 

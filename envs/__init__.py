@@ -1,6 +1,7 @@
-"""Every environment, behind the contract of `jaxrl.environment`."""
+"""Every environment, behind the contract of `jaxrl.core.environment`."""
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,10 +9,13 @@ if TYPE_CHECKING:
 
 __all__ = ["make", "make_gymnasium"]
 
+# A user's own `envs` folder without an __init__.py would otherwise be hidden by this package.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
 
 def __getattr__(name: str) -> Any:
     """Imported on first use, so that an environment's worker processes do without JAX."""
     if name not in (*__all__, "registry"):
         raise AttributeError(f"module 'envs' has no attribute {name!r}")
-    registry = importlib.import_module("envs.registry")
+    registry = importlib.import_module(".registry", __name__)
     return registry if name == "registry" else getattr(registry, name)

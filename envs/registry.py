@@ -8,18 +8,19 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import configs
-from envs import custom, gymnax_ids, procgen
-from envs.envpool_adapter import import_envpool
-from envs.lazy_imports import import_deferring
+from envs import procgen
+from envs.adapters import gymnax_ids, own
+from envs.adapters.envpool_batch import import_envpool
+from envs.adapters.lazy_imports import import_deferring
 from envs.minihack.options import MiniHackOptions
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
-from jaxrl.environment import Environment, NoOptions, Split
-from jaxrl.errors import UserError, suggestion
-from jaxrl.references import is_reference
-from jaxrl.settings import option_types, override, refuse_unknown
-from jaxrl.spaces import Box, Spec
+from jaxrl.core.environment import Environment, NoOptions, Split
+from jaxrl.core.errors import UserError, suggestion
+from jaxrl.core.references import is_reference
+from jaxrl.core.settings import option_types, override, refuse_unknown
+from jaxrl.core.spaces import Box, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,26 +44,32 @@ class Entry:
         return env
 
 
+def _import(module: str) -> Any:
+    return importlib.import_module(f".{module}", __package__)
+
+
 def _gymnax(name: str, options: Any) -> Environment:
     # gymnax imports these only to draw, and they take most of its start-up.
-    adapter = import_deferring("envs.gymnax_adapter", ("seaborn", "matplotlib.pyplot"))
+    adapter = import_deferring(
+        f"{__package__}.adapters.gymnax_env", ("seaborn", "matplotlib.pyplot")
+    )
     return adapter.from_id(name, options)
 
 
 def _racer(name: str, options: RacerOptions) -> Environment:
-    return importlib.import_module("envs.racer.env").Racer(name, options)
+    return _import("racer.env").Racer(name, options)
 
 
 def _pyre(name: str, options: PyreOptions) -> Environment:
-    return importlib.import_module("envs.pyre.env").Pyre(name, options)
+    return _import("pyre.env").Pyre(name, options)
 
 
 def _slither(name: str, options: SlitherOptions) -> Environment:
-    return importlib.import_module("envs.slither.env").Slither(name, options)
+    return _import("slither.env").Slither(name, options)
 
 
 def _minihack(name: str, options: MiniHackOptions) -> Environment:
-    return importlib.import_module("envs.minihack.env").MiniHack(name, options)
+    return _import("minihack.env").MiniHack(name, options)
 
 
 FAMILIES = {
@@ -100,7 +107,7 @@ def find(name: str) -> Entry:
     """Our own names come first, then EnvPool's, then Gymnasium's. Case does not matter."""
     name = name.strip()
     if is_reference(name):
-        return _outside_entry(name, custom.from_factory(name))
+        return _outside_entry(name, own.from_factory(name))
     if original := re.fullmatch(r"(?:procgen:)?procgen-(\w+)-v0", name):
         raise UserError(
             f"Procgen's games go by their names.{suggestion(original[1], procgen.GAMES)}"
@@ -142,11 +149,11 @@ def _gymnasium_ids(wanted: str) -> list[str]:
 LIBRARIES: dict[str, tuple[Callable[[str], list[str]], Callable[[str, str], Environment]]] = {
     "envpool": (
         _envpool_ids,
-        lambda *names: importlib.import_module("envs.envpool_tasks").EnvPoolTask(*names),
+        lambda *names: _import("adapters.envpool_tasks").EnvPoolTask(*names),
     ),
     "gymnasium": (
         _gymnasium_ids,
-        lambda *names: importlib.import_module("envs.gymnasium_adapter").from_id(*names),
+        lambda *names: _import("adapters.gymnasium_env").from_id(*names),
     ),
 }
 
@@ -188,6 +195,6 @@ def make(
 
 def make_gymnasium(name: str, **options: Any) -> Any:
     """One copy of `make(name, **options)` as a `gymnasium.Env`, for other libraries."""
-    from envs.gymnasium_view import GymnasiumView
+    from envs.adapters.gymnasium_view import GymnasiumView
 
     return GymnasiumView(make(name, **options))

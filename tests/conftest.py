@@ -28,7 +28,7 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
     import train  # noqa: F401 - for its quicker garbage collection
-    from jaxrl.cache import enable_compilation_cache
+    from jaxrl.core.cache import enable_compilation_cache
 
     enable_compilation_cache()
 
@@ -63,7 +63,7 @@ def compiler():
 @pytest.fixture
 def optimised(monkeypatch):
     """For a test that spends longer training than compiling."""
-    from jaxrl.program import CPU_OPTIONS
+    from jaxrl.core.program import CPU_OPTIONS
 
     monkeypatch.setitem(CPU_OPTIONS, "xla_backend_optimization_level", 1)
 
@@ -75,7 +75,7 @@ def compiled_on_use(monkeypatch):
     def postponed(compile_now, options):
         return mock.Mock(result=functools.cache(lambda: compile_now(options)))
 
-    monkeypatch.setattr("jaxrl.program._compilers.submit", postponed)
+    monkeypatch.setattr("jaxrl.core.program._compilers.submit", postponed)
 
 
 @pytest.fixture

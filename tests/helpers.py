@@ -3,8 +3,8 @@ import shutil
 
 import numpy as np
 
-from jaxrl.run.checkpoints import read_latest
-from jaxrl.run.folder import RunFolder, saved_steps
+from jaxrl.run.storage.checkpoints import read_latest
+from jaxrl.run.storage.folder import RunFolder, saved_steps
 
 # Twelve updates of a linear network: one compiled program serves most tests of the run machinery.
 TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "total_steps": 768}

@@ -11,11 +11,11 @@ from probes import Cue, Ladder, Lottery, MaskedBandit, OnHost, configure
 
 import envs
 import jaxrl
-from jaxrl.agents import on_policy
-from jaxrl.devices.plan import plan
+from jaxrl.agents import minibatches
+from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import choose
-from jaxrl.rollout.factory import make_trainer
-from jaxrl.run.named_arrays import flatten
+from jaxrl.run.storage.named_arrays import flatten
+from jaxrl.runners.devices.plan import plan
 
 NORMALISED = {"obs_norm": True, "reward_norm": True, "num_minibatches": 2, "epochs": 2}
 PIXELS = {"channels": (16,), "image_features": 8, "precision": "float32", "num_steps": 4}
@@ -63,7 +63,7 @@ def test_an_update_on_four_equals_it_on_one(name, algo, settings, monkeypatch):
     own = np.stack([np.random.default_rng(e).permutation(size).reshape(2, -1) for e in range(2)])
     union = np.concatenate([own // 2 * 8 + 2 * device + own % 2 for device in range(4)], axis=-1)
     monkeypatch.setattr(
-        on_policy, "shuffled_indices", lambda _, n, *__: own if n == size else union
+        minibatches, "shuffled_indices", lambda _, n, *__: own if n == size else union
     )
     trainer, four, four_metrics = advanced(env, 1, algo, **settings)
     _, one, one_metrics = advanced(env, 1, algo, **settings, num_devices=1)

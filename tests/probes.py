@@ -7,10 +7,10 @@ from envs.racer.curriculum import TrackCurriculum
 from envs.racer.options import RacerOptions
 from envs.racer.tracks import LEVELS
 from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
-from jaxrl.algorithms import default_config
+from jaxrl.config.factory import make_trainer
+from jaxrl.config.methods import default_config
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.factory import make_trainer
-from jaxrl.rollout.pools import JaxPool
+from jaxrl.runners.pools import JaxPool
 
 
 class Corridor(JaxEnv):

@@ -14,15 +14,16 @@ import jaxrl
 from envs.pyre.curriculum import Stages
 from envs.pyre.episodes import Evacuations
 from envs.pyre.options import PyreOptions
-from jaxrl.agents.losses import Samples
 from jaxrl.agents.minibatches import real_first
-from jaxrl.agents.policy import init_policy
-from jaxrl.algorithms import default_config, lay_over, preset_for
-from jaxrl.distributions import Categorical
+from jaxrl.agents.ppo import Samples
+from jaxrl.config.factory import make_agent
+from jaxrl.config.methods import default_config
+from jaxrl.config.presets import lay_over, preset_for
+from jaxrl.core.distributions import Categorical
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.batch import Batch
-from jaxrl.rollout.factory import make_agent
-from jaxrl.run.tables import read_columns
+from jaxrl.networks.policy import init_policy
+from jaxrl.run.logging.tables import read_columns
+from jaxrl.runners.batch import Batch
 from train import evaluate, trainer
 
 SMALL = (
@@ -37,7 +38,7 @@ def test_the_loss_is_the_references():
     policy = Categorical(jnp.log(jnp.array([[1.0, 3, 100]])), jnp.array([[True, True, False]]))
     one = jnp.ones(1)
     samples = Samples(jnp.array([1]), -one, one[None], 2 * one, 3 * one[None], one)
-    loss, metrics = agent.loss(policy, one[None], samples)
+    loss, metrics = agent.loss(None, jaxrl.Outputs(policy, one[None]), samples, None)
     assert loss == pytest.approx(-2 * np.log(0.75) + 0.5 * 0.5 * 2**2)
     assert metrics["entropy"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))
 
@@ -77,7 +78,7 @@ def test_padding_is_not_learnt_from_or_counted():
     fitted, state, history = probes.fit(probes.Corridor(3, "terminated"), 150, "a2c", **settings)
     assert {(m["episodes"].item(), m["padding"].item()) for m in history} == {(8, 40)}
     assert state.agent.optimiser[1].count == 2 * 150
-    values = fitted.agent.value(state.agent.policy, jnp.arange(3))[:, 0]
+    values = fitted.agent.forward(state.agent.policy, jnp.arange(3)).value[:, 0]
     np.testing.assert_allclose(values, [1.75, 1.5, 1], atol=0.02)
 
 
@@ -130,16 +131,16 @@ def test_describe_only_prints_the_contract_and_trains_nothing(capsys):
 
 def test_stages_advance_on_enough_successes_and_replay_earlier_ones():
     stages = Stages(("easy", "hard"), PyreOptions(replay_frac=0.25))
-    lesson, seen = stages.init()[0], []
+    state, seen = stages.init()[0], []
     for won, played in ((300, 300), (90, 200), (400, 499), (1, 1), (600, 600)):
         index = np.arange(1200)
         totals = {"ended": index % 600 < played, "evacuated": index % 600 < won}
         totals["difficulty"] = 2 * (index // 600)
-        lesson, frontier, *_ = stages.follow(lesson, totals, jnp.float32(0.9))
+        state, frontier, *_ = stages.follow(state, totals, jnp.float32(0.9))
         seen.append(int(frontier))
     assert seen == [0, 0, 0, 2, 2]
     keys = jax.random.split(jax.random.key(0), 2000)
-    tasks = jax.vmap(stages.choose, (0, None, None))(keys, lesson, None)[0]
+    tasks = jax.vmap(stages.choose, (0, None, None))(keys, state, None)[0]
     np.testing.assert_allclose(np.bincount(tasks) / 2000, [0.25, 0, 0.75], atol=0.03)
 
 

@@ -8,18 +8,18 @@ from probes import KINDS, Corridor, Lottery, MaskedBandit, Target, configure, fi
 from envs.procgen import SPEC
 from envs.registry import find
 from jaxrl import Policy
-from jaxrl.agents.policy import init_policy
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.rollout.evaluation import Evaluator
-from jaxrl.run.named_arrays import flatten
+from jaxrl.networks.policy import init_policy
+from jaxrl.run.storage.named_arrays import flatten
+from jaxrl.runners.evaluation import Evaluator
 
 both_kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
 
 def learnt_values(env, positions, algo="ppo", **settings):
     trainer, state, _ = fit(env, 120, algo, gamma=0.5, learning_rate=0.05, **settings)
-    return np.asarray(trainer.agent.value(state.agent.policy, np.array(positions)))
+    return np.asarray(trainer.agent.forward(state.agent.policy, np.array(positions)).value)
 
 
 @both_kinds
@@ -45,7 +45,7 @@ def test_a_time_limit_is_not_an_end(kind, ending, bootstrap, value):
 @both_kinds
 def test_a_time_limit_bootstraps_from_the_final_observation(kind):
     trainer, state, _ = fit(kind(Corridor(2, "truncated")), 150, gamma=0.5, learning_rate=0.05)
-    first, last, final = trainer.agent.value(state.agent.policy, np.arange(3))[:, 0].tolist()
+    first, last, final = trainer.agent.forward(state.agent.policy, np.arange(3)).value[:, 0]
     assert abs(final - first) > 0.2, "the probe could not tell the two apart"
     assert last == pytest.approx(1 + 0.5 * final, abs=0.02)
     assert first == pytest.approx(1 + 0.5 * last, abs=0.02)

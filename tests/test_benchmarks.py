@@ -9,13 +9,14 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks import collector, gymnax, procgen, scaling, throughput, upkeep
-from benchmarks.race import PEERS, Contender, race, ratios, spread
-from benchmarks.synthetic import SyntheticFrames
+from benchmarks import throughput
+from benchmarks.speed import gymnax_ppo, procgen_collector, procgen_ugtc, scaling, upkeep
+from benchmarks.speed.synthetic_frames import SyntheticFrames
+from benchmarks.speed.timing import PEERS, Contender, race, ratios, spread
 from jaxrl import UserError
-from jaxrl.agents.policy import init_policy, recall
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import NetworkSettings
+from jaxrl.networks.policy import forward, init_policy
 
 PEER = f"""
 import sys
@@ -51,9 +52,9 @@ def test_a_peer_that_fails_to_solve_loses_only_its_own_row():
         "broken": [sys.executable, "-c", "import no_such_library"],
         "good": [sys.executable, "-c", """print('{"final_eval": 500}')"""],
     }
-    results = gymnax._time_to_solve(commands, rounds=1)
+    results = gymnax_ppo._time_to_solve(commands, rounds=1)
     assert "no_such_library" in results["broken"]["skipped"]
-    assert results["good"]["choice"]["total_steps"] == gymnax.BUDGETS[0]
+    assert results["good"]["choice"]["total_steps"] == gymnax_ppo.BUDGETS[0]
 
 
 def test_an_interrupted_upkeep_leaves_no_run_behind(monkeypatch):
@@ -71,7 +72,7 @@ def test_ratios_are_taken_round_by_round():
 
 def test_procgen_on_synthetic_frames(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
-        procgen,
+        procgen_ugtc,
         "SHORTENED",
         {
             "num_envs": 2,
@@ -116,7 +117,7 @@ def test_all_skips_what_lacks_a_package_and_says_so(tmp_path, monkeypatch, capsy
 
 
 def test_the_collectors_stand_in_network_is_the_one_that_acts():
-    network = collector.OnePixel(SyntheticFrames().spec, NetworkSettings(), 4, Kernels())
+    network = procgen_collector.OnePixel(SyntheticFrames().spec, NetworkSettings(), 4, Kernels())
     state = init_policy(network, jax.random.key(0), False)
     assert list(state.params) == ["scale"]
-    assert recall(network, state, np.ones((2, 64, 64, 3), np.uint8), None, None)[1].shape == (2, 4)
+    assert forward(network, state, np.ones((2, 64, 64, 3), np.uint8))[1].shape == (2, 4)

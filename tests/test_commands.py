@@ -6,17 +6,21 @@ import sys
 
 import numpy as np
 import pytest
+from probes import Lottery
 from processes import command, from_the_shell
 
 import configs
 import envs
 import jaxrl
 from envs.registry import ENTRIES
-from jaxrl.algorithms import ALGORITHMS, default_config, preset_for
-from jaxrl.estimators import ESTIMATORS
-from jaxrl.run.progress import Progress
-from jaxrl.run.tables import read_rows
-from jaxrl.settings import refuse_unknown
+from jaxrl.agents.estimators import ESTIMATORS
+from jaxrl.config.factory import make_agent
+from jaxrl.config.methods import ALGORITHMS, default_config
+from jaxrl.config.presets import preset_for
+from jaxrl.core.progress import Progress
+from jaxrl.core.settings import refuse_unknown
+from jaxrl.kernels.paths import Kernels
+from jaxrl.run.logging.tables import read_rows
 from train import trainer
 
 
@@ -66,7 +70,9 @@ def test_shipped_presets_are_valid(folders):
     for name in configs.names(folders):
         for algo in (*ALGORITHMS, "ppo-rnn"):
             config = default_config(algo)
-            config.override(values := preset_for(config, entry.preset(name))).check()
+            config = config.override(values := preset_for(config, entry.preset(name)))
+            config.check()
+            make_agent(config, Lottery(), Kernels()).check()
             refuse_unknown(values, entry.options, *config.groups.values(), *ESTIMATORS.values())
 
 
@@ -105,7 +111,7 @@ def test_shipped_presets_are_valid(folders):
 def test_mistakes_are_refused_before_anything_compiles(words, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "jaxrl.training.choose_kernels", lambda *_: pytest.fail("it began to compile")
+        "jaxrl.run.training.choose_kernels", lambda *_: pytest.fail("it began to compile")
     )
     with pytest.raises(jaxrl.UserError) as refusal:
         trainer.main(words.split(), "ugtc", "coinrun", "")
@@ -178,7 +184,7 @@ def test_a_folder_with_anything_in_it_is_left_alone(tmp_path):
 
 
 def test_the_bar_moves_during_an_update_but_not_past_its_end(monkeypatch):
-    monkeypatch.setattr("jaxrl.run.progress.time.monotonic", lambda: 0.0)
+    monkeypatch.setattr("jaxrl.core.progress.time.monotonic", lambda: 0.0)
     progress = Progress(total=10_000, stride=1000)
     progress.update(2000, steps_per_sec=100)
     assert progress.status(now=4) == (2400, "2,400/10,000 steps, 100 steps/s, 01:16 left")

@@ -12,8 +12,8 @@ from probes import Ladder
 
 import envs
 import jaxrl
-from envs.racer.curriculum import Lesson, Seat
-from jaxrl.run.folder import saved_steps
+from envs.racer.curriculum import CurriculumState, PerEnvState
+from jaxrl.run.storage.folder import saved_steps
 from train import evaluate, report, trainer
 
 LADDER = TINY | {"total_steps": 6400, "learning_rate": 0.05, "keep_checkpoints": 1}
@@ -34,13 +34,13 @@ def flags_of(*tracks):
 )
 def test_shares_of_frontier_replay_and_priority(frontier, priority, shares):
     choose = jax.vmap(envs.make("racer").curriculum.choose, (0, None, None))
-    keys, lesson = (
+    keys, state = (
         jax.random.split(jax.random.key(0), 20_000),
-        Lesson(frontier, flags_of(*priority)),
+        CurriculumState(frontier, flags_of(*priority)),
     )
-    tracks, seats = jax.device_get(jax.jit(choose)(keys, lesson, Seat(4, False)))
+    tracks, per_env = jax.device_get(jax.jit(choose)(keys, state, PerEnvState(4, False)))
     assert {t: (tracks == t).mean() for t in np.unique(tracks)} == pytest.approx(shares, abs=0.01)
-    assert (seats.replays == 4 + (tracks == 1)).all()
+    assert (per_env.replays == 4 + (tracks == 1)).all()
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_shares_of_frontier_replay_and_priority(frontier, priority, shares):
 )
 def test_a_review_at_frontier_2(preset, failed, frontier, priority, finished):
     curriculum = envs.make("racer", preset=preset).curriculum
-    review = curriculum.review(Lesson(2, flags_of(0)), {"laps": 1.0 - flags_of(*failed)})
-    assert (review.lesson.frontier, review.milestone) == (frontier, frontier == 3)
-    assert (review.lesson.priority == flags_of(*priority)).all()
+    review = curriculum.review(CurriculumState(2, flags_of(0)), {"laps": 1.0 - flags_of(*failed)})
+    assert (review.state.frontier, review.milestone) == (frontier, frontier == 3)
+    assert (review.state.priority == flags_of(*priority)).all()
     assert review.finished == finished
 
 
@@ -105,7 +105,7 @@ def test_each_seed_has_its_own_and_is_frozen_when_complete(tmp_path):
 
 def test_the_racer_trains_films_and_is_evaluated_track_by_track(tmp_path, monkeypatch):
     sent = []
-    monkeypatch.setattr("jaxrl.run.tracking.Tracker.log", lambda _, row: sent.append(row))
+    monkeypatch.setattr("jaxrl.run.logging.tracking.Tracker.log", lambda _, row: sent.append(row))
     settings = TINY | {"env": "racer", "channels": [16], "image_features": 8, "num_steps": 64}
     settings |= {"eval_interval_steps": 512, "video_interval": 768, "test_tracks": 3}
     settings |= {"eval_interval": 0, "start_action": [1, 1], "run_dir": tmp_path}

@@ -13,13 +13,13 @@ from processes import from_the_shell
 
 import envs
 import jaxrl
-from jaxrl.agents.policy import forward
-from jaxrl.estimators import ESTIMATORS
+from jaxrl.agents.estimators import ESTIMATORS
+from jaxrl.config.factory import make_trainer
+from jaxrl.core.program import Program
 from jaxrl.kernels.paths import Kernels, choose
-from jaxrl.program import Program
-from jaxrl.rollout import hosted
-from jaxrl.rollout.evaluation import Evaluator
-from jaxrl.rollout.factory import make_trainer
+from jaxrl.networks.policy import forward
+from jaxrl.runners import hosted
+from jaxrl.runners.evaluation import Evaluator
 
 PIXELS = {"channels": (16,), "image_features": 8}
 
@@ -34,7 +34,7 @@ def collected(env, **settings):
     config = configure(num_steps=96, **PIXELS, **settings)
     with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
         state = trainer.start(5)
-        return trainer, jax.device_get(trainer.collect(state.agent.policy, state.key).columns)
+        return trainer, jax.device_get(trainer.collect(state.agent, state.key).columns)
 
 
 @pytest.mark.usefixtures("compiled_on_use", "optimised")
@@ -84,7 +84,7 @@ def test_a_step_sends_only_frames_and_fetches_only_actions(monkeypatch):
 
     monkeypatch.setattr(Program, "__call__", watched)
     monkeypatch.setattr(np, "asarray", fetch)
-    trainer.collect(state.agent.policy, state.key)
+    trainer.collect(state.agent, state.key)
     assert calls[1:-1] == [("act", [((8, 64, 64, 3), "uint8")])] * 8
     assert fetched == [(8,)] * 8
 
@@ -94,10 +94,10 @@ def test_overlap_acts_with_the_weights_of_one_update_before():
     trainer = make_trainer(config, OnHost(Target()), Kernels("portable"))
     state, learn, policies, rollouts = trainer.start(0), trainer._learn, [], []
 
-    def watched(agent, state, columns):
+    def watched(agent, state, columns, observed):
         policies.append(jax.device_get(state.agent.policy))
         rollouts.append(jax.tree.map(np.array, columns.records))
-        return learn(agent, state, columns)
+        return learn(agent, state, columns, observed)
 
     trainer._learn = watched
     for _ in range(4):

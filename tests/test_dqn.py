@@ -9,12 +9,11 @@ import envs
 import jaxrl
 from jaxrl import Box, Discrete, Spec, Step
 from jaxrl.agents import exploration
-from jaxrl.agents.dqn_settings import DQNSettings
+from jaxrl.agents.replay import priorities
+from jaxrl.agents.replay.ring import Records, Ring
+from jaxrl.config.factory import make_agent, make_trainer
+from jaxrl.core.recent import Recent
 from jaxrl.kernels.paths import Kernels
-from jaxrl.recent import Recent
-from jaxrl.replay import priorities
-from jaxrl.replay.ring import Records, Ring
-from jaxrl.rollout.factory import make_agent, make_trainer
 
 SMALL = {"num_envs": 4, "num_steps": 8, "head_sizes": [], "batch_size": 8, "learning_starts": 0}
 SMALL |= {"replay_size": 64, "target_interval": 4, "prioritised": True, "boost_after": 1}
@@ -131,7 +130,8 @@ def test_targets_choose_among_legal_actions_and_are_limited(double, expected):
     config = probes.configure("dqn", double=double, dueling=False, value_limit=500)
     agent = make_agent(config, env, Kernels())
     state = jax.tree.map(
-        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(agent.init, jax.random.key(0), 1)
+        lambda x: np.zeros(x.shape, x.dtype),
+        jax.eval_shape(lambda: agent.init(jax.random.key(0), 1)),
     )
     state.policy.params["policy"]["output"]["bias"][:] = 2, 1, 99
     state.target["policy"]["output"]["bias"][:] = 10, 30, 99
@@ -144,10 +144,10 @@ def test_targets_choose_among_legal_actions_and_are_limited(double, expected):
 
 
 def test_exploration_follows_the_references_schedule_and_boost():
-    options = DQNSettings(epsilon_end=0.08, epsilon_ticks=8000.0)
+    options = jaxrl.DQN.Settings(epsilon_end=0.08, epsilon_ticks=8000.0)
     assert exploration.epsilon(6273, options, 1) == pytest.approx(0.5, abs=1e-4)
     assert exploration.boosted(10**6, options, 1) == int(-8000 * np.log(0.05 / 0.92))
-    assert exploration.epsilon(50, DQNSettings(epsilon_end=0.2), 500) == pytest.approx(0.6)
+    assert exploration.epsilon(50, jaxrl.DQN.Settings(epsilon_end=0.2), 500) == pytest.approx(0.6)
     watch, stall, boosts = jax.jit(exploration.Stall.watch), exploration.Stall.start(), []
     for mean in (5, 5, 4, 4, 4, 99, 0):
         stall, boost = watch(stall, np.ones((2, 5), bool), np.full((2, 5), mean), 25)
@@ -174,7 +174,7 @@ def test_recent_keeps_the_last_episodes_in_order():
 def test_values_use_each_records_discount_and_bootstrap_at_time_limits(kind, env, expected):
     settings = SMALL | {"gamma": 0.75, "learning_rate": 0.1}
     trainer, state, _ = probes.fit(probes.KINDS[kind](env), 50, "dqn", **settings)
-    values = trainer.agent._values(state.agent.policy, jnp.zeros(1, int), None).logits
+    values = trainer.agent.forward(state.agent.policy, jnp.zeros(1, int)).policy.logits
     np.testing.assert_allclose(values, expected, atol=0.05)
 
 

@@ -14,8 +14,8 @@ from processes import command
 
 import envs
 import jaxrl
-from jaxrl.agents.policy import forward
-from jaxrl.torch_file import read_torch_file
+from jaxrl.networks.policy import forward
+from jaxrl.run.storage.torch_file import read_torch_file
 from train import evaluate, reference_model
 
 FIXTURES = Path(__file__).parent / "fixtures"

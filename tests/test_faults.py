@@ -16,8 +16,8 @@ from processes import command, launch, wait_until
 
 import envs
 import jaxrl
-from jaxrl.run import checkpoints
-from jaxrl.run.folder import saved_steps
+from jaxrl.run.storage import checkpoints
+from jaxrl.run.storage.folder import saved_steps
 
 LONG = TINY | {
     "total_steps": 24_000,

@@ -8,7 +8,7 @@ import pytest
 from helpers import logged
 
 import jaxrl
-from jaxrl.demonstrations.file import Demonstrations
+from jaxrl.agents.demonstrations.file import Demonstrations
 from train import evaluate, study, trainer
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"

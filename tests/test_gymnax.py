@@ -11,18 +11,18 @@ from gymnasium.utils.env_checker import check_env
 from probes import Corridor, configure
 
 import envs
-from envs.gymnasium_view import GymnasiumView
-from envs.gymnax_ids import CONTINUOUS, IDS
-from envs.hashed_random import hashing_key
-from envs.lazy_imports import import_deferring
+from envs.adapters.gymnasium_view import GymnasiumView
+from envs.adapters.gymnax_ids import CONTINUOUS, IDS
+from envs.adapters.lazy_imports import import_deferring
 from jaxrl import Box, Spec
-from jaxrl.checks import check_declarations
+from jaxrl.config.factory import make_agent
+from jaxrl.core.hashed_random import hashing_key
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout import batch as batch_module
-from jaxrl.rollout.batch import Batch
-from jaxrl.rollout.factory import make_agent
-from jaxrl.rollout.pools import open_pool
-from jaxrl.rollout.scanned import collect
+from jaxrl.runners import batch as batch_module
+from jaxrl.runners.batch import Batch
+from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.pools import open_pool
+from jaxrl.runners.scanned import ScannedRunner
 
 
 def test_ids_are_gymnaxs():
@@ -35,9 +35,12 @@ def test_every_environment_fits_its_spec(name):
     assert isinstance(env.spec.action, Box) == (name.split("-")[0] in CONTINUOUS)
     check_declarations(env)
     assert Spec.from_json(env.spec.to_json()) == env.spec
-    agent, batch = make_agent(configure(), env, Kernels()), Batch(env, 3)
+    agent, runner = (
+        make_agent(configure(num_envs=3, num_steps=2), env, Kernels()),
+        ScannedRunner(env),
+    )
     _, rollout, _ = jax.eval_shape(
-        lambda key: collect(agent, agent.init(key, 3).policy, batch, batch.reset(key), key, 2),
+        lambda key: runner.collect(agent, runner.init(agent, key), key, key),
         jax.random.key(0),
     )
     assert rollout.obs.shape == (2, 3, *env.spec.observation.shape)
@@ -67,11 +70,11 @@ def test_resets_drawn_early_or_late_are_the_same(monkeypatch):
     batch, key = Batch(envs.make("CartPole-v1"), 4), jax.random.key(0)
 
     def observations():
-        def one_step(state, chance):
-            state, step = batch.step(chance, state, np.ones(4, np.int32))
+        def one_step(state, randomness):
+            state, step = batch.step(randomness, state, np.ones(4, np.int32))
             return state, step.obs
 
-        return jax.lax.scan(one_step, batch.reset(key), batch.chance(key, 40))[1]
+        return jax.lax.scan(one_step, batch.reset(key), batch.randomness(key, 40))[1]
 
     early = observations()
     monkeypatch.setattr(batch_module, "EARLY_RESET_BYTES", 0)

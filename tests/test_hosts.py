@@ -12,8 +12,8 @@ from helpers import TINY, final_state, logged, words_of
 from processes import launch, wait_until
 
 from jaxrl import UserError
-from jaxrl.devices.hosts import HostSettings, join
-from jaxrl.run.folder import saved_steps
+from jaxrl.run.storage.folder import saved_steps
+from jaxrl.runners.devices.hosts import HostSettings, join
 from train import evaluate, trainer
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 2560, "checkpoint_interval": 640}

@@ -9,13 +9,13 @@ from helpers import assert_same_state, logged, rewound
 from probes import Counter, Cue, MaskedBandit, OnHost, configure
 
 import jaxrl
-from jaxrl.agents.policy import carry_over, init_policy, recall
-from jaxrl.demonstrations import file
-from jaxrl.demonstrations.examples import Unpacked
-from jaxrl.demonstrations.file import Demonstrations, Episode
-from jaxrl.demonstrations.recording import play_episodes
+from jaxrl.agents.demonstrations import file
+from jaxrl.agents.demonstrations.examples import Unpacked
+from jaxrl.agents.demonstrations.file import Demonstrations, Episode
+from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.factory import make_agent
+from jaxrl.networks.policy import apply_network, init_policy, next_memory
+from jaxrl.runners.recording import play_episodes
 from train import evaluate, record, trainer
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1" / "demonstrations.zip"
@@ -89,7 +89,12 @@ def transformer(tmp_path_factory):
     policy = jax.jit(lambda key: init_policy(agent.network, key, False))(jax.random.key(0))
     policy = jax.tree.map(lambda x: 3 * x if x.ndim > 1 else x, policy)
     data = Unpacked(written(tmp_path_factory.mktemp("data") / "d", [1, 0, 1, 1, 0, 1]))
-    return agent.network, policy, data, lambda batch: jax.jit(agent.logits)(policy, batch)[0]
+    return (
+        agent.network,
+        policy,
+        data,
+        lambda batch: jax.jit(agent.logits)(policy, batch, None)[0][0],
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,15 +117,16 @@ def test_the_transformer_is_causal_and_ignores_padding(transformer, changed, rea
 
 def test_playing_gives_the_logits_of_training(transformer):
     network, policy, data, logits = transformer
-    memory, play = network.empty_memory(1), jax.jit(recall, static_argnums=0)
+    memory, play = network.initial_memory(1), jax.jit(apply_network, static_argnums=0)
     for t, action in enumerate([1, 0, 1, 1, 0, 1]):
-        played, _, memory = play(network, policy, np.array([t]), None, memory)
+        outputs = play(network, policy, np.array([t]), None, memory)
+        played, memory = outputs.policy, outputs.memory
         trained = logits(data.windows(np.array([max(0, t - 2)]), 3))[min(t, 2)]
         np.testing.assert_allclose(played.logits[0], trained, atol=1e-5)
         last, reward = np.array([t == 5]), np.float32([action])
         step = jaxrl.Step(None, reward, last, last & False, None, None, None)
-        memory = carry_over(network, memory, np.array([action]), step)
-    jax.tree.map(np.testing.assert_array_equal, memory, network.empty_memory(1))
+        memory = next_memory(network, memory, np.array([action]), step)
+    jax.tree.map(np.testing.assert_array_equal, memory, network.initial_memory(1))
 
 
 def test_the_transformer_delivers_the_return_that_it_is_asked_for(tmp_path):

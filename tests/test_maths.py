@@ -8,18 +8,16 @@ import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from jax.flatten_util import ravel_pytree
 from scipy import stats
 
-from jaxrl import Discrete
+from jaxrl import Discrete, Outputs
 from jaxrl.agents import packing
-from jaxrl.agents.losses import Samples
+from jaxrl.agents.estimators import GAE, UGTC
+from jaxrl.agents.estimators.base import Transitions
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
-from jaxrl.agents.ppo import PPOSettings, ppo_loss
-from jaxrl.distributions import Categorical, Gaussian, action_noise
-from jaxrl.estimators import GAE, UGTC
-from jaxrl.estimators.base import Transitions
-from jaxrl.normalisers import Moments, RewardScale, standardise
+from jaxrl.agents.ppo import PPO, Samples
+from jaxrl.core.distributions import Categorical, Gaussian, action_noise
+from jaxrl.core.normalisers import Moments, RewardScale, standardise
 
 
 @given(st.integers(0, 10**6), st.floats(0, 1), st.floats(0, 1))
@@ -130,8 +128,9 @@ def test_loss_by_hand(value_clip, value_loss):
         target=jnp.full((2, 1), 3.0),
         weight=jnp.full(2, 0.5),
     )
-    policy, options = Categorical(jnp.zeros((2, 2))), PPOSettings(value_clip=value_clip)
-    loss, metrics = ppo_loss(policy, jnp.full((2, 1), 2.0), samples, options, (1.0,))
+    agent = PPO(None, PPO.Settings(value_clip=value_clip), GAE())
+    outputs = Outputs(Categorical(jnp.zeros((2, 2))), jnp.full((2, 1), 2.0))
+    loss, metrics = jax.tree.map(jnp.mean, agent.loss(None, outputs, samples, None))
     assert loss == pytest.approx(0.4 + 0.5 * value_loss - 0.01 * np.log(2))
     assert metrics["approx_kl"] == pytest.approx(1 - np.log(2))
     assert metrics["clip_fraction"] == 1
@@ -164,10 +163,12 @@ def test_packing_changes_nothing_in_an_optimisers_steps(monkeypatch):
     monkeypatch.setattr(packing, "LARGE", 6)
     random, adam = np.random.default_rng(0), optax.scale_by_adam()
     tree = [np.float32(random.normal(size=s)) for s in ((2,), (1, 3), (2, 3), (7,), (2, 2))]
-    whole, packer = ravel_pytree(tree)[0], packing.Packing(tree)
-    assert [len(x) for x in packer.pack(tree)] == [5, 6, 7, 4]
-    state = adam.update(whole**2, adam.init(whole))[1]
-    direction, after = adam.update(packer.pack(tree), packer.split_state(state))
-    assert [x.shape for x in packer.unpack(direction)] == [x.shape for x in tree]
-    ours = ravel_pytree(packer.unpack(direction))[0], packer.join_state(after)
-    chex.assert_trees_all_close(ours, adam.update(whole, state))
+    packed = packing.packed(adam)
+    state, plain = packed.init(tree), adam.init(tree)
+    assert [len(x) for x in state.mu] == [5, 6, 7, 4]
+    for gradient in ([x**2 for x in tree], tree):
+        (ours, state), (theirs, plain) = (
+            packed.update(gradient, state),
+            adam.update(gradient, plain),
+        )
+        chex.assert_trees_all_close(ours, theirs)

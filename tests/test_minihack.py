@@ -10,13 +10,14 @@ from helpers import assert_same_run, logged, rewound
 import envs
 import jaxrl
 from envs.minihack import game, maps, paths, protocol
-from jaxrl.agents.player import RandomPlayer
-from jaxrl.agents.policy import init_policy
-from jaxrl.algorithms import default_config, preset_for
-from jaxrl.demonstrations.recording import play_episodes
+from jaxrl.config.factory import make_agent
+from jaxrl.config.methods import default_config
+from jaxrl.config.presets import preset_for
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.evaluation import turns
-from jaxrl.rollout.factory import make_agent
+from jaxrl.networks.policy import init_policy
+from jaxrl.runners.evaluation import turns
+from jaxrl.runners.player import RandomPlayer
+from jaxrl.runners.recording import play_episodes
 from train import minihack as suite
 
 ROOM, MAZE = "Room-Random-5x5", "MazeWalk-9x9"

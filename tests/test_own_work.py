@@ -16,9 +16,9 @@ from processes import command
 
 import envs
 import jaxrl
-from envs.gymnasium_adapter import GymnasiumEnv
+from envs.adapters.gymnasium_env import GymnasiumEnv
 from jaxrl import Box, Discrete, Spec
-from jaxrl.checks import play_randomly
+from jaxrl.runners.env_checks import play_randomly
 from train import describe, evaluate
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")

@@ -7,8 +7,8 @@ from probes import configure
 import envs
 from envs.procgen import GAMES
 from jaxrl import UserError
+from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.factory import make_trainer
 
 IDLE = 4
 
@@ -70,7 +70,7 @@ def test_no_stored_transition_leads_into_the_next_episode():
     )
     with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
         state = trainer.start(0)
-        records, steps, *_ = trainer.collect(state.agent.policy, state.key).columns
+        records, steps, *_ = trainer.collect(state.agent, state.key).columns
         frames, actions = np.asarray(records.obs), np.asarray(records.decision.action)
     first = frames[0, 0]
     ends = np.argwhere(steps.ended[:-1])
@@ -158,6 +158,6 @@ def test_missing_system_libraries_are_named(monkeypatch):
         raise ImportError("libEGL.so.1: cannot open shared object file")
 
     make = envs.make  # Itself imported on first use.
-    monkeypatch.setattr("envs.envpool_adapter.importlib.import_module", fail)
+    monkeypatch.setattr("envs.adapters.envpool_batch.importlib.import_module", fail)
     with pytest.raises(UserError, match="libegl1 libopengl0"):
         make("maze")

@@ -9,7 +9,6 @@ import pytest
 from conftest import GOLDEN
 
 import envs
-from envs.hashed_random import uniform
 from envs.pyre import frames, grid, procedural, rules
 from envs.pyre.fire import ignition_chance
 from envs.pyre.options import PyreOptions
@@ -18,7 +17,8 @@ from envs.pyre.plan_files import BUILT_IN, read_plans
 from envs.pyre.plans import Building
 from envs.pyre.world import Conditions, World, start
 from jaxrl import UserError
-from jaxrl.program import Program
+from jaxrl.core.hashed_random import uniform
+from jaxrl.core.program import Program
 
 REFERENCE_PLANS = GOLDEN.parent / "specs" / "pyre_floorplans.json"
 MOVE_NORTH, MOVE_SOUTH, MOVE_WEST, MOVE_EAST = range(4)

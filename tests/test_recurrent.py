@@ -5,10 +5,10 @@ from helpers import TINY, assert_same_run, logged, rewound
 from probes import KINDS, Corridor, Cue, configure
 
 import jaxrl
-from jaxrl.agents.policy import init_policy, recall
+from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.lstm import LSTM
-from jaxrl.rollout.factory import make_agent
+from jaxrl.networks.policy import apply_network, init_policy
 
 SMALL = TINY | {"lstm_size": 8, "sequence_length": 8}
 
@@ -31,7 +31,9 @@ def test_an_episode_reaches_its_own_later_steps_and_nothing_else():
     @jax.jit
     def outputs(obs):
         state = init_policy(network, jax.random.key(0), False)
-        policy, value, _ = recall(network, state, obs, None, network.empty_memory(2), ended)
+        policy, value, *_ = apply_network(
+            network, state, obs, None, network.initial_memory(2), ended
+        )
         return policy.logits, value
 
     for before, after in zip(outputs(obs), outputs(np.where(np.arange(12), obs, 1)), strict=True):

@@ -6,10 +6,10 @@ from helpers import TINY
 
 import envs
 import jaxrl
-from jaxrl import statistics
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.tables import append_row
-from jaxrl.yaml_file import format_settings
+from jaxrl.config.yaml_file import format_settings
+from jaxrl.core import statistics
+from jaxrl.run.logging.tables import append_row
+from jaxrl.run.storage.folder import RunFolder
 from train import report
 
 

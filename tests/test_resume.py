@@ -12,8 +12,8 @@ from processes import command, launch, wait_until
 
 import envs
 import jaxrl
-from jaxrl.rollout.evaluation import Episodes, Evaluator
-from jaxrl.run.folder import saved_steps
+from jaxrl.run.storage.folder import saved_steps
+from jaxrl.runners.evaluation import Episodes, Evaluator
 from train import report, trainer
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 32_000, "checkpoint_interval": 3000}

@@ -14,10 +14,11 @@ from envs.slither.opponents import choose_actions
 from envs.slither.options import SlitherOptions
 from envs.slither.senses import EMPTY, Surroundings
 from envs.slither.snakes import Arena
-from jaxrl.agents.policy import init_policy
-from jaxrl.algorithms import default_config, preset_for
+from jaxrl.config.factory import make_agent, make_trainer
+from jaxrl.config.methods import default_config
+from jaxrl.config.presets import preset_for
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.factory import make_agent, make_trainer
+from jaxrl.networks.policy import init_policy
 
 SMALL = {
     "opponents": 1,
@@ -245,7 +246,7 @@ def episodes(count, stage, **stats):
 
 def test_promotion_needs_a_full_window_of_the_stages_own_episodes():
     curriculum = Promotions(SlitherOptions())
-    follow, lesson, stages_seen = jax.jit(curriculum.follow), curriculum.init()[0], []
+    follow, state, stages_seen = jax.jit(curriculum.follow), curriculum.init()[0], []
     for rollout in (
         episodes(399, 1),
         episodes(400, 1, food=11),
@@ -254,18 +255,18 @@ def test_promotion_needs_a_full_window_of_the_stages_own_episodes():
         episodes(400, 2, wall_death=0.11),
         episodes(100, 2),
     ):
-        lesson, frontier, *_ = follow(lesson, rollout, 0.0)
+        state, frontier, *_ = follow(state, rollout, 0.0)
         stages_seen.append(int(frontier) + 1)
     assert stages_seen == [1, 1, 2, 2, 2, 3]
-    assert (lesson.recent.held, lesson.stage.step_limit) == (0, 2000)
+    assert (state.recent.held, state.stage.step_limit) == (0, 2000)
 
 
 def test_the_tuner_raises_weights_to_their_caps_and_lowers_them_to_the_stages():
     curriculum = Promotions(SlitherOptions(stage=3, tuner=True, promotion=False))
-    follow, lesson, seen = jax.jit(curriculum.follow), curriculum.init()[0], []
+    follow, state, seen = jax.jit(curriculum.follow), curriculum.init()[0], []
     for count, deaths, food in ((49, 1, 20), (2, 1, 20), (99, 1, 20), (99, 0, 200)):
-        lesson = follow(lesson, episodes(count, 3, snake_death=deaths, food=food), 0.0).lesson
-        seen.append((lesson.stage.enemy, lesson.stage.food, lesson.stage.wall))
+        state = follow(state, episodes(count, 3, snake_death=deaths, food=food), 0.0).state
+        seen.append((state.stage.enemy, state.stage.food, state.stage.wall))
     np.testing.assert_allclose(
         jnp.array(seen), [(1.5, 5, 0.5), (1.54, 6, 0.5), (2, 20, 0.5), (1.5, 5, 0.5)], rtol=1e-6
     )

@@ -11,7 +11,7 @@ from helpers import TINY, assert_same_run, rewound
 from test_report import written_run
 
 from jaxrl import UserError
-from jaxrl.program import Program
+from jaxrl.core.program import Program
 from train import study
 from train.studies.grid import read_grid
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from jaxrl.errors import RunFailed, UserError
-from jaxrl.run.progress import say
+from jaxrl.core.errors import RunFailed, UserError
+from jaxrl.core.progress import say
 from jaxrl.run.signals import Stopped
 
 

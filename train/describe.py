@@ -3,11 +3,11 @@
 import statistics
 
 from envs import registry
-from jaxrl.checks import check_declarations, play_randomly
-from jaxrl.environment import Environment, JaxEnv
-from jaxrl.errors import UserError
-from jaxrl.settings import Count, override, settings, values_of
-from jaxrl.spaces import Box, is_image
+from jaxrl.core.environment import Environment, JaxEnv
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import Count, override, settings, values_of
+from jaxrl.core.spaces import Box, is_image
+from jaxrl.runners.env_checks import check_declarations, play_randomly
 from train import flags
 from train.command import run
 

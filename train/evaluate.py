@@ -10,19 +10,20 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from envs import registry
-from jaxrl.cache import enable_compilation_cache
-from jaxrl.checks import check_declarations
-from jaxrl.devices.plan import select_device
-from jaxrl.environment import Environment
-from jaxrl.errors import UserError
-from jaxrl.rollout.evaluation import Evaluator
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.progress import Progress, say
-from jaxrl.settings import Index, Range, override, settings, values_of
-from jaxrl.statistics import mean_interval
-from jaxrl.trained import Policy, load
-from jaxrl.video import film, import_av
-from jaxrl.yaml_file import read_settings
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.cache import enable_compilation_cache
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import Progress, say
+from jaxrl.core.settings import Index, Range, override, settings, values_of
+from jaxrl.core.statistics import mean_interval
+from jaxrl.run.logging.video import film, import_av
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.loading import load
+from jaxrl.runners.devices.plan import select_device
+from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.evaluation import Evaluator
+from jaxrl.runners.policy import Policy
 from train import flags, pyre_model, reference_model
 from train.command import run
 from train.reference_flags import renamed
@@ -42,6 +43,10 @@ class EvaluateOptions:
     """Seeds the levels and the sampling."""
     env: str | None = None
     """Another environment than the one it trained on, with the same spaces."""
+    agent: str | None = None
+    """Where the run's own agent class is now, if it has moved."""
+    network: str | None = None
+    """The same for its network."""
     latest: bool = False
     """Play the latest checkpoint of a run that kept its best."""
     target_return: float | None = None
@@ -69,7 +74,8 @@ def main(argv: list[str]) -> dict[str, Any]:
             {name: words[name] for name in ("", "help") if name in words}, groups, prog, __doc__
         )
         raise UserError("Name one run folder, or one model file.")
-    stored, policies, videos = _open(paths[0], "latest" in words)
+    classes = {name: flags.single(words, name) for name in ("agent", "network")}
+    stored, policies, videos = _open(paths[0], latest="latest" in words, **classes)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
     # Before the environment is found: importing one may make JAX look for its devices.
@@ -106,7 +112,7 @@ def main(argv: list[str]) -> dict[str, Any]:
     return result
 
 
-def _open(path: Path, latest: bool = False) -> tuple[dict[str, Any], Policies, Path]:
+def _open(path: Path, **loading: Any) -> tuple[dict[str, Any], Policies, Path]:
     """The stored settings, a way to load the policies by name, and the folder for videos."""
     if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
         path /= "model.pt"
@@ -125,7 +131,7 @@ def _open(path: Path, latest: bool = False) -> tuple[dict[str, Any], Policies, P
         raise UserError(f"{path} has no checkpoint yet.")
 
     def policies(precision: str) -> dict[str, Policy]:
-        return {f"seed {s}": load(path, seed=s, precision=precision, latest=latest) for s in seeds}
+        return {f"seed {s}": load(path, seed=s, precision=precision, **loading) for s in seeds}
 
     return read_settings(folder.config), policies, folder.videos
 
@@ -196,7 +202,8 @@ def _film_all(
         )
         stem = "-".join(str(part) for part in parts if part is not None)
         # An earlier one may show another track or map.
-        paths = (folder / f"{stem}{f'-take{n}' * (n > 1)}.mp4" for n in itertools.count(1))
+        takes = itertools.chain([stem], (f"{stem}-take{n}" for n in itertools.count(2)))
+        paths = (folder / f"{take}.mp4" for take in takes)
         path = next(path for path in paths if not path.exists())
         try:
             folder.mkdir(exist_ok=True)

@@ -1,46 +1,32 @@
-"""Parses flags with tyro, reading numbers as people type them and refusing in one line."""
+"""Reads flags as people type them, refusing in one line. tyro draws --help."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
-import tyro
-from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
-
-from jaxrl.errors import UserError, suggestion
-from jaxrl.settings import option_types, override, read_value
+from jaxrl.core.declared_settings import field_docstrings
+from jaxrl.core.errors import UserError, suggestion
+from jaxrl.core.settings import option_types, override, values_of
 from train.reference_flags import RENAMED, REPLACED
-
-_numbers = ConstructorRegistry()
-
-
-@_numbers.primitive_rule
-def _whole_number(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
-    if info.type is not int:
-        return None
-    return PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: read_value(words[0], int),
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    )
 
 
 def as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def group_words(argv: Iterable[str]) -> dict[str, list[str]]:
-    """The words after each flag, by the option's own name; "" holds those before any flag."""
+def group_words(argv: Iterable[str], own: Container[str] = ()) -> dict[str, list[str]]:
+    """The words after each flag, by the option's own name; "" holds those before any flag.
+
+    A reference script's flag is renamed to ours, unless it is one of a user's `own` fields.
+    """
     grouped: dict[str, list[str]] = {"": []}
     name = ""
     for word in argv:
         if word == "-h" or (word.startswith("--") and len(word) > 2):
             flag, equals, value = word.lstrip("-").partition("=")
             name = "help" if flag == "h" else flag.replace("-", "_")
-            name = RENAMED.get(name, name)
+            name = name if name in own else RENAMED.get(name, name)
             grouped.pop(name, None)  # The last use of a flag wins, and keeps its place.
             grouped[name] = [value] if equals else []
         else:
@@ -72,56 +58,73 @@ def parse(
     words: Mapping[str, list[str]], groups: dict[str, Any], prog: str, description: str
 ) -> dict[str, Any]:
     """`groups` of settings with the flags applied. Their current values are the defaults."""
-    argv = ["--help"] if "help" in words else _checked_argv(words, groups)
-    # tyro titles each box of --help "NAME options".
-    fields = {"command" if name == "options" else name: group for name, group in groups.items()}
-    command = dataclasses.make_dataclass("Command", [(k, type(v)) for k, v in fields.items()])
-    parsed = tyro.cli(
+    if "help" in words:
+        show_help(groups, prog, description)
+    given = read(words, groups.values())
+    return {name: override(group, given) for name, group in groups.items()}
+
+
+def read(words: Mapping[str, list[str]], groups: Iterable[Any]) -> dict[str, Any]:
+    """The value of each flag, which must be an option of one of `groups`."""
+    if words[""]:
+        raise UserError(f"Unexpected {words[''][0]!r}. Options look like --env bigfish.")
+    owners = {name: group for group in groups for name in option_types(group)}
+    given = {}
+    for name, values in list(words.items())[1:]:
+        positive = name.removeprefix("no_")
+        is_switch = positive in owners and bool in _kinds(option_types(owners[positive])[positive])
+        if is_switch and name not in owners and not values:
+            name, values = positive, ["false"]
+        if name not in owners:
+            raise UserError(_unknown(name, owners))
+        typed = _typed(name, values, option_types(owners[name])[name])
+        given[name] = getattr(override(owners[name], {name: typed}), name)
+    return given
+
+
+def _kinds(annotation: Any) -> list[Any]:
+    """An annotation, and all that are nested in it."""
+    nested = [kind for argument in get_args(annotation) for kind in _kinds(argument)]
+    return [get_origin(annotation) or annotation, *nested]
+
+
+def _typed(name: str, values: list[str], annotation: Any) -> Any:
+    kinds = _kinds(annotation)
+    if tuple in kinds:
+        return values if str in kinds else " ".join(values)
+    return True if bool in kinds and not values else single({name: values}, name)
+
+
+def _unknown(name: str, known: Iterable[str]) -> str:
+    if name in REPLACED:
+        return f"{as_flag(name)} is replaced by {REPLACED[name]}."
+    hint = suggestion(as_flag(name)[2:], [as_flag(other)[2:] for other in known])
+    hint = hint.replace("mean ", "mean --") or " --help lists the flags."
+    return f"Unknown flag {as_flag(name)}.{hint}"
+
+
+def show_help(groups: dict[str, Any], prog: str, description: str) -> None:
+    """Prints every option with its current value as the default, and exits."""
+    import tyro
+
+    def documented(group: Any) -> Any:
+        owner = getattr(group, "owner", type(group))
+        texts = field_docstrings(owner)
+        fields = [
+            (name, Annotated[annotation, tyro.conf.arg(help=texts.get(name, ""))])
+            for name, annotation in option_types(group).items()
+        ]
+        about = {"__doc__": vars(owner).get("__doc__") or owner.__name__}
+        return dataclasses.make_dataclass("Group", fields, namespace=about)(**values_of(group))
+
+    # tyro titles each box "NAME options".
+    boxes = {("command" if k == "options" else k): documented(v) for k, v in groups.items()}
+    command = dataclasses.make_dataclass("Command", [(k, type(v)) for k, v in boxes.items()])
+    tyro.cli(
         command,
-        args=argv,
-        default=command(**fields),
+        args=["--help"],
+        default=command(**boxes),
         prog=prog,
         description=description,
         config=(tyro.conf.OmitArgPrefixes,),
-        registry=_numbers,
     )
-    return {name: override(getattr(parsed, k), {}) for name, k in zip(groups, fields, strict=True)}
-
-
-def _checked_argv(words: Mapping[str, list[str]], groups: dict[str, Any]) -> list[str]:
-    """Flags in the one spelling that tyro is sure to take, so that every refusal is ours."""
-    if words[""]:
-        raise UserError(f"Unexpected {words[''][0]!r}. Options look like --env bigfish.")
-    owners = {name: group for group in groups.values() for name in option_types(group)}
-    argv = []
-    for name, values in list(words.items())[1:]:
-        if (
-            name.startswith("no_")
-            and isinstance(getattr(owners.get(name[3:]), name[3:], None), bool)
-            and not values
-        ):
-            name, values = name[3:], ["false"]
-        if name in REPLACED and name not in owners:
-            raise UserError(f"{as_flag(name)} is replaced by {REPLACED[name]}.")
-        if name not in owners:
-            hint = suggestion(as_flag(name)[2:], [as_flag(known)[2:] for known in owners])
-            hint = hint.replace("mean ", "mean --") or " --help lists the flags."
-            raise UserError(f"Unknown flag {as_flag(name)}.{hint}")
-        current = getattr(owners[name], name)
-        typed: Any
-        if isinstance(current, tuple):
-            typed = (
-                values if get_args(option_types(owners[name])[name])[0] is str else " ".join(values)
-            )
-        else:
-            typed = (
-                True if isinstance(current, bool) and not values else single({name: values}, name)
-            )
-        value = getattr(override(owners[name], {name: typed}), name)
-        if isinstance(value, bool):
-            argv.append(as_flag(name if value else f"no_{name}"))
-        elif isinstance(value, tuple):
-            argv += [as_flag(name), *map(str, value)]
-        else:
-            argv.append(f"{as_flag(name)}={value}")
-    return argv

@@ -1,7 +1,6 @@
 """Trains MiniHack's six baselines in turn, and prints their table. Run again, it carries on."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,13 +8,13 @@ import envs
 import jaxrl
 from envs.minihack import protocol
 from envs.minihack.maps import SPLITS
-from jaxrl.environment import HostEnv
-from jaxrl.errors import UserError
-from jaxrl.run.folder import RunFolder, write_json
-from jaxrl.run.machine import provenance
-from jaxrl.run.progress import Progress
-from jaxrl.settings import Count, Index, settings, values_of
-from train import flags
+from jaxrl.core.environment import HostEnv
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import Progress
+from jaxrl.core.settings import Count, Index, settings, values_of
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.storage.folder import RunFolder, write_json
+from train import flags, markdown
 from train.command import run
 
 Algo = Literal["ppo", "a2c", "dqn", "ppo-rnn", "bc", "dt"]
@@ -87,9 +86,8 @@ def _open(path: Path, asked: dict[str, Any]) -> dict[str, Any]:
     return suite
 
 
-def table(suite: dict[str, Any]) -> Iterator[str]:
-    yield "| Method | Actions | Seeds | ID wins, % | ID steps | OOD wins, % | OOD steps |"
-    yield "|---|---|---|---|---|---|---|"
+def table(suite: dict[str, Any]) -> list[str]:
+    rows = []
     for name, result in suite["results"].items():
         modes = {"sampled": result["sampled"], "greedy": result} if "sampled" in result else {}
         for mode, scores in (modes or {"": result}).items():
@@ -98,7 +96,9 @@ def table(suite: dict[str, Any]) -> Iterator[str]:
                 for split in SPLITS
                 for measure in ("win_rate", "avg_steps")
             ]
-            yield f"| {' | '.join([name, mode, str(len(scores['per_seed_results'])), *cells])} |"
+            rows.append((name, mode, len(scores["per_seed_results"]), *cells))
+    figures = "ID wins, %", "ID steps", "OOD wins, %", "OOD steps"
+    return markdown.table(("Method", "Actions", "Seeds", *figures), rows)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ import numpy as np
 from envs import registry
 from envs.pyre.frames import REFERENCE_FRAME
 from envs.pyre.rules import NUM_ACTIONS
-from jaxrl.errors import UserError
-from jaxrl.spaces import Box, Discrete, Spec
-from jaxrl.trained import Policy, build_policy
+from jaxrl.core.errors import UserError
+from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.run.storage.loading import build_policy
+from jaxrl.runners.policy import Policy
 
 LAYERS = {
     "1": "encoder:dense:hidden_0",

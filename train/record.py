@@ -9,17 +9,17 @@ from typing import Annotated, Literal
 import jax
 
 from envs import registry
-from jaxrl.cache import enable_compilation_cache
-from jaxrl.checks import check_declarations
-from jaxrl.demonstrations.file import Demonstrations, Episode, write
-from jaxrl.demonstrations.recording import oracle_of, play_episodes
-from jaxrl.environment import Environment
-from jaxrl.errors import UserError, counted
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.progress import say
-from jaxrl.settings import Index, Range, override, settings, values_of
-from jaxrl.trained import load
-from jaxrl.yaml_file import read_settings
+from jaxrl.agents.demonstrations.file import Demonstrations, Episode, write
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.cache import enable_compilation_cache
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError, counted
+from jaxrl.core.progress import say
+from jaxrl.core.settings import Index, Range, override, settings, values_of
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.loading import load
+from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.recording import oracle_of, play_episodes
 from train import flags
 from train.command import run
 

@@ -1,8 +1,9 @@
 """The flags of the scripts that this project replaces."""
 
+from collections.abc import Container
 from typing import Any
 
-from jaxrl.errors import UserError
+from jaxrl.core.errors import UserError
 
 # A pure rename just works.
 RENAMED = {
@@ -33,9 +34,10 @@ REPLACED = {
 }
 
 
-def renamed(values: dict[str, Any]) -> dict[str, Any]:
-    """A file's settings under our names."""
-    for theirs, ours in RENAMED.items():
+def renamed(values: dict[str, Any], own: Container[str] = ()) -> dict[str, Any]:
+    """A file's settings under our names, unless they are a user's `own` fields."""
+    renames = {theirs: ours for theirs, ours in RENAMED.items() if theirs not in own}
+    for theirs, ours in renames.items():
         if theirs in values and ours in values:
             raise UserError(f"{ours} is set twice, once as {theirs}.")
-    return {RENAMED.get(name, name): value for name, value in values.items()}
+    return {renames.get(name, name): value for name, value in values.items()}

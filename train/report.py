@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from jaxrl.errors import UserError
-from jaxrl.run.folder import RunFolder, write_text
-from jaxrl.run.progress import say
-from jaxrl.settings import settings
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import say
+from jaxrl.core.settings import settings
+from jaxrl.run.storage.folder import RunFolder, write_text
 from train import flags
 from train.command import run
 from train.reporting import tables

@@ -5,12 +5,12 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from jaxrl.errors import UserError, counted
-from jaxrl.run.folder import RunFolder, write_text
-from jaxrl.run.progress import say
+from jaxrl.core.errors import UserError, counted
+from jaxrl.core.progress import say
+from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
-from jaxrl.settings import Index, settings
-from jaxrl.training import run_training
+from jaxrl.run.storage.folder import RunFolder, write_text
+from jaxrl.run.training import run_training
 from train import flags, report
 from train.command import run
 from train.studies import slurm, tuning

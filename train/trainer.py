@@ -7,22 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
-from jaxrl.algorithms import ALGORITHMS, default_config, methods_with, preset_for
-from jaxrl.checks import check_declarations
-from jaxrl.config import Config, RunSettings, brought_up_to_date
-from jaxrl.demonstrations.budget import refuse_derived
-from jaxrl.demonstrations.file import Demonstrations
-from jaxrl.devices.hosts import HostSettings, join, together
-from jaxrl.devices.plan import select_device
-from jaxrl.errors import UserError
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.progress import say
-from jaxrl.settings import Count, option_types, override, refuse_unknown, settings, values_of
-from jaxrl.training import Request, run_training
-from jaxrl.yaml_file import read_settings
+from jaxrl.agents.demonstrations.file import Demonstrations
+from jaxrl.config.factory import check_fit
+from jaxrl.config.field_names import check_field_names
+from jaxrl.config.groups import Config
+from jaxrl.config.methods import ALGORITHMS, default_config, methods_with
+from jaxrl.config.resolve import Sources, choose_method, resolve
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import say
+from jaxrl.core.settings import Count, option_types, override, refuse_unknown, settings, values_of
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.training import Request, run_training
+from jaxrl.runners.devices.hosts import HostSettings, join, together
+from jaxrl.runners.devices.plan import select_device
+from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.settings import RunSettings
 from train import describe, flags
 from train.reference_flags import REPLACED, renamed
 
+# These decide which other settings there are, and where to compute, so they are read first.
+READ_FIRST = ("env", "preset", "agent", "estimator", "network", "device")
 FLAGS_ONLY = ("config", "resume", "fresh_episodes", "describe_only")
 
 
@@ -38,6 +43,8 @@ class Selection:
     """A YAML file of settings, such as a run's config.yaml."""
     estimator: str | None = None
     """Another advantage estimator: gae, ugtc, or module:Class for one of your own."""
+    network: str | None = None
+    """module:Class of a Flax module of your own, from observations to [batch, features]."""
     run_dir: str | None = None
     """Where to write; by default a new folder under runs/."""
     resume: str | None = None
@@ -46,6 +53,14 @@ class Selection:
     """Resume a host environment with new episodes, instead of replaying its actions."""
     describe_only: bool = False
     """Print what the environment's observations, actions and rewards are, and stop."""
+
+
+@settings
+class AgentSelection(Selection):
+    """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
+
+    agent: str | None = None
+    """module:Class of the agent. It may also be the command's first word."""
 
 
 @settings
@@ -75,83 +90,81 @@ class InEpisodes:
         return config
 
 
-def main(argv: list[str], algo: str, default_env: str, description: str) -> dict[str, Any]:
-    words, prog = flags.group_words(argv), f"python -m train.{algo}"
+def main(argv: list[str], algo: str | None, default_env: str, description: str) -> dict[str, Any]:
+    """Without an `algo`, the flags or files name a user's agent."""
+    words = flags.group_words(argv)
     # First of all: merely importing an environment may make JAX look for its devices.
     given = {name: values for name, values in words.items() if name in option_types(HostSettings)}
     if given and "help" not in words:
-        join(flags.parse({"": [], **given}, {"hosts": HostSettings()}, prog, description)["hosts"])
+        join(override(HostSettings(), flags.read({"": [], **given}, [HostSettings()])))
     with together() if given else contextlib.nullcontext():
-        request = _resolve(words, algo, default_env, prog, description)
+        request = _resolve(argv, algo, default_env, description)
     return run_training(request) if request else {}
 
 
 def _resolve(
-    words: dict[str, list[str]], algo: str, default_env: str, prog: str, description: str
+    argv: list[str], algo: str | None, default_env: str, description: str
 ) -> Request | None:
     """None if there is nothing to train."""
+    words = flags.group_words(argv)
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
-    from_file = renamed(read_settings(Path(config_file).expanduser())) if config_file else {}
+    from_file = read_settings(Path(config_file).expanduser()) if config_file else {}
     stored = read_settings(RunFolder.existing(resume).config) if resume else {}
-    from_file, stored = brought_up_to_date(from_file), brought_up_to_date(stored)
+    first = {name: flags.single(words, name) for name in READ_FIRST if name in words}
+    named = stored | from_file | first
+    select_device(override(RunSettings(), {"device": named.get("device", "auto")}).device)
 
-    # These decide which other settings there are, and where to compute, so they are read first.
-    named = {
-        name: flags.single(words, name)
-        for name in ("env", "preset", "estimator", "device")
-        if name in words
-    }
-    recorded = _recorded_with(flags.single(words, "data") or from_file.get("data"), algo)
-    selection = override(Selection(env=default_env), recorded | stored | from_file | named)
-    select_device(
-        override(
-            RunSettings(), {"device": (stored | from_file | named).get("device", "auto")}
-        ).device
+    selection = override((Selection if algo else AgentSelection)(env=default_env), named)
+    prog = f"python -m train.{algo or 'agent MODULE:CLASS'}"
+    if (method := algo or getattr(selection, "agent", None)) is None:
+        if "help" in words:
+            flags.show_help({"selection": selection}, prog, description)
+        raise UserError("Name the agent's class first, as in my_agent.py:MyAgent.")
+    classes = {"estimator": selection.estimator, "network": selection.network}
+    defaults = choose_method(method, Sources(stored=stored, given=classes))
+    # Only now is it known which names are the user's own fields.
+    words, from_file = (
+        flags.group_words(argv, defaults.values()),
+        renamed(from_file, defaults.values()),
+    )
+
+    data = flags.single(words, "data") or from_file.get("data")
+    recorded = Demonstrations.open(str(data)).settings if data and defaults.offline else {}
+    selection = override(
+        dataclasses.replace(selection, env=default_env), recorded | stored | from_file | first
     )
     entry = registry.find(selection.env)
-    config = default_config(algo, selection.estimator)
-    refuse_derived(config, words)
-    config = config.override({"recurrent": _is_recurrent(words, stored | from_file)})
-    preset = preset_for(config, entry.preset(selection.preset))
-    preset |= recorded if recorded.get("env") == entry.name else {}
-    _check_file(from_file, config_file, entry.options, config)
+    check_field_names(defaults, entry.options)
+    _check_file(from_file, config_file, selection, entry.options, defaults)
+    _refuse_foreign_flags(words, entry.options, defaults)
 
-    _refuse_foreign_flags(words, entry.options, config)
+    own_groups = {"in_episodes": InEpisodes(), "hosts": HostSettings()}
+    groups = [selection, entry.options, *defaults.groups.values(), *own_groups.values()]
+    given = flags.read({name: x for name, x in words.items() if name != "help"}, groups)
+    preset = entry.preset(selection.preset)
+    sources = Sources(
+        preset=preset,
+        recorded=recorded if recorded.get("env") == entry.name else {},
+        stored=stored,
+        named_preset=preset if stored and selection.preset else {},
+        file=from_file,
+        given=given,
+    )
+    config, values = resolve(defaults, sources)
+    selection, options = override(selection, given), override(entry.options, values)
+    if "help" in words:
+        shown = {"selection": selection, "environment": options, **config.groups, **own_groups}
+        flags.show_help(shown, prog, description)
 
-    values = (stored | preset if selection.preset else preset | stored) | from_file
-    defaults = {
-        "selection": selection,
-        "environment": override(entry.options, values),
-        **config.override(values).groups,
-        "in_episodes": InEpisodes(),
-        "hosts": HostSettings(),
-    }
-    groups = flags.parse(words, defaults, prog, description)
-    selection, options = groups.pop("selection"), groups.pop("environment")
-    del groups["hosts"]
-    config = groups.pop("in_episodes").apply(dataclasses.replace(config, **groups))
+    config = override(InEpisodes(), given).apply(config)
     config.check()
     env = entry.make(preset, values_of(options))
     check_declarations(env)
     if selection.describe_only:
         describe.print_contract(env)
         return None
-    return Request(
-        config, env, selection.run_dir, resume, selection.fresh_episodes, selection.estimator
-    )
-
-
-def _recorded_with(data: Any, algo: str) -> dict[str, Any]:
-    """The environment and its options, for an agent that learns from a file."""
-    return Demonstrations.open(str(data)).settings if data and default_config(algo).offline else {}
-
-
-def _is_recurrent(words: dict[str, list[str]], values: dict[str, Any]) -> Any:
-    """Needed early, since a preset may have a section for it."""
-    for name in reversed(words):
-        if name in ("recurrent", "no_recurrent"):
-            return name == "recurrent" and (words[name] or ["true"])[0]
-    return values.get("recurrent", False)
+    check_fit(config, env)
+    return Request(config, env, selection.run_dir, resume, selection.fresh_episodes)
 
 
 def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:
@@ -162,16 +175,15 @@ def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config:
             raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 
 
-def _check_file(values: dict[str, Any], path: str | None, env_options: Any, config: Config) -> None:
+def _check_file(
+    values: dict[str, Any], path: str | None, selection: Selection, env_options: Any, config: Config
+) -> None:
     """Another method's settings pass, so that one file serves both sides of a comparison."""
-    for name in values.keys() & {
-        *FLAGS_ONLY,
-        *option_types(HostSettings),
-        *option_types(InEpisodes),
-    }:
+    flags_only = {*FLAGS_ONLY, *option_types(HostSettings), *option_types(InEpisodes)}
+    for name in values.keys() & flags_only:
         raise UserError(f"{name} cannot be set in {path}. Give it as a flag.")
-    ours = [Selection, env_options, *config.groups.values()]
+    ours = [selection, env_options, *config.groups.values()]
     others = [group for algo in ALGORITHMS for group in default_config(algo).groups.values()]
-    refuse_unknown(values, *ours, *others, where=f" in {path}")
+    refuse_unknown(values, *ours, *others, AgentSelection, where=f" in {path}")
     if unused := [name for name in values if not any(name in option_types(g) for g in ours)]:
         say(f"Not used by {config.algo}, in {path}: {', '.join(unused)}.")

@@ -18,3 +18,13 @@ dqn:  # The network of Young and Tian (2019).
   exploration_fraction: 0.1
   learning_starts: 5000
   eval_interval: 500_000
+pqn:  # The settings of Gallici et al. (2024).
+  num_envs: 128
+  num_steps: 32
+  num_minibatches: 32
+  epochs: 2
+  conv_channels: [16]
+  conv_sizes: [3]
+  conv_strides: [1]
+  encoder_sizes: [128]
+  head_sizes: []

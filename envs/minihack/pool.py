@@ -16,10 +16,10 @@ import numpy as np
 from envs.minihack.game import Rules
 from envs.minihack.maps import ACTIONS, MAPS, metric
 from envs.minihack.worker import RESTING, Route
-from jaxrl.environment import Observation, Pool, Step
-from jaxrl.errors import RunFailed, UserError
-from jaxrl.rollout.pools import EpisodeTotals, checked_actions
-from jaxrl.spaces import Discrete
+from jaxrl.core.environment import Observation, Pool, Step
+from jaxrl.core.errors import RunFailed, UserError
+from jaxrl.core.spaces import Discrete
+from jaxrl.runners.pools import EpisodeTotals, checked_actions
 
 EXIT_SECONDS = 5
 
@@ -40,7 +40,8 @@ class Worker:
                 env=os.environ | variables | {"OPENBLAS_NUM_THREADS": "1"},
             )
         self.close = weakref.finalize(self, _end, self._connection, self.process, scratch)
-        self.ask(rules, routes)
+        # As plain tuples, since the two processes may know this package by different names.
+        self.ask(tuple(rules), [tuple(route) for route in routes])
 
     def ask(self, *request: Any) -> None:
         with contextlib.suppress(OSError):  # `answer` says why.

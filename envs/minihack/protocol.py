@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from envs.minihack.maps import SPLITS
-from jaxrl.agents.player import RandomPlayer
-from jaxrl.demonstrations.recording import oracle_of
-from jaxrl.environment import HostEnv
-from jaxrl.errors import counted
-from jaxrl.rollout.evaluation import Episodes, Evaluator, play_hosted
-from jaxrl.run.folder import RunFolder, write_json
-from jaxrl.run.progress import Progress, say
-from jaxrl.trained import load
+from jaxrl.core.environment import HostEnv
+from jaxrl.core.errors import counted
+from jaxrl.core.progress import Progress, say
+from jaxrl.run.storage.folder import RunFolder, write_json
+from jaxrl.run.storage.loading import load
+from jaxrl.runners.evaluation import Episodes, Evaluator, play_hosted
+from jaxrl.runners.player import RandomPlayer
+from jaxrl.runners.recording import oracle_of
 
 MODES = ("greedy", "sampled")
 type Metrics = dict[str, float]

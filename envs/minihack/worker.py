@@ -80,7 +80,8 @@ class Games:
 
 def serve(connection: Connection) -> None:
     """Answers each request, the name of a method of `Games` and its arguments."""
-    with contextlib.closing(Games(*connection.recv())) as games:
+    rules, routes = connection.recv()
+    with contextlib.closing(Games(Rules(*rules), [Route(*route) for route in routes])) as games:
         while True:
             method, *arguments = connection.recv()
             try:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from envs.pyre.options import DIFFICULTIES, Difficulty, PyreOptions
-from jaxrl.curriculum import Curriculum, Review
+from jaxrl.core.curriculum import Curriculum, Review
 
 LEAST_EPISODES = 500
 
 
-class Lesson(NamedTuple):
+class CurriculumState(NamedTuple):
     stage: jax.Array
     successes: jax.Array
     """At the stage's difficulty, since the last verdict."""
@@ -23,30 +23,34 @@ class Stages(Curriculum):
     def __init__(self, stages: tuple[Difficulty, ...], options: PyreOptions) -> None:
         self._stages, self._options = stages, options
 
-    def init(self) -> tuple[Lesson, None]:
-        return Lesson(jnp.int32(0), jnp.float32(0), jnp.int32(0)), None
+    def init(self) -> tuple[CurriculumState, None]:
+        return CurriculumState(jnp.int32(0), jnp.float32(0), jnp.int32(0)), None
 
-    def choose(self, key: jax.Array, lesson: Lesson, seat: None) -> tuple[jax.Array, None]:
+    def choose(
+        self, key: jax.Array, state: CurriculumState, per_env: None
+    ) -> tuple[jax.Array, None]:
         whether, which = jax.random.uniform(key, (2,))
-        earlier = (which * lesson.stage).astype(jnp.int32)
+        earlier = (which * state.stage).astype(jnp.int32)
         return self._task(
-            jnp.where(whether < self._options.replay_frac, earlier, lesson.stage)
+            jnp.where(whether < self._options.replay_frac, earlier, state.stage)
         ), None
 
-    def follow(self, lesson: Lesson, episodes: Mapping[str, Any], progress: jax.Array) -> Review:
-        counted = episodes["ended"] & (episodes["difficulty"] == self._task(lesson.stage))
-        won = lesson.successes + (episodes["evacuated"] * counted).sum()
-        played = lesson.episodes + counted.sum()
+    def follow(
+        self, state: CurriculumState, episodes: Mapping[str, Any], progress: jax.Array
+    ) -> Review:
+        counted = episodes["ended"] & (episodes["difficulty"] == self._task(state.stage))
+        won = state.successes + (episodes["evacuated"] * counted).sum()
+        played = state.episodes + counted.sum()
         rate, judged = won / jnp.maximum(played, 1), played >= LEAST_EPISODES
-        stage = lesson.stage + (judged & (rate >= self._options.promote_at))
+        stage = state.stage + (judged & (rate >= self._options.promote_at))
         if self._options.advance_by == "schedule":
             due = (progress * len(self._stages) + 1e-6).astype(jnp.int32)
-            stage = jnp.maximum(lesson.stage, due)
+            stage = jnp.maximum(state.stage, due)
         stage = jnp.minimum(stage, len(self._stages) - 1)
-        advanced = stage > lesson.stage
+        advanced = stage > state.stage
         kept = ~judged & ~advanced
         after, metrics = (
-            Lesson(stage, won * kept, played * kept),
+            CurriculumState(stage, won * kept, played * kept),
             {"level": stage + 1, "success_rate": rate},
         )
         return Review(after, self._task(stage), advanced, jnp.bool(False), metrics)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.hashed_random import uniform
 from envs.pyre import frames, procedural, rules
 from envs.pyre.curriculum import Stages
 from envs.pyre.episodes import Evacuations
@@ -18,9 +17,10 @@ from envs.pyre.options import DIFFICULTIES, PyreOptions
 from envs.pyre.picture import from_above
 from envs.pyre.plan_files import BUILT_IN, read_plans
 from envs.pyre.world import World, start
-from jaxrl.environment import JaxEnv, Observation, Outcome, Split
-from jaxrl.errors import UserError
-from jaxrl.spaces import Box, Discrete, Spec
+from jaxrl.core.environment import JaxEnv, Observation, Outcome, Split
+from jaxrl.core.errors import UserError
+from jaxrl.core.hashed_random import uniform
+from jaxrl.core.spaces import Box, Discrete, Spec
 
 HARD = DIFFICULTIES.index("hard")
 RULES = """\

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from envs.pyre.options import DIFFICULTIES
-from jaxrl.episode_log import EpisodeLog
+from jaxrl.core.episode_log import EpisodeLog
 
 WINDOW, MOST_POINTS = 20, 1000
 BANDS = {"easy": "#e3f2df", "medium": "#fdf1d3", "hard": "#f9dcd9"}

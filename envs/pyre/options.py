@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, get_args
 
-from jaxrl.settings import Fraction, Range, settings
+from jaxrl.core.settings import Fraction, Range, settings
 
 Difficulty = Literal["easy", "medium", "hard"]
 DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)

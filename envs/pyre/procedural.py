@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.hashed_random import uniform, whole
 from envs.pyre import grid
 from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, ZONES, Building, Plan
+from jaxrl.core.hashed_random import uniform, whole
 
 WIDTH, HEIGHT = 20, 24
 FEWEST_ROOMS, MOST_ROOMS, TRIES = 6, 10, 200

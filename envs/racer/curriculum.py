@@ -8,18 +8,18 @@ import jax.numpy as jnp
 
 from envs.racer.options import RacerOptions
 from envs.racer.tracks import Track
-from jaxrl.curriculum import Curriculum, Review
+from jaxrl.core.curriculum import Curriculum, Review
 
 PRIORITY_SHARE = 0.3
 
 
-class Lesson(NamedTuple):
+class CurriculumState(NamedTuple):
     frontier: jax.Array
     priority: jax.Array
     """For each track, whether it is on the priority list."""
 
 
-class Seat(NamedTuple):
+class PerEnvState(NamedTuple):
     """What one environment remembers."""
 
     replays: jax.Array
@@ -31,29 +31,33 @@ class TrackCurriculum(Curriculum):
     def __init__(self, tracks: list[Track], options: RacerOptions) -> None:
         self._tracks, self._options, self.interval = tracks, options, options.curriculum_interval
 
-    def init(self) -> tuple[Lesson, Seat]:
-        lesson = Lesson(jnp.int32(0), jnp.zeros(len(self._tracks), bool))
-        return lesson, Seat(jnp.int32(0), jnp.bool(False))
+    def init(self) -> tuple[CurriculumState, PerEnvState]:
+        state = CurriculumState(jnp.int32(0), jnp.zeros(len(self._tracks), bool))
+        return state, PerEnvState(jnp.int32(0), jnp.bool(False))
 
-    def choose(self, key: jax.Array, lesson: Lesson, seat: Seat) -> tuple[jax.Array, Seat]:
+    def choose(
+        self, key: jax.Array, state: CurriculumState, per_env: PerEnvState
+    ) -> tuple[jax.Array, PerEnvState]:
         first, second, third = jax.random.uniform(key, (3,))
-        urgent = lesson.priority.any() & (first < PRIORITY_SHARE)
-        replay = ~urgent & (lesson.frontier > 0) & (second < self._options.replay_frac)
-        member = (lesson.priority.cumsum() > third * lesson.priority.sum()).argmax()
-        track = jnp.where(replay, seat.replays % jnp.maximum(lesson.frontier, 1), lesson.frontier)
+        urgent = state.priority.any() & (first < PRIORITY_SHARE)
+        replay = ~urgent & (state.frontier > 0) & (second < self._options.replay_frac)
+        member = (state.priority.cumsum() > third * state.priority.sum()).argmax()
+        track = jnp.where(replay, per_env.replays % jnp.maximum(state.frontier, 1), state.frontier)
         track = jnp.where(urgent, member, track)
-        return track, Seat(seat.replays + replay, track != lesson.frontier)
+        return track, PerEnvState(per_env.replays + replay, track != state.frontier)
 
-    def episode_stats(self, seat: Seat, episode_return: jax.Array) -> dict[str, jax.Array]:
-        on_frontier = jnp.where(seat.is_replay, jnp.nan, episode_return)
-        return {"is_replay": seat.is_replay, "frontier_return": on_frontier}
+    def episode_stats(
+        self, per_env: PerEnvState, episode_return: jax.Array
+    ) -> dict[str, jax.Array]:
+        on_frontier = jnp.where(per_env.is_replay, jnp.nan, episode_return)
+        return {"is_replay": per_env.is_replay, "frontier_return": on_frontier}
 
-    def review(self, lesson: Lesson, stats: Mapping[str, jax.Array]) -> Review:
+    def review(self, state: CurriculumState, stats: Mapping[str, jax.Array]) -> Review:
         passed, index = stats["laps"] > 0, jnp.arange(len(self._tracks))
-        complete, reached_pass = passed.all(), (passed | (index > lesson.frontier)).all()
+        complete, reached_pass = passed.all(), (passed | (index > state.frontier)).all()
         advanced = reached_pass & ~complete
-        frontier = lesson.frontier + advanced
-        priority = ~passed & ((index <= lesson.frontier) | (self._options.priority == "all"))
+        frontier = state.frontier + advanced
+        priority = ~passed & ((index <= state.frontier) | (self._options.priority == "all"))
         metrics = {
             "level": frontier + 1,
             "greedy_pass": reached_pass,
@@ -63,7 +67,7 @@ class TrackCurriculum(Curriculum):
             "advanced": advanced,
             "complete": complete,
         }
-        return Review(Lesson(frontier, priority), frontier, advanced, complete, metrics)
+        return Review(CurriculumState(frontier, priority), frontier, advanced, complete, metrics)
 
     def remark(self, row: Mapping[str, float]) -> str | None:
         passed = f"{row['greedy_n_pass']:.0f} of {len(self._tracks)} tracks pass"

@@ -20,9 +20,9 @@ from envs.racer.tracks import (
     loop_length,
     resample,
 )
-from jaxrl.errors import UserError
-from jaxrl.settings import Range, override, read_value, refuse_unknown, settings
-from jaxrl.yaml_file import read_settings
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import Range, override, read_value, refuse_unknown, settings
 
 SPACING = 8
 LEAST_GRASS = 4

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from jaxrl.settings import Count, Fraction, Index, Range, settings
+from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 
 
 @settings

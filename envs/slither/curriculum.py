@@ -8,8 +8,8 @@ import jax.numpy as jnp
 
 from envs.slither.options import SlitherOptions
 from envs.slither.stages import NAMES, Promotion, Stage, column
-from jaxrl.curriculum import Curriculum, Review
-from jaxrl.recent import Recent
+from jaxrl.core.curriculum import Curriculum, Review
+from jaxrl.core.recent import Recent
 
 WATCHED = ("length", "food", "wall_death", "snake_death", "peak_length")
 FIRST_TUNED_STAGE = 2
@@ -18,7 +18,7 @@ FIRST_TUNED_STAGE = 2
 TUNED = {"wall": (0.02, 0.3), "straight": (0.01, 0.1), "enemy": (0.02, 0.5), "food": (0.5, 15)}
 
 
-class Lesson(NamedTuple):
+class CurriculumState(NamedTuple):
     stage: Stage
     recent: Recent
 
@@ -27,32 +27,34 @@ class Promotions(Curriculum):
     def __init__(self, options: SlitherOptions) -> None:
         self._options = options
 
-    def init(self) -> tuple[Lesson, None]:
+    def init(self) -> tuple[CurriculumState, None]:
         return _begin(self._options.stage - 1), None
 
-    def choose(self, key: jax.Array, lesson: Lesson, seat: None) -> tuple[Any, None]:
-        return lesson.stage, None
+    def choose(self, key: jax.Array, state: CurriculumState, per_env: None) -> tuple[Any, None]:
+        return state.stage, None
 
-    def follow(self, lesson: Lesson, episodes: Mapping[str, Any], progress: jax.Array) -> Review:
+    def follow(
+        self, state: CurriculumState, episodes: Mapping[str, Any], progress: jax.Array
+    ) -> Review:
         """Episodes from before the last promotion end under their own stage, and do not count."""
-        number = lesson.stage.number.astype(jnp.int32)
+        number = state.stage.number.astype(jnp.int32)
         counted, rule = (
             episodes["ended"] & (episodes["stage"] == number + 1),
             column(Promotion(), number),
         )
-        recent = lesson.recent.add(counted, *(episodes[name] for name in WATCHED))
+        recent = state.recent.add(counted, *(episodes[name] for name in WATCHED))
         steps, food, wall_deaths, _, peak = means = recent.means(rule.window)
         promoted = (recent.held >= rule.window) & (steps >= rule.steps) & (food >= rule.food)
         promoted &= (wall_deaths <= rule.most_wall_deaths) & (peak >= rule.peak_length)
         promoted &= self._options.promotion
 
         stage = (
-            self._tuned(lesson.stage, recent, counted.sum())
-            if self._options.tuner
-            else lesson.stage
+            self._tuned(state.stage, recent, counted.sum()) if self._options.tuner else state.stage
         )
         after = jax.tree.map(
-            lambda *both: jnp.where(promoted, *both), _begin(number + 1), Lesson(stage, recent)
+            lambda *both: jnp.where(promoted, *both),
+            _begin(number + 1),
+            CurriculumState(stage, recent),
         )
         metrics = {"level": number + promoted + 1, **dict(zip(WATCHED, means, strict=True))}
         return Review(after, number + promoted, promoted, jnp.bool(False), metrics)
@@ -84,5 +86,7 @@ class Promotions(Curriculum):
         return stage._replace(**changed)
 
 
-def _begin(number: Any) -> Lesson:
-    return Lesson(column(Stage(), number), Recent.none(max(Promotion().window), len(WATCHED)))
+def _begin(number: Any) -> CurriculumState:
+    return CurriculumState(
+        column(Stage(), number), Recent.none(max(Promotion().window), len(WATCHED))
+    )

@@ -15,8 +15,8 @@ from envs.slither.picture import from_above
 from envs.slither.senses import Surroundings, View
 from envs.slither.snakes import FIRST_BOOST, START_MASS, TURNS, Arena, unit
 from envs.slither.stages import Stage
-from jaxrl.environment import JaxEnv, Observation, Outcome
-from jaxrl.spaces import Box, Discrete, Spec
+from jaxrl.core.environment import JaxEnv, Observation, Outcome
+from jaxrl.core.spaces import Box, Discrete, Spec
 
 RULES = """\
 `matrix` stacks frames of food, danger and the agent's own body, oldest first. The agent is at the

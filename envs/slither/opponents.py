@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.hashed_random import uniform, whole
 from envs.slither.options import SlitherOptions
 from envs.slither.snakes import (
     FIRST_BOOST,
@@ -17,6 +16,7 @@ from envs.slither.snakes import (
     turned,
     unit,
 )
+from jaxrl.core.hashed_random import uniform, whole
 
 WALL_FEAR, SNAKE_FEAR, HUNTING_RANGE, LEAD, ALIGNED = 400, 150, 800, 150, 0.3
 HARD_LEFT, HARD_RIGHT = 9, 10

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from jaxrl.settings import Count, Fraction, Index, NonNegative, Positive, Range, settings
+from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range, settings
 
 
 @settings

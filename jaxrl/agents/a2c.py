@@ -1,30 +1,26 @@
 """Advantage actor-critic (Mnih et al., 2016), with all environments in step."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import jax
-from flax import struct
 
-from jaxrl.agents.losses import Metrics, OnPolicySettings, Samples, actor_critic_loss
-from jaxrl.agents.on_policy import OnPolicy
-from jaxrl.distributions import Distribution
-from jaxrl.settings import settings
+from jaxrl.agents.ppo import PPO, Samples
+from jaxrl.core.experience import Metrics
 
 
-@settings
-class A2CSettings(OnPolicySettings):
-    """The update. Nothing corrects for the policy's drift, so one gradient step is the norm."""
+class A2C(PPO):
+    """A2C's update. Nothing corrects for the policy's drift, so one gradient step is the norm."""
 
-    agent: ClassVar[str] = "a2c"
+    preset_section = "a2c"
+    defaults: ClassVar[Mapping[str, Any]] = {"num_steps": 8}
+    without_settings = ("clip", "value_clip", "target_kl")
+    needs_next_obs = False
+    advantage_ddof = 0
 
+    epochs = 1
+    num_minibatches = 1
+    advantage_norm = "off"
 
-@struct.dataclass
-class A2C(OnPolicy):
-    advantage_ddof: ClassVar[int] = 0
-
-    def loss(
-        self, policy: Distribution, value: jax.Array, samples: Samples
-    ) -> tuple[jax.Array, Metrics]:
-        terms = {"policy_loss": -policy.log_prob(samples.action) * samples.advantage}
-        squared_error, heads = (value - samples.target) ** 2, self.estimator.head_weights
-        return actor_critic_loss(policy, squared_error, terms, samples, self.options, heads)
+    def policy_terms(self, log_prob: jax.Array, batch: Samples) -> Metrics:
+        return {"policy_loss": -log_prob * batch.advantage}

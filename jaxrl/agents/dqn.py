@@ -1,25 +1,24 @@
 """Deep Q-learning (Mnih et al., 2015), optionally double, dueling, n-step and prioritised."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 
 from jaxrl.agents import exploration
-from jaxrl.agents.dqn_settings import DQNSettings
-from jaxrl.agents.losses import Metrics
-from jaxrl.agents.optimisers import clipped_adamw
-from jaxrl.agents.policy import PolicyState, forward, init_policy
-from jaxrl.devices.layout import Layout
-from jaxrl.distributions import Categorical
-from jaxrl.environment import Observation, Step
-from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.normalisers import add_observations
-from jaxrl.replay import priorities
-from jaxrl.replay.ring import Records, Replay, Ring
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.optimisers import clipped_adamw, descend
+from jaxrl.agents.replay import priorities
+from jaxrl.agents.replay.ring import Records, Replay, Ring
+from jaxrl.core.environment import Observation, Step
+from jaxrl.core.errors import UserError
+from jaxrl.core.experience import Metrics, Rollout
+from jaxrl.core.normalisers import add_observations
+from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range
+from jaxrl.networks.policy import PolicyState
 
 LEARNING_METRICS = ("loss", "mean_q", "max_q", "td_error", "grad_norm")
 
@@ -32,67 +31,118 @@ class DQNState(NamedTuple):
     epsilon_clock: jax.Array
     """Ticks too, but a boost winds it back."""
     stall: exploration.Stall | None
+    replay: Any
 
 
-@struct.dataclass
-class DQN:
-    """A pytree of the traced settings, with pure methods. Its network's logits are Q values."""
+class DQN(Agent):
+    """DQN's update. A tick is one step of all the environments."""
 
-    network: ActorCritic = struct.field(pytree_node=False)
-    ring: Ring = struct.field(pytree_node=False)
-    options: DQNSettings
-    total_ticks: float
-    layout: Layout = struct.field(pytree_node=False, default_factory=Layout)
+    experience = "steps"
+    preset_section = "dqn"
+    defaults: ClassVar[Mapping[str, Any]] = {"num_envs": 10, "num_steps": 100, "activation": "relu"}
+    needs_discrete_actions = True
+    needs_next_obs = False
+    q_values = True
+    per_device = True
+
+    double: bool = True
+    """Choose the next action with the online network, and value it with the target."""
+    dueling: bool = True
+    """Q is a state's value plus each action's advantage."""
+    n_step: Annotated[int, Range(1, 100)] = 3
+    """Rewards in each return."""
+    prioritised: bool = False
+    """Draw records by their last error, instead of evenly."""
+    priority_alpha: Fraction = 0.6
+    """The power of the error that is a priority."""
+    priority_beta: Fraction = 0.4
+    """The first power of the importance weights."""
+    beta_fraction: Fraction = 1.0
+    """The share of the budget over which that rises to 1."""
+    replay_size: Count = 100_000
+    """Steps kept, over all environments."""
+    save_replay: Literal["auto", "always", "exit", "never"] = "auto"
+    """With each checkpoint, or only when the run ends or stops. auto: always, up to 256 MB."""
+    batch_size: Count = 64
+    """Records in each gradient step."""
+    learning_starts: Index = 1000
+    """Steps in the replay before learning begins; at least a batch."""
+    train_interval: Count = 1
+    """Ticks between updates."""
+    gradient_steps: Count = 1
+    """Gradient steps in each update."""
+    target_interval: Count = 250
+    """Ticks between copies to the target network."""
+    learning_rate: NonNegative = 5e-4
+    """AdamW's step size."""
+    anneal_lr: bool = True
+    """Lower the rate in a straight line toward 0 over the budget."""
+    warmup_ticks: Index = 0
+    """Ticks over which the rate first rises from 0."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's decay, of every parameter."""
+    adam_eps: Positive = 1e-8
+    """AdamW's ε."""
+    max_grad_norm: Positive = 10.0
+    """Longer gradients are scaled down to this norm."""
+    gamma: Fraction = 0.99
+    """The discount γ, unless the environment sets its own."""
+    reward_scale: Positive = 1.0
+    """Returns are divided by this."""
+    value_limit: Positive | None = None
+    """Returns, next values and targets are clipped to within this of 0."""
+    obs_norm: bool = True
+    """Standardise observations that are not images with running statistics."""
+    epsilon_start: Fraction = 1.0
+    """The first chance of a random action."""
+    epsilon_end: Fraction = 0.05
+    """The last."""
+    exploration_fraction: Fraction = 0.2
+    """The share of the budget over which it falls, in a straight line."""
+    epsilon_ticks: Positive | None = None
+    """Let it fall exponentially instead, with this time constant."""
+    boost_after: Count | None = None
+    """Explore more once the mean return has set no record for this many episodes an environment."""
 
     def init(self, key: jax.Array, num_envs: int) -> DQNState:
-        policy = init_policy(self.network, key, self.options.obs_norm)
-        stall = exploration.Stall.start() if self.options.boost_after else None
-        optimiser, zero = clipped_adamw(self.options).init(policy.params), jnp.int32(0)
-        return DQNState(policy, policy.params, optimiser, zero, zero, stall)
-
-    def progress(self, state: DQNState) -> jax.Array:
-        """The share of the budget that is used."""
-        return state.ticks / self.total_ticks
+        policy = self.init_policy(key)
+        return DQNState(
+            policy=policy,
+            target=policy.params,
+            optimiser=clipped_adamw(self).init(policy.params),
+            ticks=jnp.int32(0),
+            epsilon_clock=jnp.int32(0),
+            stall=exploration.Stall.start() if self.boost_after else None,
+            replay=self.ring.empty(num_envs),
+        )
 
     def noise(self, key: jax.Array, *batch: int) -> jax.Array:
-        """What `act` takes: whether to explore, and with which action."""
+        """Whether to explore, and with which action."""
         return jax.random.uniform(key, (*batch, 2))
 
-    def act(self, state: DQNState, obs: Observation, mask: Any, noise: jax.Array) -> jax.Array:
-        values = self._values(state.policy, obs, mask)
-        legal = jnp.ones_like(values.logits, bool) if mask is None else mask
-        nth = jnp.minimum(noise[:, 1] * legal.sum(axis=1), legal.sum(axis=1) - 1)
+    def act(self, state: DQNState, obs: Observation, mask: Any, key: jax.Array) -> jax.Array:
+        q, (whether, which) = self.forward(state.policy, obs, mask).policy, key.T
+        legal = jnp.ones_like(q.logits, bool) if mask is None else mask
+        nth = jnp.minimum(which * legal.sum(axis=1), legal.sum(axis=1) - 1)
         at_random = (legal.cumsum(axis=1) <= nth[:, None]).sum(axis=1)
-        return jnp.where(noise[:, 0] < self.epsilon(state), at_random, values.mode())
+        return jnp.where(whether < self.epsilon(state), at_random, q.mode())
 
-    def epsilon(self, state: DQNState) -> jax.Array:
-        return exploration.epsilon(state.epsilon_clock, self.options, self.total_ticks)
-
-    def store(self, replay: Replay, obs: Observation, mask: Any, action: Any, step: Step) -> Replay:
-        if step.discount is None:
-            step = step._replace(discount=jnp.full_like(step.reward, self.options.gamma))
-        largest = replay.priority.max() if self.options.prioritised else 1.0
-        action = action if step.executed_action is None else step.executed_action
-        return self.ring.add(replay, obs, mask, action, step, jnp.where(largest > 0, largest, 1))
-
-    def tick(
-        self, state: DQNState, replay: Replay, obs: Observation, key: jax.Array
-    ) -> tuple[DQNState, Replay, Metrics]:
-        """Follows `store`. Returns sums over its gradient steps, and their number as `updates`."""
-        options, total = self.options, self.layout.total
-        moments = add_observations(
-            obs, jnp.ones(len(replay.head)), state.policy.observation_moments, total
-        )
+    def observe(
+        self, state: DQNState, obs: Observation, mask: Any, decision: Any, step: Step, key: Any
+    ) -> tuple[DQNState, Metrics]:
+        """Stores the step, and learns if that is due. Returns sums over its gradient steps."""
+        replay = self._store(state.replay, obs, mask, decision, step)
+        seen, weight = state.policy.observation_moments, jnp.ones(len(step.reward))
+        moments = add_observations(obs, weight, seen, self.layout.total)
         state = state._replace(
             policy=state.policy._replace(observation_moments=moments),
             ticks=state.ticks + 1,
             epsilon_clock=state.epsilon_clock + 1,
+            replay=None,
         )
-        num_envs = len(replay.head) * self.layout.env_shards
-        enough = math.ceil(max(options.learning_starts, options.batch_size) / num_envs)
-        due = (replay.added[0] >= enough + options.n_step - 1) & (
-            state.ticks % options.train_interval == 0
-        )
+        enough = math.ceil(max(self.learning_starts, self.batch_size) / self.num_envs)
+        started = replay.added[0] >= enough + self.n_step - 1
+        count = (started & (state.ticks % self.train_interval == 0)) * self.gradient_steps
 
         def gradient_step(index: jax.Array, carry: Any) -> Any:
             state, priority, sums = carry
@@ -102,70 +152,80 @@ class DQN:
             )
             return state, priority, jax.tree.map(jnp.add, sums, metrics)
 
-        # A loop of no steps, not a `cond`, through which XLA would copy the weights.
-        count, zeros = due * options.gradient_steps, dict.fromkeys(LEARNING_METRICS, jnp.zeros(()))
-        state, priority, sums = jax.lax.fori_loop(
-            0, count, gradient_step, (state, replay.priority, zeros)
-        )
-        copies = (state.ticks % options.target_interval == 0).astype(jnp.int32)
+        # Loops of no steps, not `cond`s, through which XLA would copy the weights.
+        start = state, replay.priority, dict.fromkeys(LEARNING_METRICS, jnp.zeros(()))
+        state, priority, sums = jax.lax.fori_loop(0, count, gradient_step, start)
+        copies = (state.ticks % self.target_interval == 0).astype(jnp.int32)
         target = jax.lax.fori_loop(0, copies, lambda *_: state.policy.params, state.target)
-        return (
-            state._replace(target=target),
-            replay._replace(priority=priority),
-            sums | {"updates": count},
-        )
+        state = state._replace(target=target, replay=replay._replace(priority=priority))
+        return state, sums | {"gradient_steps": count}
 
-    def review(self, state: DQNState, steps: Step, sums: Metrics) -> tuple[DQNState, Metrics]:
-        """Follows a rollout, given its stacked steps and the stacked results of `tick`."""
-        options, updates = self.options, sums["updates"].sum()
-        metrics = {name: sums[name].sum() / jnp.maximum(updates, 1) for name in LEARNING_METRICS}
-        if state.stall is not None and options.boost_after:
-            patience = options.boost_after * steps.reward.shape[1]
-            stall, stalled = state.stall.watch(
-                jnp.asarray(steps.ended), jnp.asarray(steps.episode_return), patience
-            )
-            earlier = exploration.boosted(state.epsilon_clock, options, self.total_ticks)
+    def update(self, state: DQNState, rollout: Rollout, key: jax.Array) -> tuple[DQNState, Metrics]:
+        """The learning is done by now. This reports on it, and explores more if it has stalled."""
+        sums = {name: by_tick.sum() for name, by_tick in rollout.step_metrics.items()}
+        count = sums.pop("gradient_steps")
+        metrics = {name: total / jnp.maximum(count, 1) for name, total in sums.items()}
+        if state.stall is not None and self.boost_after:
+            patience = self.boost_after * self.num_envs
+            stall, stalled = state.stall.watch(rollout.ended, rollout.episode_return, patience)
+            earlier = exploration.boosted(state.epsilon_clock, self, self.total_ticks)
             clock = jnp.where(stalled, earlier, state.epsilon_clock)
             state = state._replace(stall=stall, epsilon_clock=clock)
         schedules = {"epsilon": self.epsilon(state), "learning_rate": self._rate(state)}
-        return state, metrics | schedules | {"gradient_steps": updates}
+        return state, metrics | schedules | {"gradient_steps": count}
 
     def targets(self, state: DQNState, records: Records) -> jax.Array:
-        options, following = self.options, (records.next_obs, records.next_mask)
-        values = self._values(state.policy._replace(params=state.target), *following)
-        chooser = self._values(state.policy, *following) if options.double else values
+        following = records.next_obs, records.next_mask
+        values = self.forward(state.policy._replace(params=state.target), *following).policy
+        chooser = self.forward(state.policy, *following).policy if self.double else values
 
         def limited(x: jax.Array) -> jax.Array:
-            limit = options.value_limit
+            limit = self.value_limit
             return x if limit is None else jnp.clip(x, -limit, limit)
 
         next_value = limited(_chosen(values.logits, chooser.mode()))
-        return limited(
-            limited(records.reward / options.reward_scale) + records.discount * next_value
-        )
+        return limited(limited(records.reward / self.reward_scale) + records.discount * next_value)
+
+    def epsilon(self, state: DQNState) -> jax.Array:
+        return exploration.epsilon(state.epsilon_clock, self, self.total_ticks)
+
+    def _store(self, replay: Replay, obs: Any, mask: Any, action: Any, step: Step) -> Replay:
+        if step.discount is None:
+            step = step._replace(discount=jnp.full_like(step.reward, self.gamma))
+        largest = replay.priority.max() if self.prioritised else 1.0
+        action = action if step.executed_action is None else step.executed_action
+        return self.ring.add(replay, obs, mask, action, step, jnp.where(largest > 0, largest, 1))
 
     def _learn(
         self, state: DQNState, replay: Replay, key: jax.Array
     ) -> tuple[DQNState, jax.Array, Metrics]:
         """One gradient step. Each device draws its share of the batch from its own rings."""
-        options, layout = self.options, self.layout
-        size = math.ceil(options.batch_size / layout.env_shards)
-        indices, probability = priorities.draw(replay.priority, jax.random.uniform(key, (size,)))
+        layout, policy, priority = self.layout, state.policy, replay.priority
+        size = math.ceil(self.batch_size / layout.env_shards)
+        indices, probability = priorities.draw(priority, jax.random.uniform(key, (size,)))
         weight = jnp.full(size, 1 / (size * layout.env_shards))
-        if options.prioritised:
-            risen = state.ticks / jnp.maximum(options.beta_fraction * self.total_ticks, 1)
-            beta = jnp.minimum(1, options.priority_beta + (1 - options.priority_beta) * risen)
+        if self.prioritised:
+            risen = state.ticks / jnp.maximum(self.beta_fraction * self.total_ticks, 1)
+            beta = jnp.minimum(1, self.priority_beta + (1 - self.priority_beta) * risen)
             weight *= priorities.importance_weights(probability, beta, layout.largest)
-        gradient, loss, q, error = self._gradient(state, replay, indices, weight)
-        gradient, loss, mean_q, mean_error = layout.total(
-            (gradient, loss, q.mean(), abs(error).mean())
-        )
+        records = self.ring.records(replay, indices)
+        targets, dropout_key = self.targets(state, records), jax.random.fold_in(key, size)
 
-        params, rate, priority = state.policy.params, self._rate(state), replay.priority
-        direction, optimiser = clipped_adamw(self.options).update(gradient, state.optimiser, params)
-        params = jax.tree.map(lambda p, d: p - rate * d, params, direction)
-        if options.prioritised:
-            fresh = priorities.from_errors(error, options.priority_alpha)
+        def batch_loss(params: Any) -> tuple[jax.Array, Any]:
+            outputs = self.forward(policy._replace(params=params), records.obs, key=dropout_key)
+            q = _chosen(outputs.policy.logits, records.action)
+            return (weight * optax.huber_loss(q, targets)).sum(), (q, outputs.collections)
+
+        results, gradient = jax.value_and_grad(batch_loss, has_aux=True)(policy.params)
+        loss, (q, collections) = results
+        gradient, loss, mean_q, mean_error = layout.total(
+            (gradient, loss, q.mean(), abs(q - targets).mean())
+        )
+        direction, optimiser = clipped_adamw(self).update(gradient, state.optimiser, policy.params)
+        params = descend(policy.params, direction, self._rate(state))
+        policy = policy._replace(params=params, collections=layout.mean(collections))
+        if self.prioritised:
+            fresh = priorities.from_errors(q - targets, self.priority_alpha)
             priority = priority.at[jnp.divmod(indices, self.ring.slots)].set(fresh)
         metrics = {
             "loss": loss,
@@ -174,33 +234,44 @@ class DQN:
             "td_error": mean_error / layout.env_shards,
             "grad_norm": optax.tree.norm(gradient),
         }
-        policy = state.policy._replace(params=params)
         return state._replace(policy=policy, optimiser=optimiser), priority, metrics
 
-    def _gradient(
-        self, state: DQNState, replay: Replay, indices: jax.Array, weight: jax.Array
-    ) -> Any:
-        """Also the loss, and each record's Q value and error."""
-        records = self.ring.records(replay, indices)
-        targets = self.targets(state, records)
-
-        def loss(params: Any) -> tuple[jax.Array, jax.Array]:
-            values = self._values(state.policy._replace(params=params), records.obs, None)
-            q = _chosen(values.logits, records.action)
-            return (weight * optax.huber_loss(q, targets)).sum(), q
-
-        (total, q), gradient = jax.value_and_grad(loss, has_aux=True)(state.policy.params)
-        return gradient, total, q, q - targets
-
-    def _values(self, policy: PolicyState, obs: Observation, mask: Any) -> Categorical:
-        values = forward(self.network, policy, obs, mask)[0]
-        assert isinstance(values, Categorical)
-        return values
-
     def _rate(self, state: DQNState) -> jax.Array:
-        options = self.options
-        rate = options.learning_rate * jnp.minimum(1, state.ticks / max(options.warmup_ticks, 1))
-        return rate * (1 - (state.ticks - 1) / self.total_ticks) if options.anneal_lr else rate
+        rate = self.learning_rate * jnp.minimum(1, state.ticks / max(self.warmup_ticks, 1))
+        return rate * (1 - (state.ticks - 1) / self.total_ticks) if self.anneal_lr else rate
+
+    @property
+    def ring(self) -> Ring:
+        slots = math.ceil(self.replay_size / self.num_envs)
+        return Ring(self.spec, slots, self.n_step, self.setup.frame_stack)
+
+    @property
+    def total_ticks(self) -> Any:
+        return self.total_updates * self.num_steps
+
+    @property
+    def value_heads(self) -> int:
+        return int(self.dueling)
+
+    @property
+    def gradient_batch(self) -> int:
+        return self.batch_size
+
+    def check(self) -> None:
+        if self.num_steps % self.train_interval:
+            raise UserError(
+                f"train_interval is {self.train_interval}, which does not divide num_steps "
+                f"{self.num_steps}, the ticks between looks at the run."
+            )
+        if self.batch_size > self.replay_size:
+            raise UserError(f"batch_size is above replay_size, which is {self.replay_size:,}.")
+        if self.ring.slots < self.ring.least_slots:
+            raise UserError(
+                f"replay_size is {self.replay_size:,}, and {self.num_envs} environments need at "
+                f"least {self.num_envs * self.ring.least_slots:,}."
+            )
+        if self.epsilon_end > self.epsilon_start:
+            raise UserError("epsilon_end is above epsilon_start, but exploration only ever falls.")
 
 
 def _chosen(values: jax.Array, action: jax.Array) -> jax.Array:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.dqn_settings import DQNSettings
-from jaxrl.recent import Recent
+from jaxrl.core.recent import Recent
 
 WINDOW, FEWEST_EPISODES = 100, 20
 BOOST, BOOST_CEILING, LEAST_ABOVE_END = 0.05, 0.15, 0.01
@@ -32,7 +31,7 @@ class Stall(NamedTuple):
         return Stall(recent, jnp.where(is_record, mean, self.record), waited * ~stalled), stalled
 
 
-def epsilon(clock: Any, options: DQNSettings, total_ticks: Any) -> jax.Array:
+def epsilon(clock: Any, options: Any, total_ticks: Any) -> jax.Array:
     if options.epsilon_ticks is None:
         left = jnp.maximum(
             0, 1 - clock / jnp.maximum(options.exploration_fraction * total_ticks, 1)
@@ -42,7 +41,7 @@ def epsilon(clock: Any, options: DQNSettings, total_ticks: Any) -> jax.Array:
     return options.epsilon_end + (options.epsilon_start - options.epsilon_end) * left
 
 
-def boosted(clock: Any, options: DQNSettings, total_ticks: Any) -> jax.Array:
+def boosted(clock: Any, options: Any, total_ticks: Any) -> jax.Array:
     """The time at which ε is a little higher than now. As in the reference, it is at most 0.15."""
     wanted = jnp.minimum(epsilon(clock, options, total_ticks) + BOOST, BOOST_CEILING)
     above_end = jnp.maximum(wanted - options.epsilon_end, LEAST_ABOVE_END)

@@ -1,22 +1,24 @@
 """Behavioural cloning and the Decision Transformer: both predict the actions of a data set."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from flax import struct
 
-from jaxrl.agents.imitation_settings import ImitationSettings
-from jaxrl.agents.losses import Metrics
-from jaxrl.agents.minibatches import sum_in_pieces
-from jaxrl.agents.optimisers import clipped_adamw
-from jaxrl.agents.policy import Network, PolicyState, forward, init_policy
-from jaxrl.demonstrations.examples import Examples
-from jaxrl.devices.layout import Layout
-from jaxrl.distributions import Categorical
-from jaxrl.networks.transformer import DecisionTransformer, Window
-from jaxrl.normalisers import add_observations, normalise_observation
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.demonstrations.examples import Examples
+from jaxrl.agents.minibatches import flatten_batch, piece_rows, sum_in_pieces
+from jaxrl.agents.optimisers import clipped_adamw, descend
+from jaxrl.core.distributions import Categorical
+from jaxrl.core.errors import UserError
+from jaxrl.core.experience import Metrics
+from jaxrl.core.normalisers import normalise_observation
+from jaxrl.core.settings import Count, NonNegative, Positive, Range
+from jaxrl.networks.policy import PolicyState, apply_method
+from jaxrl.networks.transformer import DecisionTransformer, Design, Window
 
 
 class ImitationState(NamedTuple):
@@ -25,70 +27,154 @@ class ImitationState(NamedTuple):
     batches: jax.Array
 
 
-@struct.dataclass
-class Imitation:
-    """A pytree of the traced settings, with pure methods."""
+class BC(Agent):
+    """Cloning's update. An example is one step."""
 
-    network: Network = struct.field(pytree_node=False)
-    options: ImitationSettings
-    layout: Layout = struct.field(pytree_node=False, default_factory=Layout)
+    experience = "demonstrations"
+    preset_section = "bc"
+    defaults: ClassVar[Mapping[str, Any]] = {"activation": "relu", "log_interval": 0}
+    needs_discrete_actions = True
+    free_on_resume: ClassVar[tuple[str, ...]] = ("data", "epochs")
+    # The network keeps its value head, untrained, so that PPO can start from all of its tensors.
+
+    data: str | None = None
+    """A file from `python -m train.record`. Without one, the environment's oracle is recorded."""
+    record_episodes: Count = 1000
+    """How many episodes the oracle then plays. Only its successes are kept."""
+    data_checksum: str | None = None
+    """Filled in by the run, so that it cannot resume on other data."""
+    epochs: Count = 10
+    """The budget, in passes over the data. Logs count each example as a step."""
+    batch_size: Count = 256
+    """Examples in each gradient step."""
+    learning_rate: NonNegative = 1e-3
+    """AdamW's step size."""
+    anneal_lr: bool = True
+    """Lower the rate along a cosine toward 0 over the budget."""
+    anneal_by_epoch: bool = False
+    """Lower it only between epochs."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's decay, of every parameter."""
+    adam_eps: Positive = 1e-8
+    """AdamW's ε."""
+    max_grad_norm: Positive = 1.0
+    """Longer gradients are scaled down to this norm."""
+    obs_norm: bool = True
+    """Standardise observations that are not images with the data's statistics."""
 
     @property
-    def context(self) -> int:
-        return self.network.design.context if isinstance(self.network, DecisionTransformer) else 1
+    def window(self) -> int:
+        """The steps in an example."""
+        return 1
 
-    def init(self, key: jax.Array, sample: Examples) -> ImitationState:
-        """`sample` gives the observations' statistics."""
-        policy = init_policy(self.network, key, self.options.obs_norm)
-        moments = add_observations(sample.obs, sample.real * 1.0, policy.observation_moments)
-        optimiser = clipped_adamw(self.options).init(policy.params)
-        return ImitationState(policy._replace(observation_moments=moments), optimiser, jnp.int32(0))
+    @property
+    def gradient_batch(self) -> int:
+        return self.batch_size * self.window
 
-    def logits(self, policy: PolicyState, batch: Examples, key: Any = None) -> jax.Array:
-        """[example, step, action]. A key turns dropout on."""
-        network, flat = self.network, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch.obs)
-        if not isinstance(network, DecisionTransformer):
-            return forward(network, policy, flat)[0][0][:, None]
+    def init(self, key: jax.Array, num_envs: int) -> ImitationState:
+        policy = self.init_policy(key)
+        return ImitationState(policy, clipped_adamw(self).init(policy.params), jnp.int32(0))
 
-        def predict(network: DecisionTransformer) -> jax.Array:
-            states = network.state_tokens(normalise_observation(flat, policy.observation_moments))
-            states = states.reshape(*batch.real.shape, -1)
-            window = Window(batch.return_to_go, states, batch.action, batch.timestep, batch.real)
-            return network.predict(window, training=key is not None)
+    def logits(self, policy: PolicyState, batch: Examples, key: Any) -> tuple[jax.Array, Any]:
+        """[example, step, action], and the network's collections. A key turns training on."""
+        outputs = self.forward(policy, flatten_batch(batch.obs), key=key)
+        return outputs.policy.logits[:, None], outputs.collections
 
-        logits: Any = network.apply({"params": policy.params}, method=predict, rngs=key)
-        return logits
-
-    def learn(
-        self, state: ImitationState, batch: Examples, progress: jax.Array, key: jax.Array
+    def update(
+        self, state: ImitationState, batch: Examples, key: jax.Array
     ) -> tuple[ImitationState, Metrics]:
-        """One gradient step, `progress` of the way through the budget."""
-        options, params, kernels = self.options, state.policy.params, self.network.kernels
+        """One gradient step."""
+        policy = state.policy
 
-        def loss(params: Any, piece: tuple[Examples, jax.Array]) -> tuple[jax.Array, Metrics]:
-            rows, own_key = piece[0], jax.random.fold_in(key, piece[1][0])
-            logits = self.logits(state.policy._replace(params=params), rows, own_key)
+        def loss(params: Any, rows: Examples, indices: jax.Array) -> tuple[jax.Array, Any]:
+            own_key = jax.random.fold_in(key, indices[0])
+            logits, collections = self.logits(policy._replace(params=params), rows, own_key)
             # Padding has no legal action, and an environment may have overruled its own mask.
             taken = jax.nn.one_hot(rows.action, logits.shape[-1], dtype=bool)
-            policy = Categorical(logits, None if rows.mask is None else rows.mask | taken)
+            predicted = Categorical(logits, None if rows.mask is None else rows.mask | taken)
             terms = {
-                "loss": -policy.log_prob(rows.action),
-                "accuracy": policy.mode() == rows.action,
+                "cross_entropy": -predicted.log_prob(rows.action),
+                "accuracy": predicted.mode() == rows.action,
             }
             means = {name: (x * rows.real).sum() / batch.real.sum() for name, x in terms.items()}
-            return means["loss"], means
+            return means["cross_entropy"], (means, collections)
 
-        steps = kernels.micro_batch if self.network.spec.images else kernels.vector_batch
-        gradient, metrics = sum_in_pieces(
-            lambda piece: jax.grad(loss, has_aux=True)(params, piece),
+        gradient, (metrics, collections) = sum_in_pieces(
+            lambda piece: jax.grad(loss, has_aux=True)(policy.params, *piece),
             (batch, jnp.arange(len(batch.real))),
-            steps and max(1, steps // self.context),
+            piece_rows(self.network, policy, self.window),
         )
-        if options.anneal_by_epoch:
-            progress = jnp.floor(progress * options.epochs) / options.epochs
-        share = (1 + jnp.cos(jnp.pi * progress)) / 2 if options.anneal_lr else jnp.ones(())
-        rate = options.learning_rate * share
-        direction, optimiser = clipped_adamw(self.options).update(gradient, state.optimiser, params)
-        params = jax.tree.map(lambda p, d: p - rate * d, params, direction)
-        after = ImitationState(state.policy._replace(params=params), optimiser, state.batches + 1)
-        return after, metrics | {"grad_norm": optax.tree.norm(gradient), "learning_rate": rate}
+        rate = self._rate(state.batches / (self.total_updates * self.num_steps))
+        direction, optimiser = clipped_adamw(self).update(gradient, state.optimiser, policy.params)
+        params = descend(policy.params, direction, rate)
+        policy = policy._replace(params=params, collections=collections)
+        metrics |= {"grad_norm": optax.tree.norm(gradient), "learning_rate": rate}
+        return ImitationState(policy, optimiser, state.batches + 1), metrics
+
+    def _rate(self, progress: jax.Array) -> jax.Array:
+        if self.anneal_by_epoch:
+            progress = jnp.floor(progress * self.epochs) / self.epochs
+        share = (1 + jnp.cos(jnp.pi * progress)) / 2 if self.anneal_lr else jnp.ones(())
+        return self.learning_rate * share
+
+
+class DT(BC):
+    """The transformer and its update. An example is the window that starts at one step."""
+
+    preset_section = "dt"
+    defaults: ClassVar[Mapping[str, Any]] = {"activation": "tanh"}
+
+    batch_size = 64
+    epochs = 2
+    context: Count = 8
+    """Steps in a window."""
+    token_size: Count = 64
+    """The transformer's width."""
+    transformer_layers: Count = 2
+    """Its depth."""
+    attention_heads: Count = 2
+    """In each layer."""
+    timestep_embeddings: Count = 200
+    """Steps of an episode that are told apart; later ones share the last."""
+    dropout: Annotated[float, Range(0, 0.99)] = 0.0
+    """Of tokens, attention weights, hidden units and residual branches."""
+    target_return: float | None = None
+    """The return to ask for when playing; by default the best in the data."""
+    return_scale: Positive | None = None
+    """Returns are divided by this; by default the largest in the data."""
+
+    @property
+    def window(self) -> int:
+        return self.context
+
+    def build_network(self, torso: nn.Module) -> nn.Module:
+        design = Design(
+            width=self.token_size,
+            layers=self.transformer_layers,
+            heads=self.attention_heads,
+            context=self.context,
+            timesteps=self.timestep_embeddings,
+            dropout=self.dropout,
+            return_scale=self.return_scale or 1.0,
+            target_return=self.target_return or 0.0,
+            counts_rewards=not self.setup.has_goal,
+        )
+        plain = self.network
+        return DecisionTransformer(self.spec, plain.options, design, plain.kernels, plain.torso)
+
+    def logits(self, policy: PolicyState, batch: Examples, key: Any) -> tuple[jax.Array, Any]:
+        obs = normalise_observation(flatten_batch(batch.obs), policy.observation_moments)
+
+        def predict(network: DecisionTransformer, training: bool) -> jax.Array:
+            states = network.state_tokens(obs, training).reshape(*batch.real.shape, -1)
+            window = Window(batch.return_to_go, states, batch.action, batch.timestep, batch.real)
+            return network.predict(window, training)
+
+        return apply_method(self.network, policy, key, method=predict)
+
+    def check(self) -> None:
+        if self.token_size % self.attention_heads:
+            raise UserError(
+                f"{self.attention_heads} attention_heads cannot share a token_size of "
+                f"{self.token_size} equally."
+            )

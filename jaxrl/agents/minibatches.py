@@ -1,4 +1,4 @@
-"""Shuffling a rollout, and taking a minibatch's gradient in pieces that fit the cache."""
+"""Cutting a rollout into shuffled minibatches, and a minibatch into pieces that fit the cache."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,64 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+from jaxrl.core.errors import UserError
+from jaxrl.core.layout import Layout
+from jaxrl.networks.base import Network
+from jaxrl.networks.policy import PolicyState
+
+
+def require_even_split(count: int, num_envs: int, num_steps: int) -> None:
+    if (size := num_envs * num_steps) % count:
+        nearest = next(n for n in range(min(count, size, 10**6), 0, -1) if size % n == 0)
+        raise UserError(
+            f"num_minibatches is {count}, which does not divide a rollout of {size:,} steps "
+            f"(num_envs {num_envs} x num_steps {num_steps}). Try {nearest}."
+        )
+
+
+def require_whole_sequences(length: int, num_steps: int, minibatch: int) -> None:
+    if num_steps % length:
+        raise UserError(f"sequence_length {length} does not divide num_steps {num_steps}.")
+    if minibatch % length:
+        raise UserError(
+            f"A minibatch of {minibatch:,} steps is no whole number of sequences of {length}. "
+            "Change sequence_length, or the size of the minibatch."
+        )
+
+
+def flatten_batch(tree: Any) -> Any:
+    """Joins the first two axes, such as time and environment."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
+
+
+def as_sequences(tree: Any, length: int) -> Any:
+    """From [time, environment] to [sequence, step]."""
+    return flatten_batch(
+        jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), tree)
+    )
+
+
+def take_rows(tree: Any, indices: jax.Array) -> Any:
+    return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), tree)
+
+
+def by_count(key: jax.Array, rows: int, epochs: int, count: int) -> tuple[jax.Array, Any]:
+    """[epoch, minibatch, row] indices, and `count`. An index past the last row is padding."""
+    return shuffled_indices(key, math.ceil(rows / count) * count, epochs, count), count
+
+
+def by_size(
+    key: jax.Array, valid: jax.Array, epochs: int, size: int, layout: Layout
+) -> tuple[jax.Array, jax.Array]:
+    """As `by_count`, with `size` real steps over all devices, in as many as that takes."""
+    rows, steps_in_a_row = len(valid), math.prod(valid.shape[1:])
+    share = min(math.ceil(size / steps_in_a_row / layout.env_shards), rows)
+    shuffled = shuffled_indices(key, rows, epochs, 1)[:, 0]
+    order = real_first(shuffled, valid.reshape(rows, -1)[:, 0], share)
+    # Every device takes as many steps as the one with the most real samples.
+    filled = (order[0, :, 0] < rows).astype(jnp.int32)
+    return order, (layout.total(filled) > 0).sum()
 
 
 def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
@@ -42,6 +100,13 @@ def _scramble(x: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser, as far as it affects the top bit."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+
+
+def piece_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> int | None:
+    """The rows to take at once. BatchNorm's statistics need the whole minibatch."""
+    kernels = network.kernels
+    steps = kernels.micro_batch if network.spec.images else kernels.vector_batch
+    return None if steps is None or policy.collections else max(1, steps // steps_in_a_row)
 
 
 def sum_in_pieces(function: Callable[[Any], Any], batch: Any, piece: int | None) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import optax
 
 
@@ -18,3 +19,7 @@ def clipped_adam_or_rmsprop(options: Any) -> optax.GradientTransformation:
     if options.optimiser == "rmsprop":
         scale = optax.scale_by_rms(0.99, options.adam_eps, eps_in_sqrt=False)
     return optax.chain(optax.clip_by_global_norm(options.max_grad_norm), scale)
+
+
+def descend(params: Any, direction: Any, rate: Any) -> Any:
+    return jax.tree.map(lambda weight, step: weight - rate * step, params, direction)

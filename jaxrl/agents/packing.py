@@ -1,48 +1,45 @@
-"""Weights as a few long vectors, so that an optimiser's step is a few large kernels.
+"""An Optax transform on a few long vectors, so that its step is a few large kernels.
 
 Neighbouring small tensors share a vector. A large one keeps its own, since joining would copy it.
-Between updates, and so in checkpoints, each of the optimiser's moments is a single vector.
 """
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
-LARGE = 2**17
-
-
-class Packing:
-    def __init__(self, params: Any) -> None:
-        leaves, self._structure = jax.tree.flatten(params)
-        self._shapes, sizes = [x.shape for x in leaves], [x.size for x in leaves]
-        runs = itertools.groupby(range(len(sizes)), lambda i: i if sizes[i] >= LARGE else None)
-        self._groups = [list(indices) for _, indices in runs]
-        self._sizes = [[sizes[i] for i in group] for group in self._groups]
-
-    def pack(self, tree: Any) -> list[jax.Array]:
-        # Flat before they are joined, or XLA copies them an element at a time.
-        flat = jax.lax.optimization_barrier([x.ravel() for x in jax.tree.leaves(tree)])
-        return [jnp.concatenate([flat[i] for i in group]) for group in self._groups]
-
-    def unpack(self, vectors: list[jax.Array]) -> Any:
-        flat = itertools.chain(*map(_cut, vectors, self._sizes))
-        return jax.tree.unflatten(self._structure, map(jnp.reshape, flat, self._shapes))
-
-    def split_state(self, optimiser: Any) -> Any:
-        lengths = list(map(sum, self._sizes))
-        return jax.tree.map(lambda x: _cut(x, lengths) if x.ndim else x, optimiser)
-
-    def join_state(self, optimiser: Any) -> Any:
-        def is_split(x: Any) -> bool:
-            return isinstance(x, list)
-
-        return jax.tree.map(
-            lambda x: jnp.concatenate(x) if is_split(x) else x, optimiser, is_leaf=is_split
-        )
+LARGE = 2**17  # Checkpoints hold the vectors, so another value would be another format.
 
 
-def _cut(vector: jax.Array, lengths: list[int]) -> list[jax.Array]:
-    return list(jnp.split(vector, np.cumsum(lengths)[:-1]))
+def packed(transform: optax.GradientTransformation) -> optax.GradientTransformation:
+    """The same steps as `transform`, which must not depend on the tensors' shapes."""
+
+    def update(gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        vectors, state = transform.update(_pack(gradient), state)
+        return _unpack(vectors, like=gradient), state
+
+    return optax.GradientTransformation(lambda params: transform.init(_pack(params)), update)
+
+
+def groups(sizes: Sequence[int]) -> list[list[int]]:
+    """For each vector, the indices of its tensors."""
+    runs = itertools.groupby(range(len(sizes)), lambda i: i if sizes[i] >= LARGE else None)
+    return [list(indices) for _, indices in runs]
+
+
+def _pack(tree: Any) -> list[jax.Array]:
+    # Flat before they are joined, or XLA copies them an element at a time.
+    flat = jax.lax.optimization_barrier([x.ravel() for x in jax.tree.leaves(tree)])
+    return [jnp.concatenate([flat[i] for i in group]) for group in groups([x.size for x in flat])]
+
+
+def _unpack(vectors: Any, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    sizes, flat = [x.size for x in leaves], []
+    for vector, group in zip(vectors, groups(sizes), strict=True):
+        flat += jnp.split(vector, np.cumsum([sizes[i] for i in group[:-1]], dtype=int))
+    return jax.tree.unflatten(structure, map(jnp.reshape, flat, (x.shape for x in leaves)))

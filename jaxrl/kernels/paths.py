@@ -8,7 +8,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.errors import UserError
+from jaxrl.core.errors import UserError
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.native import build, product, sparse, trunk
 

@@ -1,4 +1,4 @@
-"""A policy head and any number of value heads on one encoder."""
+"""A policy head and any number of value heads on one torso."""
 
 import math
 from typing import Any
@@ -7,87 +7,87 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.distributions import Categorical, Distribution, Gaussian
-from jaxrl.environment import Observation
-from jaxrl.errors import UserError, counted
+from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.core.environment import Observation
+from jaxrl.core.errors import UserError, counted
+from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.base import Network
 from jaxrl.networks.encoder import Encoder, encode
 from jaxrl.networks.layers import MLP, Scheme
 from jaxrl.networks.lstm import LSTM
 from jaxrl.networks.options import Activation, NetworkSettings
-from jaxrl.spaces import Discrete, Spec
+from jaxrl.networks.outputs import Outputs
 
 __all__ = ["Activation", "ActorCritic", "Encoder", "NetworkSettings"]
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     """Maps a batch of observations to an action distribution and [batch, head] values."""
 
-    spec: Spec
-    options: NetworkSettings
     value_heads: int
     kernels: Kernels
     q_values: bool = False
     """The logits are Q values. With a value head, the policy's head gives only their advantages."""
+    torso: nn.Module | None = None
+    """A user's, in place of the one that `options` describe."""
 
-    def __hash__(self) -> int:  # A spec with a dict of observations has no hash of its own.
-        return hash((repr(self.spec), self.options, self.value_heads, self.kernels, self.q_values))
+    __hash__ = Network.__hash__
 
     @nn.nowrap
-    def empty_memory(self, count: int) -> Any:
-        """What each of `count` episodes starts with; None if the network remembers nothing."""
+    def initial_memory(self, count: int) -> Any:
         options = self.options
         shape = count, 1 + options.separate_lstms, 2, options.lstm_size
         return jnp.zeros(shape) if options.recurrent else None
 
-    @nn.nowrap
-    def take_in(self, memory: Any, action: Any, reward: Any) -> Any:
-        """The memory once an action's result is known. An LSTM sees only observations."""
-        return memory
-
-    def __call__(self, obs: Observation, mask: jax.Array | None) -> tuple[Distribution, jax.Array]:
-        """As at the start of an episode."""
-        return self.recall(obs, mask, self.empty_memory(len(jax.tree.leaves(obs)[0])))[:2]
-
     @nn.compact
-    def recall(
-        self, obs: Observation, mask: Any, memory: Any, ended: Any = None
-    ) -> tuple[Distribution, jax.Array, Any]:
-        """Also the memory afterwards. The batch is a sequence for each row of `memory`, in turn."""
+    def __call__(
+        self,
+        obs: Observation,
+        mask: Any = None,
+        memory: Any = None,
+        ended: Any = None,
+        training: bool = False,
+    ) -> Outputs:
+        """With a memory, the batch is a sequence for each of its rows, one after another."""
         options, action = self.options, self.spec.action
-        features = [encode(self.spec, options, self.kernels, obs)]
+        policy_features = value_features = encode(self, obs, training)
         if options.recurrent:
-            results = [
-                LSTM(self.kernels, name=f"lstm_{i}")(features[0], memory[:, i], ended)
+            lstms = [
+                LSTM(self.kernels, name=f"lstm_{i}")(policy_features, memory[:, i], ended)
                 for i in range(memory.shape[1])
             ]
-            features, memory = [r[0] for r in results], jnp.stack([r[1] for r in results], axis=1)
-
-        def head(name: str, scheme: Scheme, outputs: int, gain: float) -> jax.Array:
-            activation = getattr(nn, options.activation)
-            mlp = MLP(
-                options.head_sizes, activation, scheme, self.kernels, outputs, gain, name=name
-            )
-            return mlp(features[0 if name == "policy" else -1])
+            features, memories = zip(*lstms, strict=True)
+            policy_features, value_features = features[0], features[-1]
+            memory = jnp.stack(memories, axis=1)
 
         value_scheme = "orthogonal" if options.init == "torch" else options.init
-        values = [head(f"value_{i}", value_scheme, 1, 1.0) for i in range(self.value_heads)]
+        values = [
+            self._head(f"value_{i}", value_scheme, outputs=1, gain=1.0)(value_features)
+            for i in range(self.value_heads)
+        ]
         outputs = action.n if isinstance(action, Discrete) else math.prod(action.shape)
-        scores = head("policy", options.init, outputs, 0.01)
-        policy: Distribution
+        scores = self._head("policy", options.init, outputs, gain=0.01)(policy_features)
         if self.q_values and values:
             scores += values[0] - scores.mean(axis=-1, keepdims=True)
         elif self.q_values:
             values = [scores.max(axis=-1, keepdims=True)]
-        if isinstance(action, Discrete):
-            policy = Categorical(scores, mask)
-        else:
-            if len(options.start_action) not in (0, outputs):
-                raise UserError(
-                    f"start_action needs {counted(outputs, 'number')}, one for each action."
-                )
-            log_std = nn.initializers.constant(options.start_log_std)
-            # Added outside the weights, which is the same as starting their bias there.
-            mean = scores + jnp.array(options.start_action) if options.start_action else scores
-            policy = Gaussian(mean, self.param("log_std", log_std, (outputs,)))
-        return policy, jnp.concatenate(values, axis=-1), memory
+        policy = Categorical(scores, mask) if isinstance(action, Discrete) else self._normal(scores)
+        value = jnp.concatenate(values, axis=-1) if values else None
+        return Outputs(policy, value, policy_features, memory)
+
+    @nn.nowrap
+    def _head(self, name: str, scheme: Scheme, outputs: int, gain: float) -> MLP:
+        options = self.options
+        hidden = options.head_sizes, getattr(nn, options.activation), scheme, self.kernels
+        return MLP(*hidden, outputs, gain, layer_norm=options.layer_norm, name=name)
+
+    @nn.nowrap
+    def _normal(self, mean: jax.Array) -> Gaussian:
+        start, size = self.options.start_action, mean.shape[-1]
+        if len(start) not in (0, size):
+            raise UserError(f"start_action needs {counted(size, 'number')}, one for each action.")
+        if start:  # Added outside the weights, which is the same as starting their bias there.
+            mean += jnp.array(start)
+        log_std = nn.initializers.constant(self.options.start_log_std)
+        return Gaussian(mean, self.param("log_std", log_std, (size,)))

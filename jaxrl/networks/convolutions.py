@@ -6,9 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.errors import UserError
+from jaxrl.core.errors import UserError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.layers import Scheme, Weights
+from jaxrl.networks.own_modules import kernel_needs
 
 
 class Convolutions(nn.Module):
@@ -19,9 +20,11 @@ class Convolutions(nn.Module):
     activation: Callable[[jax.Array], jax.Array]
     scheme: Scheme
     kernels: Kernels
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        kernel_needs().convolves = True
         for index, (channels, size, stride, *rest) in enumerate(self.layers):
             padding = sum(rest)
             if size > min(x.shape[1:3]) + 2 * padding:
@@ -33,5 +36,8 @@ class Convolutions(nn.Module):
             kernel, bias = Weights(shape, self.scheme, name=f"conv_{index}")()
             kernel = kernel / 255 if x.dtype == jnp.uint8 else kernel
             y = self.kernels.conv(x, kernel, stride, padding)
-            x = self.activation(y + bias.astype(y.dtype))
+            y += bias.astype(y.dtype)
+            if self.layer_norm:
+                y = nn.LayerNorm(name=f"norm_{index}")(y)
+            x = self.activation(y)
         return x

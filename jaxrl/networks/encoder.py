@@ -1,17 +1,21 @@
 """From an observation to one vector of features."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.environment import Observation
-from jaxrl.errors import UserError, suggestion
+from jaxrl.core.environment import Observation
+from jaxrl.core.errors import UserError, suggestion
+from jaxrl.core.settings import is_traced
+from jaxrl.core.spaces import Box, Discrete, Space, Spec, is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.convolutions import Convolutions
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP
 from jaxrl.networks.options import NetworkSettings
-from jaxrl.spaces import Box, Discrete, Space, Spec, is_image
+from jaxrl.networks.own_modules import call_own, call_prepared, current_call, kernel_needs
 
 
 class Encoder(nn.Module):
@@ -33,23 +37,23 @@ class Encoder(nn.Module):
             shape = int(self.space.bounds[1].max()) + 1, options.embedding_size
             table = self.param("embedding", nn.initializers.normal(shape[1] ** -0.5), shape)
             vectors = table.at[x].get(mode="clip")
-            if options.embedding_balance:
+            if is_traced(options.embedding_balance) or options.embedding_balance:
                 vectors *= _counts(x)[..., None] ** -options.embedding_balance
             x = vectors.reshape(*x.shape[:-1], -1)
         if len(self.space.shape) == 3 and (layers := options.convolutions(self.part)):
-            x = Convolutions(layers, activation, options.init, self.kernels, name="convs")(x)
+            design = layers, activation, options.init, self.kernels, options.layer_norm
+            x = Convolutions(*design, name="convs")(x)
         elif is_image(self.space):
             x = nn.relu(ImpalaTrunk(options.channels, options.init, self.kernels, name="trunk")(x))
-        elif isinstance(self.space, Discrete):
+        elif isinstance(self.space, Discrete) and x.ndim == 1:
             x = jax.nn.one_hot(x, self.space.n)
         if options.image_pooling and is_image(self.space):
             x = x.mean(axis=(1, 2), dtype=jnp.float32)
         flat, sparse = x.reshape(len(x), -1), options.skips_zeros(self.space, self.part)
         if not (sparse and sizes and flat.dtype == bool):
             flat = flat.astype(jnp.float32)
-        return MLP(
-            sizes, activation, options.init, self.kernels, sparse_input=sparse, name="dense"
-        )(flat)
+        dense = sizes, activation, options.init, self.kernels
+        return MLP(*dense, sparse_input=sparse, layer_norm=options.layer_norm, name="dense")(flat)
 
 
 def _counts(ids: jax.Array) -> jax.Array:
@@ -58,8 +62,50 @@ def _counts(ids: jax.Array) -> jax.Array:
     return (flat[:, None] == flat[..., None]).sum(axis=1, dtype=jnp.float32).reshape(ids.shape)
 
 
-def encode(spec: Spec, options: NetworkSettings, kernels: Kernels, obs: Observation) -> jax.Array:
-    """Within a compact module, which then owns the layers."""
+class Torso(nn.Module):
+    """The torso that the settings describe, as a part of an agent's own network."""
+
+    spec: Spec
+    options: NetworkSettings
+    torso: nn.Module | None
+
+    def __hash__(self) -> int:
+        return hash((repr(self.spec), self.options, type(self.torso)))
+
+    @nn.compact
+    def __call__(self, obs: Observation) -> jax.Array:
+        call = current_call.get()
+        if call is None:
+            raise UserError("The torso works only inside the network that build_network returns.")
+        kernel_needs().calls_torso = True
+        if self.torso is not None:
+            return _checked_features(self.torso, call_prepared(self.torso, obs), obs)
+        obs = jax.tree.map(call.original, obs)
+        return _encode_parts(self.spec, self.options, call.kernels, obs)
+
+
+def encode(network: Any, obs: Observation, training: bool) -> jax.Array:
+    """[batch, features], from within a compact method of `network`, which then owns the layers."""
+    spec, torso, kernels = network.spec, network.torso, network.kernels
+    if torso is None:
+        return _encode_parts(spec, network.options, kernels, obs)
+    return _checked_features(torso, call_own(torso, spec, kernels, training, obs), obs)
+
+
+def _checked_features(torso: nn.Module, features: Any, obs: Observation) -> jax.Array:
+    batch, shape = len(jax.tree.leaves(obs)[0]), getattr(features, "shape", None)
+    if shape is None or len(shape) != 2 or shape[0] != batch:
+        found = f"a {type(features).__name__}" if shape is None else f"the shape {list(shape)}"
+        raise UserError(
+            f"{type(torso).__name__} must return an array of [batch, features], "
+            f"and for a batch of {batch} it returned {found}."
+        )
+    return features.astype(jnp.float32)
+
+
+def _encode_parts(
+    spec: Spec, options: NetworkSettings, kernels: Kernels, obs: Observation
+) -> jax.Array:
     grids = [part for part, space in spec.parts.items() if len(space.shape) == 3]
     for part in options.convolutions_by_part().keys() - grids:
         raise UserError(
@@ -67,8 +113,9 @@ def encode(spec: Spec, options: NetworkSettings, kernels: Kernels, obs: Observat
             + suggestion(part, grids)
         )
     features = [
-        Encoder(space, options, kernels, part, name=f"encoder{part and '_'}{part}")(x)
+        Encoder(space, options, kernels, part, name=f"encoder_{part}" if part else "encoder")(x)
         for (part, space), x in zip(spec.parts.items(), jax.tree.leaves(obs), strict=True)
     ]
     merge = options.merge_sizes, getattr(nn, options.encoder_activation), options.init
-    return MLP(*merge, kernels, name="merge")(jnp.concatenate(features, axis=-1))
+    joined = jnp.concatenate(features, axis=-1)
+    return MLP(*merge, kernels, layer_norm=options.layer_norm, name="merge")(joined)

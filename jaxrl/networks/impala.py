@@ -1,44 +1,64 @@
 """The convolutional trunk of IMPALA (Espeholt et al., 2018)."""
 
+from collections.abc import Sequence
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.errors import UserError
 from jaxrl.kernels.native import trunk as native
-from jaxrl.kernels.paths import Kernels
+from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme, Weights
+from jaxrl.networks.own_modules import current_call, kernel_needs
 
 CONVS_PER_BLOCK = 5
 
 
 class ImpalaTrunk(nn.Module):
-    """Per block: a convolution, a max-pool and two residual units. Takes uint8 NHWC images."""
+    """Maps NHWC images to a grid of features. A block is a convolution, a pool and two residuals.
 
-    channels: tuple[int, ...]
-    scheme: Scheme
-    kernels: Kernels
+    The native kernel reads uint8, so it serves uint8 images and observations that come untouched.
+    Any other floats go through ordinary convolutions, which are slower.
+    """
+
+    channels: Sequence[int] = (16, 32, 32)
+    scheme: Scheme = "glorot"
+    kernels: Kernels | None = None
+    """By default those of the run."""
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
+        if call := current_call.get():
+            images = call.original(images)
+        if images.ndim != 4:
+            raise UserError(f"ImpalaTrunk takes a batch of images, not the shape {images.shape}.")
+        shape, is_uint8 = (*images.shape[1:], *self.channels), images.dtype == jnp.uint8
+        if is_uint8:
+            kernel_needs().trunk_shapes.append(shape)
+        else:
+            kernel_needs().convolves = True
+        kernels = self.kernels or (call.kernels if call else choose("auto", "auto", [shape])[0])
+
         layers, inputs = [], images.shape[-1]
         for block, outputs in enumerate(self.channels):
             for index in range(CONVS_PER_BLOCK):
                 name = f"block_{block}_conv_{index}"
                 layers.append(Weights((3, 3, inputs, outputs), self.scheme, name=name)())
                 inputs = outputs
-        if self.kernels.path == "native":
+        if kernels.path == "native" and is_uint8:
             # Scaling the first kernel instead leaves the pixels exact in bfloat16.
             layers[0] = (layers[0][0] / 255, layers[0][1])
-            return native.trunk(layers, images, self.kernels.bfloat16)
+            return native.trunk(layers, images, kernels.bfloat16)
 
         def conv(x: jax.Array, index: int) -> jax.Array:
             kernel, bias = layers[index]
-            y = self.kernels.conv(x, kernel, stride=1, padding=1)
+            y = kernels.conv(x, kernel, stride=1, padding=1)
             return y + bias.astype(y.dtype)
 
-        z = images / 255
+        z = images / 255 if is_uint8 else images
         for entry in range(0, len(layers), CONVS_PER_BLOCK):
-            z = self.kernels.max_pool(conv(z, entry))
+            z = kernels.max_pool(conv(z, entry))
             for unit in (entry + 1, entry + 3):
                 z += conv(nn.relu(conv(nn.relu(z), unit)), unit + 1)
         return z.astype(jnp.float32)

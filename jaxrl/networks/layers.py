@@ -58,14 +58,16 @@ class MLP(nn.Module):
     outputs: int | None = None
     output_gain: float = 1.0
     sparse_input: bool = False
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for index, size in enumerate(self.sizes):
             kernel, bias = Weights((x.shape[-1], size), self.scheme, name=f"hidden_{index}")()
-            x = self.activation(
-                self.kernels.matmul(x, kernel, self.sparse_input and not index) + bias
-            )
+            x = self.kernels.matmul(x, kernel, self.sparse_input and not index) + bias
+            if self.layer_norm:
+                x = nn.LayerNorm(name=f"norm_{index}")(x)
+            x = self.activation(x)
         if self.outputs is None:
             return x
         shape = (x.shape[-1], self.outputs)

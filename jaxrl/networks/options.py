@@ -4,15 +4,21 @@ import math
 import re
 from typing import Annotated, Literal
 
-from jaxrl.errors import UserError
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import Count, Fraction, Index, Range, settings
+from jaxrl.core.spaces import Box, Space, Spec, is_image
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
-from jaxrl.settings import Count, Fraction, Index, Range, settings
-from jaxrl.spaces import Box, Space, Spec, is_image
 
 ID_TYPES, MOST_IDS = ("int16", "int32"), 2**20
 type Layers = tuple[tuple[int, ...], ...]
 Activation = Literal["tanh", "relu", "leaky_relu"]
+# These describe the built-in torso, which a user's network replaces.
+TORSO_SETTINGS = (
+    *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
+    *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
+    *("encoder_activation", "merge_sizes"),
+)
 
 
 @settings
@@ -55,6 +61,8 @@ class NetworkSettings:
     """Hidden layers of the policy head and of each value head; none makes them linear."""
     activation: Activation = "tanh"
     """Activation in the heads."""
+    layer_norm: bool = False
+    """Put LayerNorm before the activation of each plain convolution and hidden dense layer."""
     init: Scheme = "orthogonal"
     """Starting weights. torch: PyTorch's defaults with orthogonal outputs; fan-in: without."""
     start_log_std: Annotated[float, Range(-20, 5)] = 0.0

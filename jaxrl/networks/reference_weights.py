@@ -5,8 +5,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxrl.run.named_arrays import Arrays
-
 CONVS = ("conv", "res.0.block.1", "res.0.block.3", "res.1.block.1", "res.1.block.3")
 
 
@@ -15,7 +13,7 @@ def count(state_dict: Mapping[str, np.ndarray], pattern: str) -> int:
     return next(i for i in range(len(state_dict) + 1) if pattern.format(i) not in state_dict)
 
 
-def from_reference(state_dict: Mapping[str, np.ndarray]) -> Arrays:
+def from_reference(state_dict: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Named arrays of a `PolicyState`. Gradients convert the same way."""
     blocks = count(state_dict, "encoder.net.{}.conv.weight")
     layers = {

@@ -6,12 +6,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.distributions import Categorical
-from jaxrl.environment import Observation
+from jaxrl.core.distributions import Categorical
+from jaxrl.core.environment import Observation
+from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.base import Network
 from jaxrl.networks.encoder import encode
-from jaxrl.networks.options import NetworkSettings
-from jaxrl.spaces import Discrete, Spec
+from jaxrl.networks.outputs import Outputs
 
 small_normal = nn.initializers.normal(0.02)
 
@@ -82,23 +83,18 @@ class Block(nn.Module):
         return nn.LayerNorm(1e-5)(x + drop(Linear(width, kernels, name="narrow")(drop(hidden))))
 
 
-class DecisionTransformer(nn.Module):
-    """It plays through the same methods as `ActorCritic`."""
+class DecisionTransformer(Network):
+    """Its memory is the window of its last steps."""
 
-    spec: Spec
-    options: NetworkSettings
     design: Design
     kernels: Kernels
-    value_heads = 0
-    q_values = False
+    torso: nn.Module | None = None
 
-    def __hash__(self) -> int:
-        return hash((repr(self.spec), self.options, self.design, self.kernels))
+    __hash__ = Network.__hash__
 
     @nn.compact
-    def state_tokens(self, obs: Observation) -> jax.Array:
-        features = encode(self.spec, self.options, self.kernels, obs)
-        return Linear(self.design.width, self.kernels, name="state")(features)
+    def state_tokens(self, obs: Observation, training: bool = False) -> jax.Array:
+        return Linear(self.design.width, self.kernels, name="state")(encode(self, obs, training))
 
     @nn.compact
     def predict(self, window: Window, training: bool = False) -> jax.Array:
@@ -125,28 +121,30 @@ class DecisionTransformer(nn.Module):
         return Linear(space.n, self.kernels, name="policy")(x[:, 1 :: len(kinds)])
 
     @nn.nowrap
-    def empty_memory(self, count: int) -> History:
+    def initial_memory(self, count: int) -> History:
         shape = count, self.design.context
         whole, state = jnp.zeros(shape, jnp.int32), jnp.zeros((*shape, self.design.width))
         window = Window(jnp.zeros(shape), state, whole, whole, jnp.zeros(shape, bool))
         return History(window, whole[:, 0], jnp.zeros(count))
 
     @nn.nowrap
-    def take_in(self, memory: History, action: Any, reward: Any) -> History:
+    def remember_result(self, memory: History, action: Any, reward: Any) -> History:
         """The action joins the state that it answered."""
         window = memory.window._replace(action=memory.window.action.at[:, -1].set(action))
         return History(window, memory.steps, memory.gathered + reward * self.design.counts_rewards)
 
-    def __call__(self, obs: Observation, mask: Any) -> tuple[Categorical, jax.Array]:
-        return self.recall(obs, mask, self.empty_memory(len(jax.tree.leaves(obs)[0])))[:2]
-
-    def recall(
-        self, obs: Observation, mask: Any, memory: History
-    ) -> tuple[Categorical, jax.Array, History]:
+    def __call__(
+        self,
+        obs: Observation,
+        mask: Any,
+        memory: History,
+        ended: None = None,
+        training: bool = False,
+    ) -> Outputs:
         steps, wanted = memory.steps, self.design.target_return - memory.gathered
         now = Window(wanted, self.state_tokens(obs), 0 * steps, steps, steps >= 0)
         window = jax.tree.map(
             lambda old, new: jnp.concatenate([old[:, 1:], new[:, None]], axis=1), memory.window, now
         )
         policy = Categorical(self.predict(window)[:, -1], mask)
-        return policy, jnp.zeros((len(steps), 0)), History(window, steps + 1, memory.gathered)
+        return Outputs(policy, memory=History(window, steps + 1, memory.gathered))

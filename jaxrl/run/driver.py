@@ -8,25 +8,25 @@ from typing import Any
 
 import jax
 
-from jaxrl.config import Config
-from jaxrl.devices import hosts
-from jaxrl.devices.layout import Layout
-from jaxrl.environment import Environment
+from jaxrl.config.factory import make_trainer
+from jaxrl.config.groups import Config
+from jaxrl.core.environment import Environment
+from jaxrl.core.layout import Layout
+from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.evaluation import Evaluator
-from jaxrl.rollout.factory import make_trainer
-from jaxrl.rollout.trainer import Trainer
-from jaxrl.run.checkpoints import CheckpointWriter, import_orbax
-from jaxrl.run.filming import Filmer
-from jaxrl.run.journal import Journal, Tally
+from jaxrl.run.counters import Counters
+from jaxrl.run.logging.filming import Filmer
+from jaxrl.run.logging.journal import Journal, Tally
+from jaxrl.run.logging.summary import plot, summarise
 from jaxrl.run.loop import Loop
-from jaxrl.run.parent import Parent
-from jaxrl.run.progress import Progress, say
-from jaxrl.run.replay_file import ReplayFiles
-from jaxrl.run.resume import Saved, restore
 from jaxrl.run.signals import Stopped, StopRequest
-from jaxrl.run.standing import Standing
-from jaxrl.run.summary import plot, summarise
+from jaxrl.run.storage.checkpoints import CheckpointWriter, import_orbax
+from jaxrl.run.storage.parent import Parent
+from jaxrl.run.storage.replay_file import ReplayFiles
+from jaxrl.run.storage.resume import Saved, restore
+from jaxrl.runners.devices import hosts
+from jaxrl.runners.evaluation import Evaluator
+from jaxrl.runners.trainer import Trainer
 
 
 @dataclasses.dataclass
@@ -42,31 +42,35 @@ class Driver:
 
     def run(self) -> dict[str, Any]:
         run = self.config.run
-        standings = {
-            seeds: Standing.from_note(checkpoint.note)
+        all_counters = {
+            seeds: Counters.from_note(checkpoint.note)
             if checkpoint
-            else Standing([Tally() for _ in seeds])
+            else Counters([Tally() for _ in seeds])
             for seeds, checkpoint in self.saved.items()
         }
-        if unfinished := [seeds for seeds, standing in standings.items() if standing.has_more(run)]:
+        if unfinished := [
+            seeds for seeds, counters in all_counters.items() if counters.has_more(run)
+        ]:
             trainer, evaluator = self._compile()
             with contextlib.closing(trainer):
                 for seeds in unfinished:
-                    self._train(seeds, standings[seeds], trainer, evaluator)
-        elif all(standing.complete for standing in standings.values()):
+                    self._train(seeds, all_counters[seeds], trainer, evaluator)
+        elif all(counters.complete for counters in all_counters.values()):
             say("The run has completed its curriculum.")
         else:
             say("The run has used its budget. A larger --total-steps extends it.")
-        return hosts.exchange(self._summarise(standings) if self.journal.writes else None)[0]
+        return hosts.exchange(self._summarise(all_counters) if self.journal.writes else None)[0]
 
-    def _summarise(self, standings: dict[range, Standing]) -> dict[str, Any]:
+    def _summarise(self, all_counters: dict[range, Counters]) -> dict[str, Any]:
         run, folder = self.config.run, self.journal.folder
         plot(folder, self.config, self.env)
-        train_sec = sum(standing.train_sec for standing in standings.values())
-        steps = sum(len(seeds) * s.update for seeds, s in standings.items()) * run.steps_per_update
-        steps -= sum(sum(s.padding.values()) for s in standings.values())
-        ends = {seed: s.timesteps(seed, run) for seeds, s in standings.items() for seed in seeds}
-        completed = {int(seed) for s in standings.values() for seed in s.completed_at}
+        train_sec = sum(counters.train_sec for counters in all_counters.values())
+        steps = (
+            sum(len(seeds) * s.update for seeds, s in all_counters.items()) * run.steps_per_update
+        )
+        steps -= sum(sum(s.padding.values()) for s in all_counters.values())
+        ends = {seed: s.timesteps(seed, run) for seeds, s in all_counters.items() for seed in seeds}
+        completed = {int(seed) for s in all_counters.values() for seed in s.completed_at}
         facts = {
             **self.journal.clock.totals(),
             "steps_per_sec": steps / train_sec,
@@ -91,7 +95,7 @@ class Driver:
         return trainer, evaluator
 
     def _train(
-        self, seeds: range, standing: Standing, trainer: Trainer, evaluator: Evaluator | None
+        self, seeds: range, counters: Counters, trainer: Trainer, evaluator: Evaluator | None
     ) -> None:
         run, folder, checkpoint = self.config.run, self.journal.folder, self.saved[seeds]
         if len(self.saved) > 1:
@@ -103,7 +107,8 @@ class Driver:
             state = self.parent.seed_state(state, trainer.state_shapes, seeds)
         replays = None
         if (shapes := trainer.state_shapes.replay) is not None:
-            replays = ReplayFiles(folder.checkpoints_of(seeds), self.config.update.save_replay)
+            when = getattr(self.config.update, "save_replay", "auto")
+            replays = ReplayFiles(folder.checkpoints_of(seeds), when)
             if checkpoint:
                 state = state._replace(replay=replays.load(checkpoint.step, shapes))
         stride = len(seeds) * run.steps_per_update
@@ -111,17 +116,17 @@ class Driver:
         with contextlib.ExitStack() as stack:
             stop, writer, filmer = stack.enter_context(StopRequest()), None, None
             if self.journal.writes:
-                kept = run.keep_checkpoints, [*folder.earlier_ends(), *standing.milestones]
+                kept = run.keep_checkpoints, [*folder.earlier_ends(), *counters.milestones]
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
-                writer.keep_for_now(standing.best_steps)
+                writer.keep_for_now(counters.best_steps)
                 stack.callback(writer.close)
                 filmer = Filmer(trainer.agent.network, self.env, folder.videos)
-            progress = Progress(stride * run.total_updates, stride, stride * standing.update, unit)
+            progress = Progress(stride * run.total_updates, stride, stride * counters.update, unit)
             env: Any = self.env if self.config.compiles(self.env) else None
             loop = Loop(
                 config=self.config,
                 seeds=seeds,
-                standing=standing,
+                counters=counters,
                 trainer=trainer,
                 curriculum=env.curriculum if env else None,
                 episode_log=env.episode_log if env else None,
@@ -140,5 +145,6 @@ class Driver:
             if self.journal.writes:
                 plot(folder, self.config, self.env)
             how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
-            how += ", on every host, with the same flags for hosts" * (jax.process_count() > 1)
+            if jax.process_count() > 1:
+                how += ", on every host, with the same flags for hosts"
             raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", signal_number)

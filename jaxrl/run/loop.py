@@ -9,22 +9,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.config import Config
-from jaxrl.curriculum import Curriculum
-from jaxrl.devices import hosts
-from jaxrl.episode_log import EpisodeLog
-from jaxrl.errors import RunFailed
-from jaxrl.rollout.evaluation import Episodes, Evaluator
-from jaxrl.rollout.trainer import Trainer, TrainState
-from jaxrl.run.action_log import ActionLog
-from jaxrl.run.checkpoints import CheckpointWriter
-from jaxrl.run.filming import Filmer
-from jaxrl.run.journal import Journal
-from jaxrl.run.named_arrays import flatten
-from jaxrl.run.progress import Progress, say
-from jaxrl.run.replay_file import ReplayFiles
-from jaxrl.run.standing import Standing
-from jaxrl.trained import describe_policy
+from jaxrl.config.groups import Config
+from jaxrl.core.curriculum import Curriculum
+from jaxrl.core.episode_log import EpisodeLog
+from jaxrl.core.errors import RunFailed
+from jaxrl.core.progress import Progress, say
+from jaxrl.run.counters import Counters
+from jaxrl.run.logging.filming import Filmer
+from jaxrl.run.logging.journal import Journal
+from jaxrl.run.storage.action_log import ActionLog
+from jaxrl.run.storage.checkpoints import CheckpointWriter
+from jaxrl.run.storage.loading import describe_policy
+from jaxrl.run.storage.named_arrays import flatten
+from jaxrl.run.storage.replay_file import ReplayFiles
+from jaxrl.runners.devices import hosts
+from jaxrl.runners.evaluation import Episodes, Evaluator
+from jaxrl.runners.state import TrainState
+from jaxrl.runners.trainer import Trainer
 
 
 @dataclasses.dataclass
@@ -33,7 +34,7 @@ class Loop:
 
     config: Config
     seeds: range
-    standing: Standing
+    counters: Counters
     trainer: Trainer
     curriculum: Curriculum | None
     episode_log: EpisodeLog | None
@@ -47,36 +48,36 @@ class Loop:
     success_stat: str | None = None
 
     def __post_init__(self) -> None:
-        self._saved_update = self.standing.update
+        self._saved_update = self.counters.update
 
     @property
     def steps(self) -> int:
         """Of the budget. Intervals and checkpoints go by these, and logs by `_timesteps`."""
-        return self.standing.update * self.config.run.steps_per_update
+        return self.counters.update * self.config.run.steps_per_update
 
     def _timesteps(self, seed: int) -> int:
-        return self.standing.timesteps(seed, self.config.run)
+        return self.counters.timesteps(seed, self.config.run)
 
     def run(self, state: TrainState, signal_number: Callable[[], int]) -> None:
         """Returns with a checkpoint under way: at the end, or once any host has had a signal."""
-        run, standing, saved_at = self.config.run, self.standing, time.monotonic()
+        run, counters, saved_at = self.config.run, self.counters, time.monotonic()
         stop = max(hosts.exchange(signal_number()))
-        while standing.has_more(run) and not stop:
+        while counters.has_more(run) and not stop:
             started = time.perf_counter()
             state, arrays = self.trainer.advance(state)
             metrics = self._by_seed(arrays)
             trained = time.perf_counter()
             self._require_finite(state, metrics)
-            standing.update += 1
-            standing.train_sec += trained - started
+            counters.update += 1
+            counters.train_sec += trained - started
             frontiers = self._record(metrics)
             recorded = time.perf_counter()
             self._play(state, frontiers)
             evaluated = time.perf_counter()
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
-            overdue |= self.steps in standing.best_steps
+            overdue |= self.steps in counters.best_steps
             stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
-            if overdue or self._due(run.checkpoint_interval) or self.steps in standing.milestones:
+            if overdue or self._due(run.checkpoint_interval) or self.steps in counters.milestones:
                 self._save_replay(state, exiting=False)
                 self._save(state)
                 saved_at = time.monotonic()
@@ -99,16 +100,16 @@ class Loop:
         return {
             seed: jax.tree.map(functools.partial(own, index=index), arrays)
             for index, seed in enumerate(self.seeds)
-            if str(seed) not in self.standing.completed_at
+            if str(seed) not in self.counters.completed_at
         }
 
     def _require_finite(self, state: TrainState, metrics: dict[int, dict[str, Any]]) -> None:
         if failed := [seed for seed, row in metrics.items() if not row.pop("finite")]:
             self._save(state)
-            kept = f"The state after update {self.standing.update} is saved."
+            kept = f"The state after update {self.counters.update} is saved."
             raise RunFailed(
-                f"Update {self.standing.update + 1} of seed {failed[0]} gave a loss or weights "
-                f"that are not finite. {kept if self.standing.update else 'Nothing was saved.'} "
+                f"Update {self.counters.update + 1} of seed {failed[0]} gave a loss or weights "
+                f"that are not finite. {kept if self.counters.update else 'Nothing was saved.'} "
                 "Check the environment's rewards and observations, and the learning rate."
             )
 
@@ -116,28 +117,28 @@ class Loop:
         """Whether the last update passed a multiple of `interval` steps, or was the last."""
         run = self.config.run
         passed = interval > 0 and self.steps % interval < run.steps_per_update
-        return passed or not self.standing.has_more(run) or str(seed) in self.standing.completed_at
+        return passed or not self.counters.has_more(run) or str(seed) in self.counters.completed_at
 
     def _record(self, metrics: dict[int, dict[str, Any]]) -> dict[int, int | None]:
         """Returns each seed's frontier, if there is a curriculum."""
-        standing, run = self.standing, self.config.run
+        counters, run = self.counters, self.config.run
         for seed, values in metrics.items():
             if padding := values.pop("padding", 0):
-                standing.padding[str(seed)] = standing.padding.get(str(seed), 0) + padding
+                counters.padding[str(seed)] = counters.padding.get(str(seed), 0) + padding
         used = len(self.seeds) * self.steps
-        rate = (used - sum(standing.padding.values())) / standing.train_sec
-        self.progress.update(used, used / standing.train_sec)
+        rate = (used - sum(counters.padding.values())) / counters.train_sec
+        self.progress.update(used, used / counters.train_sec)
         if self.action_log:
             self.action_log.append(metrics[self.seeds.start]["env_sec"])
         frontiers = {seed: self._take_review(seed, values) for seed, values in metrics.items()}
         returns = []
         for seed, values in metrics.items():
-            tally, timesteps = standing.tallies[self.seeds.index(seed)], self._timesteps(seed)
+            tally, timesteps = counters.tallies[self.seeds.index(seed)], self._timesteps(seed)
             if self.episode_log and (table := values.pop("episode_table", None)):
                 self.journal.log_episodes(seed, timesteps, tally, table, self.episode_log)
             tally.take(values)
             if self._due(run.log_interval or 1, seed):
-                position = {"seed": seed, "update": standing.update, "timesteps": timesteps}
+                position = {"seed": seed, "update": counters.update, "timesteps": timesteps}
                 row = self.journal.log_training(position, tally, values, rate)
                 returns += [row["episode_return"]] if row["episodes"] else []
                 if self.config.estimator and (remark := self.config.estimator.remark(values)):
@@ -157,9 +158,9 @@ class Loop:
                 who = f"Seed {seed}, step" if len(self.seeds) > 1 else "Step"
                 say(f"{who} {self._timesteps(seed):,}: {remark}")
         if values.pop("finished"):
-            self.standing.completed_at[str(seed)] = self.steps
-        if values.pop("milestone") and self.steps not in self.standing.milestones:
-            self.standing.milestones.append(self.steps)
+            self.counters.completed_at[str(seed)] = self.steps
+        if values.pop("milestone") and self.steps not in self.counters.milestones:
+            self.counters.milestones.append(self.steps)
             if self.checkpoints:
                 self.checkpoints.keep_for_good(self.steps)
         return values.pop("frontier")
@@ -189,10 +190,10 @@ class Loop:
         if not self.config.run.keep_best or not self.checkpoints:
             return
         success = episodes.mean_stats().get(self.success_stat or "") or 0.0
-        score, before = [success, float(np.mean(episodes.returns))], self.standing.best
+        score, before = [success, float(np.mean(episodes.returns))], self.counters.best
         if str(seed) not in before or score >= before[str(seed)][0]:
             before[str(seed)] = [score, self.steps]
-            self.checkpoints.keep_for_now(self.standing.best_steps)
+            self.checkpoints.keep_for_now(self.counters.best_steps)
 
     def _save_replay(self, state: TrainState, exiting: bool) -> None:
         if self.replay_files and self.steps:
@@ -201,17 +202,17 @@ class Loop:
 
     def _save(self, state: TrainState) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
-        if self.standing.update == self._saved_update:
+        if self.counters.update == self._saved_update:
             return
         network = self.trainer.agent.network
         note = {
-            "standing": dataclasses.asdict(self.standing),
+            "counters": dataclasses.asdict(self.counters),
             "clock": self.journal.clock.totals(),
-            "policy": describe_policy(network, self.config.update.obs_norm),
+            "policy": describe_policy(network, state.agent.policy),
             "kernels": dataclasses.asdict(network.kernels),
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),
         }
-        arrays, self._saved_update = flatten(state._replace(replay=None)), self.standing.update
+        arrays, self._saved_update = flatten(state._replace(replay=None)), self.counters.update
         if self.checkpoints:
             self.checkpoints.save(self.steps, arrays, note)

@@ -8,15 +8,17 @@ from typing import Any
 import jax
 import psutil
 
-from jaxrl.agents.policy import init_policy
-from jaxrl.config import Config
-from jaxrl.devices.layout import Layout
-from jaxrl.environment import Environment, HostEnv, JaxEnv
-from jaxrl.errors import UserError
+from jaxrl.config.factory import make_agent
+from jaxrl.config.groups import Config
+from jaxrl.core.environment import Environment, HostEnv, JaxEnv
+from jaxrl.core.errors import UserError
+from jaxrl.core.layout import Layout
+from jaxrl.core.spaces import is_image
 from jaxrl.kernels.paths import Kernels
-from jaxrl.rollout.evaluation import MAX_HOST_BATCH
-from jaxrl.rollout.factory import make_agent
-from jaxrl.spaces import is_image
+from jaxrl.networks.base import Network
+from jaxrl.networks.transformer import DecisionTransformer
+from jaxrl.runners.evaluation import MAX_HOST_BATCH
+from jaxrl.runners.state import split_replay
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 ENVIRONMENTS = "the environments (lower num_envs)"
@@ -35,22 +37,12 @@ def estimate(
     config: Config, env: Environment, env_shards: int = 1, seed_shards: int = 1
 ) -> dict[str, int]:
     """Rough bytes of each large part of one shard of a run, under a label that names its remedy."""
-    run, network, agent = config.run, config.network, make_agent(config, env, Kernels())
-    heads = agent.network.value_heads
-    weights = _bytes(jax.eval_shape(lambda: init_policy(agent.network, jax.random.key(0), False)))
-    num_envs = run.num_envs // env_shards
-    steps = num_envs * run.num_steps
-    observation = _bytes(env.spec.observation_shapes())
-
-    # Float32 activations of one sample, with as much again for their gradients.
-    floats = (heads + 1) * sum(network.head_sizes) + sum(network.encoder_sizes)
-    for part, space in env.spec.parts.items():
-        floats += math.prod(space.shape) * (network.embedding_size if network.embeds(space) else 1)
-        impala = is_image(space) and not network.convolutions(part)
-        for block, channels in enumerate(network.channels if impala else ()):
-            floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
-    memory = _bytes(jax.eval_shape(lambda: agent.network.empty_memory(1)))
-    sample = 8 * floats + 8 * memory * network.recurrent
+    run, agent = config.run, make_agent(config, env, Kernels())
+    state, replay = split_replay(
+        jax.eval_shape(lambda: agent.init(jax.random.key(0), run.num_envs))
+    )
+    num_envs = 0 if config.offline else run.num_envs // env_shards
+    observation, sample = _bytes(env.spec.observation_shapes()), _activation_bytes(agent.network)
 
     evaluated = run.eval_episodes
     if isinstance(env, JaxEnv):
@@ -59,32 +51,20 @@ def estimate(
         assert isinstance(env, HostEnv)
         per_env = env.bytes_per_env + 4 * observation
         evaluated = min(evaluated, env.evaluation_envs or MAX_HOST_BATCH)
-    if config.offline:
-        per_step = num_envs = 0
-        window = run.num_envs * agent.context
-        if design := getattr(agent.network, "design", None):
-            sample += (
-                8 * 3 * design.layers * (12 * design.width + 3 * design.heads * design.context)
-            )
-        batch = 3 * window * observation + _samples_at_once(config, env, window) * sample
-        parts = {"a batch (lower batch_size)": batch}
-    elif config.estimator:
-        copies = 1 + run.overlap + (run.split_pool == "on")
-        per_step = (observation + 2 * memory + 64 + 24 * heads) * copies
-        at_once = _samples_at_once(config, env, config.update.minibatch(steps))
-        parts = {
-            "the shuffles (lower epochs or the rollout)": steps * config.update.epochs * 16,
-            "a minibatch's activations (raise num_minibatches)": at_once * sample,
-        }
-    else:
-        per_step, replay = 64, jax.eval_shape(lambda: agent.ring.empty(num_envs))
-        parts = {
-            "the replay (lower replay_size)": _bytes(replay),
-            "a batch's activations (lower batch_size)": config.update.batch_size * 2 * sample,
-        }
-    parts |= {
-        "the rollout (lower num_envs or num_steps)": steps * per_step,
-        "the network and optimiser (make the network smaller)": 8 * weights,
+    per_step = 64
+    if agent.experience == "rollouts":
+        memory = _bytes(jax.eval_shape(lambda: agent.network.initial_memory(1)))
+        per_step += observation * (2 if agent.needs_next_obs else 1) + 2 * memory
+        per_step += 24 * agent.value_heads + 16 * getattr(agent, "epochs", 1)
+        per_step *= 1 + run.overlap + (run.split_pool == "on")
+    batch = agent.gradient_batch
+    gathered = 0 if agent.experience == "rollouts" else 3 * observation
+    at_once = _samples_at_once(config, env, batch)
+    parts = {
+        "a gradient step (make its batch smaller)": at_once * sample + batch * gathered,
+        "the replay (lower replay_size)": _bytes(replay) // env_shards,
+        "the rollout (lower num_envs or num_steps)": num_envs * run.num_steps * per_step,
+        "the network and optimiser (make the network smaller)": 8 * _bytes(state.policy),
         ENVIRONMENTS: num_envs * per_env,
     }
     if config.compiles(env):
@@ -96,7 +76,26 @@ def estimate(
     }
 
 
+def _activation_bytes(network: Network) -> int:
+    """One sample's, with as much again for gradients. A user's network is taken to be like ours."""
+    options = network.options
+    heads = 1 + getattr(network, "value_heads", 0)
+    floats = heads * sum(options.head_sizes) + sum(options.encoder_sizes)
+    for part, space in network.spec.parts.items():
+        floats += math.prod(space.shape) * (options.embedding_size if options.embeds(space) else 1)
+        impala = is_image(space) and not options.convolutions(part)
+        for block, channels in enumerate(options.channels if impala else ()):
+            floats += 2 * math.prod(space.shape[:2]) * channels // 4**block
+    if options.recurrent:
+        floats += _bytes(jax.eval_shape(lambda: network.initial_memory(1)))
+    if isinstance(network, DecisionTransformer):
+        design = network.design
+        floats += 3 * design.layers * (12 * design.width + 3 * design.heads * design.context)
+    return 8 * floats
+
+
 def _samples_at_once(config: Config, env: Environment, minibatch: int) -> int:
+    """On a CPU, a minibatch may be taken in pieces."""
     cpu = Kernels("native")
     if jax.default_backend() != "cpu" or config.run.kernels == "xla":
         return minibatch

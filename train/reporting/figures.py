@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from jaxrl.run.folder import replacing
-from jaxrl.statistics import Interval, mean_band
+from jaxrl.core.statistics import Interval, mean_band
+from jaxrl.run.storage.folder import replacing
 from train.reporting.comparison import Comparison, by_method
 from train.reporting.runs import Run
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from envs.procgen import GAMES, ProcgenOptions
-from envs.procgen_scores import SCORE_RANGES
+from envs.procgen.scores import SCORE_RANGES
 from envs.registry import FAMILIES
-from jaxrl.config import INCIDENTAL, RunSettings
-from jaxrl.errors import UserError, counted
-from jaxrl.run.folder import RunFolder
-from jaxrl.run.tables import read_rows
-from jaxrl.settings import option_types, override
-from jaxrl.yaml_file import read_settings
+from jaxrl.config.groups import INCIDENTAL, RunSettings
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.errors import UserError, counted
+from jaxrl.core.settings import option_types, override
+from jaxrl.run.logging.tables import read_rows
+from jaxrl.run.storage.folder import RunFolder
 
 # The training score is the mean return over this last share of the budget.
 TRAINING_TAIL = 0.1
@@ -58,10 +58,9 @@ class Run:
             text += " (extended after a first end, which changes an annealed rate)"
         if "eval_episodes" in self.settings:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
-            levels = f" on {self.settings.get('eval_levels')} levels" * (
-                self.env in (*GAMES, "racer", "minihack")
-            )
-            text += f", then {counted(int(episodes), f'{actions} episode')}{levels}"
+            text += f", then {counted(int(episodes), f'{actions} episode')}"
+            if self.env in (*GAMES, "racer", "minihack"):
+                text += f" on {self.settings.get('eval_levels')} levels"
         return text
 
     @property
@@ -105,7 +104,7 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
         read_rows(folder.train_log),
         read_rows(folder.eval_log),
     )
-    settings["total_steps"] = str(run.rounded_steps)
+    settings = {"agent": None, "network": None, **settings, "total_steps": str(run.rounded_steps)}
     if metric == "train":
         settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
     completed_at = _completed_at(folder)
@@ -198,7 +197,10 @@ def _name_methods(runs: list[Run]) -> None:
     """Runs are never pooled across settings: those that differ on one task join the name."""
 
     def base(run: Run) -> str:
-        return " ".join(str(run.settings.get("label") or run.algo).split())
+        name = run.algo
+        if network := run.settings.get("network"):
+            name += f" with {str(network).rpartition(':')[2]}"
+        return " ".join(str(run.settings.get("label") or name).split())
 
     for name in {base(run) for run in runs}:
         peers = [run for run in runs if base(run) == name]

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.statistics import RESAMPLES, Interval
+from jaxrl.core.statistics import RESAMPLES, Interval
+from train.markdown import escaped, table
 from train.reporting.comparison import Comparison
 from train.reporting.runs import Run
 
@@ -38,11 +38,12 @@ def markdown(
     ]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
-    lines += ["", "## Protocol", "", "| Task | Method | Runs | Each run |", "|---|---|---|---|"]
-    for (task, method, text), count in Counter(
-        (r.task, r.method, r.protocol) for r in runs
-    ).items():
-        lines.append(f"| {escaped(task)} | {escaped(method)} | {count} | {escaped(text)} |")
+    protocols = Counter((run.task, run.method, run.protocol) for run in runs)
+    rows = [
+        (escaped(task), escaped(method), count, escaped(text))
+        for (task, method, text), count in protocols.items()
+    ]
+    lines += ["", "## Protocol", "", *table(("Task", "Method", "Runs", "Each run"), rows)]
     return "\n".join(
         [*lines, "", "![Learning curves](curves.png)", "", "![Scores](scores.png)", ""]
     )
@@ -66,21 +67,17 @@ def _section(c: Comparison) -> Iterator[str]:
     yield from (f"## {escaped(c.title)}", "")
     if c.unit in UNITS:
         yield from (UNITS[c.unit], "")
-    yield from (f"| Method | Runs | IQM {c.unit} | Mean {c.unit} |", "|---|---|---|---|")
-    for method, runs in c.runs.items():
-        iqm, mean = _shown(c.iqm[method]), _shown(c.mean[method])
-        yield f"| {escaped(method)} | {runs} | {iqm} | {mean} |"
-    if c.improvement:
-        yield from (
-            "",
-            "| A | B | Probability of improvement | Is A better than B? |",
-            "|---|---|---|---|",
-        )
+    scores = [(escaped(m), n, _shown(c.iqm[m]), _shown(c.mean[m])) for m, n in c.runs.items()]
+    yield from table(("Method", "Runs", f"IQM {c.unit}", f"Mean {c.unit}"), scores)
+    pairs = []
     for (a, b), chance in c.improvement.items():
         answer = "too few runs to say"
         if chance.low is not None and min(c.runs[a], c.runs[b]) >= LEAST_RUNS:
             answer = "yes" if chance.low > 0.5 else "undecided: the interval includes 0.5"
-        yield f"| {escaped(a)} | {escaped(b)} | {_shown(chance, '.2f')} | {answer} |"
+        pairs.append((escaped(a), escaped(b), _shown(chance, ".2f"), answer))
+    if pairs:
+        yield ""
+        yield from table(("A", "B", "Probability of improvement", "Is A better than B?"), pairs)
 
 
 def statistics_csv(comparisons: list[Comparison]) -> str:
@@ -113,12 +110,6 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([cell(value) for value in row] for row in rows)
     return text.getvalue()
-
-
-def escaped(text: str) -> str:
-    """An underscore inside a word means nothing in Markdown, so it can stay readable."""
-    markup = r"[\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(markup, lambda match: f"\\{match[0]}", " ".join(text.split()))
 
 
 def _shown(interval: Interval, style: str = ".4g") -> str:

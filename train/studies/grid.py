@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from envs import registry
-from jaxrl.algorithms import default_config, methods_with
-from jaxrl.checks import check_declarations
-from jaxrl.config import INCIDENTAL
-from jaxrl.environment import Environment
-from jaxrl.errors import UserError
-from jaxrl.settings import Count, Index, option_types, override, refuse_unknown, settings
-from jaxrl.training import Request, make_request
-from jaxrl.yaml_file import read_settings
+from jaxrl.config.factory import check_fit, check_own_code
+from jaxrl.config.groups import INCIDENTAL, Config
+from jaxrl.config.methods import default_config, methods_with
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import Count, Index, option_types, override, refuse_unknown, settings
+from jaxrl.networks.options import TORSO_SETTINGS
+from jaxrl.run.training import Request, make_request
+from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
 
 SECTIONS = {"settings": 1, "tune": 1, "methods": 2}
@@ -77,28 +79,36 @@ def _spell_out(values: dict[str, Any]) -> Grid:
         raise UserError(f"{name} belongs under `settings`.")
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
     outline = override(Outline(), values)
-    shared, tune = (renamed(values.get(name, {})) for name in ("settings", "tune"))
-    methods = {name: renamed(own) for name, own in values.get("methods", {}).items()}
+    shared, tune, methods = (values.get(name, {}) for name in ("settings", "tune", "methods"))
     if not outline.envs or not methods:
         raise UserError("A study needs `envs`, a list, and `methods`, each with its `algo`.")
+    network = {"network": shared.pop("network")} if "network" in shared else {}
+    methods = {name: network | own for name, own in methods.items()}
+    configs = {name: _default_config(name, own) for name, own in methods.items()}
+    methods = {name: renamed(own, configs[name].values()) for name, own in methods.items()}
+    fields = {name for config in configs.values() for name in config.values()}
+    shared, tune = renamed(shared, fields), renamed(tune, fields)
     tune = {name: x if isinstance(x, list) else [x] for name, x in tune.items()}
     _check_sections(outline, shared, tune, methods)
     entries = [registry.find(name) for name in outline.envs]
     _require_distinct([entry.name for entry in entries], "environments")
     _require_distinct(list(methods), "methods")
-    groups = [group for own in methods.values() for group in _groups(own)]
+    groups = [group for config in configs.values() for group in config.groups.values()]
     _refuse_unused(shared | tune, [*groups, *(entry.options for entry in entries)])
 
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
     tuning, candidates, made = [], [], dict[tuple[str, str], Environment]()
     for entry, (method, own) in itertools.product(entries, methods.items()):
-        known = [name for group in (entry.options, *_groups(own)) for name in option_types(group)]
+        known = {*option_types(entry.options), *configs[method].values()}
+        if configs[method].torso:
+            known -= set(TORSO_SETTINGS)
         given = {name: x for name, x in shared.items() if name in known} | own
         tried = {name: x for name, x in tune.items() if name in known and name not in own}
         choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
         make = functools.partial(_cell, made, entry, outline, method)
         cells = [make(given | final, x) for x in choices]
+        _check_own_code(cells[0])
         _require_distinct([cell.choice for cell in cells], "values to tune")
         candidates.append(cells)
         if len(choices) > 1:
@@ -113,9 +123,6 @@ def _check_sections(
         if any(name in section for section in (shared, tune, *methods.values())):
             where = "is a method's name" if name == "label" else "belongs at the top level"
             raise UserError(f"{name} {where}.")
-    for name, own in methods.items():
-        if not isinstance(own.get("algo"), str) or isinstance(own.get("estimator"), list):
-            raise UserError(f"{name} needs one `algo`, as in `algo: ppo`.")
     for name in shared.keys() & tune.keys():
         raise UserError(f"{name} is in both `settings` and `tune`.")
     cells = len(outline.envs) * len(methods)
@@ -136,8 +143,11 @@ def _refuse_unused(values: dict[str, Any], groups: list[Any]) -> None:
     refuse_unknown(values, *groups)
 
 
-def _groups(method: dict[str, Any]) -> list[Any]:
-    return list(default_config(method["algo"], method.get("estimator")).groups.values())
+def _default_config(name: str, method: dict[str, Any]) -> Config:
+    algo, *classes = (method.get(key) for key in ("algo", "estimator", "network"))
+    if not isinstance(algo, str) or any(isinstance(x, list) for x in classes):
+        raise UserError(f"{name} needs one `algo`, as in `algo: ppo`.")
+    return default_config(algo, *classes)
 
 
 def _cell(
@@ -151,14 +161,15 @@ def _cell(
 ) -> Cell:
     values = given | choice | {"label": method}
     algo, estimator = values.pop("algo"), values.pop("estimator", None)
+    network = values.pop("network", None)
     options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
     try:
         # Checking an environment traces it, so cells share one wherever they can.
         if (key := (entry.name, json.dumps(options))) not in made:
             made[key] = entry.make(entry.preset(outline.preset), options)
             check_declarations(made[key])
-        request = make_request(made[key], algo, values, estimator)
-        request.config.check()
+        request = make_request(made[key], algo, values, estimator, network=network)
+        check_fit(request.config, request.env)
         if outline.metric == "eval" and not request.config.run.eval_episodes:
             raise UserError("eval_episodes is 0, so there is no score. Set `metric: train`.")
     except UserError as error:
@@ -166,9 +177,18 @@ def _cell(
     resolved = json.loads(json.dumps(request.values()))
     asked = {name: resolved[name] for name in (*options, *values) if name not in UNASKED}
     asked |= {"algo": request.config.algo, "preset": (outline.preset or "default").lower()}
+    if network:
+        asked["network"] = network.rpartition(":")[2]
     words = " ".join(f"{name}={resolved[name]}" for name in choice)
     parts = ("tuning", entry.name, method, words) if tunes else ("runs", entry.name, method)
     return Cell("/".join(map(_slug, parts)), method, words, request, asked)
+
+
+def _check_own_code(cell: Cell) -> None:
+    try:
+        check_own_code(cell.request.config, cell.request.env)
+    except UserError as error:
+        raise UserError(f"{cell.method} on {cell.request.env.name}: {error}") from None
 
 
 def _slug(text: str) -> str:

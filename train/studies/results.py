@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.demonstrations.budget import DERIVED
-from jaxrl.errors import UserError
-from jaxrl.run.folder import RunFolder, check_format, write_text
-from jaxrl.run.resume import settings_then_and_now
-from jaxrl.run.tables import read_rows
-from jaxrl.training import Request
+from jaxrl.config.data_budget import DERIVED
+from jaxrl.core.errors import UserError
+from jaxrl.run.logging.tables import read_rows
+from jaxrl.run.storage.folder import RunFolder, check_format, write_text
+from jaxrl.run.storage.resume import settings_then_and_now
+from jaxrl.run.training import Request
 from train.reporting.runs import Run, read_folder
 from train.studies.grid import UNASKED, Cell, Outline
 

@@ -15,7 +15,15 @@ set -eu
 
 
 def script(grid: Grid, file: Path, out: Path) -> str:
-    study = [sys.executable, "-m", "train.study", str(file.resolve()), "--out", str(out.resolve())]
+    study = [
+        sys.executable,
+        "-m",
+        "jaxrl",
+        "study",
+        str(file.resolve()),
+        "--out",
+        str(out.resolve()),
+    ]
     command, lines = f"exec {shlex.join(study)}", [f"cd {shlex.quote(str(Path.cwd()))}"]
     logs = shlex.quote(f"--output={str(out.resolve()).replace('%', '%%')}/slurm-%j.log")
     stages = [range(len(grid.tuning)), range(len(grid.tuning), len(grid))]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from train.markdown import escaped, table
 from train.reporting.comparison import observed_range
-from train.reporting.tables import escaped
 from train.studies.grid import Cell, Grid
 from train.studies.results import Results
 
@@ -48,9 +48,10 @@ def markdown(grid: Grid, merit: Merits) -> Iterator[str]:
         "left out above. A figure is the mean over environments, where the worst of these runs is "
         "0 and the best is 1. The choice is in bold."
     )
-    yield from ("", "| Method | Settings tried |", "|---|---|")
+    rows = []
     for method, own in merit.items():
         best = max(own, key=own.__getitem__)
         texts = {choice: f"{escaped(choice)}: {x:.2f}" for choice, x in own.items()}
         texts[best] = f"**{texts[best]}**"
-        yield f"| {escaped(method)} | {'; '.join(texts.values())} |"
+        rows.append((escaped(method), "; ".join(texts.values())))
+    yield from ("", *table(("Method", "Settings tried"), rows))

@@ -14,7 +14,7 @@ from pathlib import Path
 import jax
 import jaxlib
 
-from jaxrl.cache import cache_dir
+from jaxrl.core.cache import cache_dir
 
 SOURCES = Path(__file__).parent
 FLAGS = (

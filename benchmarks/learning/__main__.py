@@ -1,0 +1,124 @@
+"""Measures whole training runs: `python -m benchmarks.learning NAME`.
+
+NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
+pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
+dqn-slither-baselines, dt-cartpole, minihack, pairs or pictures.
+"""
+
+import functools
+import json
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import envs
+from benchmarks.learning import (
+    dqn_returns,
+    imitation_returns,
+    pictures,
+    procgen_returns,
+    pyre_evacuations,
+    racer_laps,
+    supported_pairs,
+)
+from benchmarks.learning.runs import finished_run
+from benchmarks.speed.upkeep import measure
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import settings
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.storage.folder import write_json
+from train import flags
+from train.command import run
+
+CLASSIC_SEEDS = range(1, 6)
+
+
+@settings
+class LearningOptions:
+    """The benchmark."""
+
+    out: str = "benchmarks/results"
+    """Where the results go."""
+    runs: str = "runs/learning"
+    """Where the runs go. One that is already there is used, or resumed."""
+    reuse: bool = False
+    """For starpilot and bigfish, train only the methods that the results in --out lack."""
+    floor_plans: str | None = None
+    """For Pyre, the reference's floor plans, which do not ship with this project."""
+
+
+def classic(runs: Path, out: Path) -> None:
+    """The final greedy return of `train.ppo` with its defaults."""
+    returns = {
+        name: {
+            seed: finished_run(runs / f"{name}-{seed}", envs.make(name), "ppo", seed=seed)[
+                "final_eval"
+            ]
+            for seed in CLASSIC_SEEDS
+        }
+        for name in ("CartPole-v1", "Pendulum-v1")
+    }
+    command = "python -m benchmarks.learning classic"
+    write_json(out / "classic.json", {"command": command, **provenance(), "final_eval": returns})
+    print(json.dumps(returns, indent=2))
+
+
+def upkeep(_: Path, out: Path) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the measured run ends too.
+    results = {"command": "python -m benchmarks.learning upkeep", **provenance(), **measure()}
+    write_json(out / "upkeep.json", results)
+    print(json.dumps(results, indent=2))
+
+
+def draw_pictures(runs: Path, out: Path) -> None:
+    """Slither's needs the run of dqn-slither."""
+    pictures.pyre_plans(out / "pyre-plans.png")
+    pictures.slither_in_play(runs / "dqn-slither", out / "slither.png")
+
+
+def recorded(name: str, measure: Callable[[Path], dict[str, Any]], runs: Path, out: Path) -> None:
+    """For a check whose only output is what `measure` returns. `name` is followed by its flags."""
+    results = {"command": f"python -m benchmarks.learning {name}", **measure(runs)}
+    write_json(path := out / f"{name.split()[0]}.json", results)
+    print(f"Results: {path}")
+
+
+def main(argv: list[str]) -> None:
+    words, prog = flags.group_words(argv), "python -m benchmarks.learning NAME"
+    name = words[""].pop(0) if words[""] else ""
+    options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
+    checks: dict[str, Callable[[Path, Path], None]] = {
+        "classic": classic,
+        "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
+        "upkeep": upkeep,
+        "racer-default": racer_laps.racer,
+        "racer-quick": racer_laps.racer_quick,
+        "racer-reference": racer_laps.racer_reference,
+        "carracing": racer_laps.carracing,
+        "pictures": draw_pictures,
+        "dt-cartpole": functools.partial(recorded, "dt-cartpole", imitation_returns.dt_cartpole),
+        "minihack": functools.partial(recorded, "minihack", imitation_returns.minihack_suite),
+    }
+    for game in procgen_returns.PUBLISHED:
+        checks[game] = functools.partial(procgen_returns.check, game, reuse=options.reuse)
+    for check in (pyre_evacuations.default, pyre_evacuations.reference, pyre_evacuations.baselines):
+        title, plans = f"pyre-{check.__name__}", options.floor_plans
+        command = f"{title} --floor-plans {Path(plans).name}" if plans else title
+        checks[title] = functools.partial(recorded, command, functools.partial(check, plans=plans))
+    for learner in (
+        dqn_returns.cartpole,
+        dqn_returns.breakout,
+        dqn_returns.slither,
+        dqn_returns.slither_baselines,
+    ):
+        title = f"dqn-{learner.__name__.replace('_', '-')}"
+        checks[title] = functools.partial(recorded, title, learner)
+    if name not in checks:
+        raise UserError(f"Name a check: {', '.join(checks)}.")
+    Path(options.out).mkdir(parents=True, exist_ok=True)
+    checks[name](Path(options.runs), Path(options.out))
+
+
+if __name__ == "__main__":
+    run(main)

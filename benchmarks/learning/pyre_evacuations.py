@@ -1,0 +1,139 @@
+"""Learning checks and baselines on Pyre, on our plans and on any that the user names."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import envs
+from benchmarks.learning.runs import KEPT, evaluated, finished_run
+from envs.pyre.fire import BURNING, burn, ignition_chance
+from envs.pyre.options import DIFFICULTIES
+from envs.pyre.oracle import shortest_path_action
+from envs.pyre.world import TIME_LIMITS
+from jaxrl.core.hashed_random import uniform
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.logging.tables import read_columns, read_rows
+from jaxrl.run.storage.folder import RunFolder
+
+EPISODES, BASELINE_EPISODES, REFERENCE_SEEDS = 500, 1200, range(7, 12)
+BURNING_AFTER = (10, 20, 40)
+MEASURES = ("success", "death", "return", "length", *(f"burning_{t}" for t in BURNING_AFTER))
+# Means and standard errors, measured on openenv-pyre (201b36d) and its plans. An error that was
+# recorded only as below 0.05 is given as half of that.
+RECORDED = {
+    "random": {
+        "easy": ("0.227 0.003 0.18 172.0 1.2 0.5 0.2", "0.024 0.003 0.47 3.4 0.1 0.1 0.025"),
+        "medium": ("0.163 0.520 -6.65 78.1 8.2 8.1 6.1", "0.021 0.029 0.53 3.1 0.3 0.4 0.3"),
+        "hard": ("0.033 0.530 -9.63 61.7 19.4 9.9 2.7", "0.010 0.029 0.27 2.0 0.4 0.4 0.2"),
+    },
+    "shortest": {
+        "easy": ("1.000 0.000 18.51 7.9 1.2 0.6 0.2", "0 0 0.05 0.2 0.025 0.025 0.025"),
+        "medium": ("0.990 0.009 15.56 8.4 8.0 7.9 5.6", "0.003 0.003 0.09 0.3 0.1 0.2 0.2"),
+        "hard": ("0.860 0.124 10.02 14.9 20.1 10.4 2.9", "0.012 0.011 0.29 0.4 0.2 0.2 0.1"),
+    },
+}
+
+
+def baselines(_: Path, plans: str | None) -> dict[str, Any]:
+    """Random and shortest-path play, with the reference's mask and rewards."""
+    results: dict[str, Any] = {}
+    for name, path in _plan_sets(plans).items():
+        env = envs.make("pyre", floor_plans=path, rewards="reference", action_mask="reference")
+        play = jax.jit(jax.vmap(functools.partial(_episode, env), (0, None, None)))
+        for policy, recorded in RECORDED.items():
+            for number, difficulty in enumerate(DIFFICULTIES):
+                keys = jax.random.split(jax.random.key(len(results)), BASELINE_EPISODES)
+                samples = np.array(play(keys, number, policy == "random"), np.float64)
+                rows = _compared(samples, *recorded[difficulty]) if path else _means(samples)
+                results[f"{name} plans, {policy}, {difficulty}"] = rows
+    return {**provenance(), "episodes": BASELINE_EPISODES, "results": results}
+
+
+def reference(runs: Path, plans: str | None) -> dict[str, Any]:
+    """The figures that were recorded of the reference's one run, for each of five seeds."""
+    env, seeds = envs.make("pyre", preset="reference", floor_plans=plans), []
+    for seed in REFERENCE_SEEDS:
+        folder = RunFolder(runs / f"pyre-reference-{seed}")
+        summary = finished_run(folder.path, env, "a2c", seed=seed)
+        table = read_columns(folder.episode_log)
+        won, evals = np.array(table["evacuated"], int), read_rows(folder.eval_log)
+        seeds.append(
+            {
+                "seed": seed,
+                "evacuated_of_60_easy": int(won[:60].sum()),
+                "evacuated_of_60_medium": int(won[60:].sum()),
+                **{name: float(table[name][-1]) for name in ("success_rate_20", "reward_mean_20")},
+                "evaluations_of_5": [round(5 * row["eval_evacuated"]) for row in evals],
+                **{name: summary[name] for name in ("total_timesteps", *KEPT)},
+            }
+        )
+    return {"runs": seeds}
+
+
+def default(runs: Path, plans: str | None) -> dict[str, Any]:
+    """Greedy success on fresh episodes, with the exit's distance observed and without it."""
+    results = []
+    for name, path in _plan_sets(plans).items():
+        for algo, distance in [("ppo", True), ("ppo", False), *[("a2c", True)] * (not path)]:
+            run = runs / f"pyre-{name}-{algo}{'' if distance else '-no-distance'}"
+            summary = finished_run(
+                run, envs.make("pyre", floor_plans=path, exit_distance=distance), algo
+            )
+            row = {"plans": name, "algo": algo, "exit_distance": distance, "episodes": EPISODES}
+            for difficulty in DIFFICULTIES:
+                played = evaluated(run, f"--difficulty {difficulty} --episodes {EPISODES}")
+                row[difficulty] = played["policies"][0]["stats"]["evacuated"]
+            print(row, flush=True)
+            results.append(row | {k: summary[k] for k in ("total_timesteps", "elapsed_sec", *KEPT)})
+    return {"runs": results}
+
+
+def _plan_sets(plans: str | None) -> dict[str, str | None]:
+    return {"own": None, **({"given": plans} if plans else {})}
+
+
+def _episode(env: Any, key: jax.Array, difficulty: Any, at_random: Any) -> jax.Array:
+    """The `MEASURES`. Once the episode has ended, the fire burns on by itself."""
+
+    def step(carry: Any, key: jax.Array) -> Any:
+        state, playing = carry
+        action_key, key = jax.random.split(key)
+        drawn = jax.random.categorical(action_key, jnp.where(env.action_mask(state), 0, -jnp.inf))
+        action = jax.lax.cond(at_random, lambda: drawn, lambda: shortest_path_action(state.world))
+        after, outcome = env.step(key, state, action)
+        alone = burn(
+            state.world, uniform(key, state.world.fire.shape) < ignition_chance(state.world)
+        )
+        world = jax.tree.map(functools.partial(jnp.where, playing), after.world, alone)
+        seen = outcome.reward * playing, playing, (world.fire >= BURNING).sum()
+        return (after._replace(world=world), playing & ~outcome.terminated), seen
+
+    reset_key, key = jax.random.split(key)
+    start = env.reset_task(reset_key, difficulty)[0], True
+    (end, _), (rewards, played, burning) = jax.lax.scan(
+        step, start, jax.random.split(key, int(TIME_LIMITS.max()))
+    )
+    outcome = end.world.evacuated, end.world.health == 0, rewards.sum(), played.sum()
+    return jnp.array([*outcome, *(burning[t - 1] for t in BURNING_AFTER)])
+
+
+def _means(samples: np.ndarray) -> dict[str, dict[str, float]]:
+    errors = samples.std(axis=0, ddof=1) / np.sqrt(len(samples))
+    return {
+        name: {"mean": round(mean, 4), "error": round(error, 4)}
+        for name, mean, error in zip(MEASURES, samples.mean(axis=0), errors, strict=True)
+    }
+
+
+def _compared(samples: np.ndarray, means: str, errors: str) -> dict[str, dict[str, float]]:
+    """`errors_apart` is the gap, less the record's rounding, in combined standard errors."""
+    rows = _means(samples)
+    for row, mean, error in zip(rows.values(), means.split(), errors.split(), strict=True):
+        gap = abs(row["mean"] - float(mean)) - 0.5 * 10 ** -len(mean.partition(".")[2])
+        apart = gap / np.hypot(row["error"], float(error)) if gap > 0 else 0
+        row |= {"recorded": float(mean), "errors_apart": round(apart, 2)}
+    return rows

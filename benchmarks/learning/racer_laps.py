@@ -1,0 +1,140 @@
+"""Learning checks on the racer and on CarRacing, and the manual's pictures of them."""
+
+import shutil
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import envs
+import jaxrl
+from benchmarks.learning.runs import KEPT, evaluated, finished_run
+from envs.racer.picture import empty_track
+from jaxrl.run.logging.machine import provenance
+from jaxrl.run.logging.tables import read_rows
+from jaxrl.run.logging.video import pictures
+from jaxrl.run.signals import Stopped
+from jaxrl.run.storage.folder import RunFolder, write_json
+from jaxrl.runners.env_checks import play_randomly
+from jaxrl.runners.pools import JaxPool
+
+SEEDS = (0, 1, 2)
+PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 1_500_000
+TRIALS = {
+    "ten": "--levels train",
+    "unseen": "--levels test",
+    "ten_blanked": "--levels train --camera blank",
+    "unseen_blanked": "--levels test --camera blank",
+}
+
+
+def racer(runs: Path, out: Path, preset: str = "default") -> None:
+    """Steps and seconds to pass all ten tracks, and the tracks passed afterwards."""
+    name = f"racer-{preset}"
+    seeds = [_race_one(runs, preset, seed) for seed in SEEDS]
+    write_json(
+        out / f"{name}.json", {"command": f"python -m benchmarks.learning {name}", "runs": seeds}
+    )
+
+
+def racer_quick(runs: Path, out: Path) -> None:
+    racer(runs, out, "quick")
+    _draw_tracks(out / "racer-tracks.png")
+    _film_lap(runs / f"racer-quick-{SEEDS[0]}", out / "racer-lap.gif")
+
+
+def racer_reference(runs: Path, out: Path) -> None:
+    """The published settings, to completion or 1.5M steps. It takes hours, and resumes.
+
+    If a signal stops it, the results so far are written.
+    """
+    folder, env = RunFolder(runs / "racer-reference"), envs.make("racer", preset="reference")
+    about = {"command": "python -m benchmarks.learning racer-reference", **provenance()}
+    try:
+        summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS)
+        about |= summary["seeds"][0] | {name: summary[name] for name in KEPT}
+    except Stopped:
+        about["stopped_at"] = jaxrl.load(folder.path).timesteps
+        raise
+    finally:
+        if folder.curriculum_log.exists():
+            shutil.copy(folder.curriculum_log, out / "racer-reference.csv")
+            _draw_progress(folder, out / "racer-reference.png")
+            write_json(out / "racer-reference.json", about)
+
+
+def carracing(runs: Path, out: Path) -> None:
+    """The preset's greedy return beside that of uniformly random actions."""
+    env = envs.make("carracing")
+    summary = finished_run(runs / "carracing", env, "ppo")
+    random = play_randomly(env, 5, 1000).returns
+    results = {name: summary[name] for name in (*KEPT, "total_timesteps", "elapsed_sec")}
+    results |= {"eval_std": read_rows(RunFolder(runs / "carracing").eval_log)[-1]["eval_std"]}
+    results |= {"random_return": statistics.fmean(random), "random_episodes": len(random)}
+    write_json(
+        out / "carracing.json", {"command": "python -m benchmarks.learning carracing", **results}
+    )
+
+
+def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
+    path = runs / f"racer-{preset}-{seed}"
+    summary = finished_run(path, envs.make("racer", preset=preset), "ppo", seed=seed)
+    result = {"seed": seed, "completed_at": summary["seeds"][0].get("completed_at")}
+    result |= {name: summary[name] for name in ("elapsed_sec", "compile_sec", *KEPT)}
+    for name, words in TRIALS.items():
+        if preset == "default" or "blank" not in words:
+            played = evaluated(path, words)
+            result[f"passed_{name}"] = round(
+                played["policies"][0]["stats"]["laps"] * played["episodes"]
+            )
+    print({name: value for name, value in result.items() if name != "versions"}, flush=True)
+    return result
+
+
+def _draw_progress(folder: RunFolder, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    figure, trials = (
+        Figure(figsize=(7, 4.5), layout="constrained"),
+        read_rows(folder.curriculum_log),
+    )
+    passes, returns = figure.subplots(2, sharex=True)
+    for column, label in {"greedy_n_pass": "tracks passed", "level": "frontier"}.items():
+        points = np.transpose([(row["timesteps"], row[column]) for row in trials])
+        passes.step(*points, where="post", label=label)
+    passes.plot(PUBLISHED_STEPS, 10, "kx", label="all ten passed, as published")
+    passes.set(title="The racer's reference preset, one seed", xlim=(0, None), ylim=(-0.5, 10.5))
+    passes.legend(frameon=False, loc="upper left")
+    rows = read_rows(folder.train_log)
+    returns.plot(*np.transpose([(row["timesteps"], row["episode_return"]) for row in rows]))
+    returns.set(xlabel="environment steps", ylabel="training return")
+    returns.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.savefig(path, dpi=100)
+
+
+def _draw_tracks(path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    made: list[Any] = [envs.make("racer"), envs.make("racer", split="test")]
+    figure = Figure(figsize=(10, 4.8), layout="constrained")
+    for index, track in enumerate([*made[0].tracks, *made[1].tracks[:5]], 1):
+        axes = figure.add_subplot(3, 5, index)
+        axes.set_title(f"{index}. " * (index <= 10) + track.name, fontsize=10)
+        axes.imshow(empty_track(track))
+        axes.axis("off")
+    figure.savefig(path, dpi=90)
+
+
+def _film_lap(run: Path, path: Path) -> None:
+    from PIL import Image
+
+    env: Any = envs.make("racer", preset="quick", track=10)
+    pool = JaxPool(env, 1, 0)
+    frames = list(pictures(jaxrl.load(run), env, pool, pool.reset()))[::2]
+    palette = Image.fromarray(frames[len(frames) // 3]).quantize(48)
+    first, *rest = (
+        Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE) for f in frames
+    )
+    first.save(path, save_all=True, append_images=rest, duration=50, loop=0)

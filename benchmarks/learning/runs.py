@@ -1,0 +1,29 @@
+"""The training runs behind the learning benchmarks."""
+
+import contextlib
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import jaxrl
+from jaxrl.core.environment import Environment
+from jaxrl.run.storage.folder import RunFolder
+from train import evaluate
+
+KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
+
+
+def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dict[str, Any]:
+    """Its summary. A run that is already there is used, and carried on if it must be."""
+    folder = RunFolder(path)
+    if folder.summary.exists():
+        return json.loads(folder.summary.read_text())
+    resume = path if folder.identity_file.exists() else None
+    return jaxrl.train(env, algo, run_dir=path, resume=resume, **options)
+
+
+def evaluated(path: Path, words: str) -> dict[str, Any]:
+    """What `train.evaluate` finds with these flags."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return evaluate.main([str(path), *words.split()])

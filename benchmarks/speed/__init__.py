@@ -1,0 +1,1 @@
+"""What `python -m benchmarks.throughput` times, and how."""

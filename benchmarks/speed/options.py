@@ -1,0 +1,55 @@
+"""The options of the throughput benchmarks, and the contenders that they select."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.speed.peer_envs import PeerUnavailable, peer_python
+from benchmarks.speed.timing import PEERS
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import say
+from jaxrl.core.settings import Count, settings
+
+OURS = [sys.executable, "-m", "benchmarks.speed.our_contender"]
+
+
+def writable(name: str | None) -> Path | None:
+    """A results file, checked before the long work and not after it."""
+    path = Path(name).expanduser() if name else None
+    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise UserError(f"Cannot write {path}. Name a file in a folder that exists.")
+    return path
+
+
+@settings
+class BenchmarkOptions:
+    """The benchmark."""
+
+    json: str | None = None
+    """A file to write the results to."""
+    rounds: Count = 5
+    """Timed rounds for each contender, after one that warms up; five times as many short ones."""
+    only: tuple[str, ...] = ()
+    """Run just the contenders whose names hold one of these words, such as jaxrl."""
+    peer_python: tuple[str, ...] = ()
+    """Interpreters that have the peers. Without any, the peers are installed into the cache."""
+    synthetic: bool = False
+    """Use random frames instead of bigfish. Chosen by itself where EnvPool is missing."""
+
+    @property
+    def short_rounds(self) -> int:
+        """Where a round takes a second, many of them cancel a machine's drift better."""
+        return 5 * self.rounds
+
+    def wants(self, name: str) -> bool:
+        return not self.only or any(word.lower() in name.lower() for word in self.only)
+
+    def peer(self, package: str, script: str, skipped: dict[str, Any]) -> list[str] | None:
+        """The command that runs a peer's script; if there is none, `skipped` gets the reason."""
+        try:
+            return [peer_python(package, list(self.peer_python)), str(PEERS / script)]
+        except PeerUnavailable as error:
+            say(f"Skipping {package}: {error}")
+            skipped[package] = {"skipped": str(error)}
+            return None

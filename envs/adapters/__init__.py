@@ -1,0 +1,1 @@
+"""Other libraries' environments, and users' own, behind the contract."""

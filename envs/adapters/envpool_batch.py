@@ -1,0 +1,90 @@
+"""An EnvPool batch behind the contract: same-step resets, and no bad input let through."""
+
+import importlib
+import re
+import warnings
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.environment import Observation, Pool, Step
+from jaxrl.core.errors import UserError
+from jaxrl.core.spaces import Spec
+from jaxrl.runners.pools import EpisodeTotals, checked_actions
+
+
+def import_envpool() -> ModuleType:
+    try:
+        return importlib.import_module("envpool")
+    except ImportError as error:
+        if re.search(r"lib(EGL|OpenGL|GL\w*)\.so", str(error)):
+            raise UserError(
+                "EnvPool needs libEGL.so.1 and libOpenGL.so.0: `apt-get install libegl1 libopengl0`"
+                " (Fedora: libglvnd-egl libglvnd-opengl)."
+            ) from None
+        raise UserError(f"EnvPool cannot be imported ({error}): `pip install envpool`.") from None
+
+
+class EnvPoolBatch(Pool):
+    """Without a `translator`, the task's observations already are as `spec` says."""
+
+    def __init__(
+        self,
+        task: str,
+        spec: Spec,
+        seeds: list[int],
+        translator: Any = None,
+        **options: Any,
+    ) -> None:
+        num_envs = len(seeds)
+        self.num_envs, self._spec, self._translator = num_envs, spec, translator
+        self._draws = "render_mode" in options
+        with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.
+            self._pool = import_envpool().make(
+                task, "gymnasium", num_envs=num_envs, seed=seeds, **options
+            )
+        self._totals: EpisodeTotals | None = None
+        self.info: dict[str, Any] = {}
+        """EnvPool's own info from the last call. After an ending it is of the finished episode."""
+
+    def reset(self) -> tuple[Observation, np.ndarray | None]:
+        raw, self.info = self._pool.reset()
+        self._totals = EpisodeTotals(self.num_envs)
+        return self._view(raw)
+
+    def step(self, actions: np.ndarray) -> Step:
+        return self._step(checked_actions(actions, self._spec.action, self.num_envs), True)
+
+    def step_for_training(self, actions: np.ndarray) -> Step:
+        # Weights that have diverged give NaN, which must not reach a simulator.
+        return self._step(np.nan_to_num(actions) if actions.dtype.kind == "f" else actions, False)
+
+    def _step(self, actions: np.ndarray, keep_final: bool) -> Step:
+        if self._totals is None:
+            raise UserError("The pool must be open and reset before it steps.")
+        if self._translator:
+            actions = actions + self._translator.first_action
+        raw, reward, terminated, truncated, self.info = self._pool.step(actions)
+        view = final = self._view(raw)
+        if (ended := (terminated | truncated).nonzero()[0].astype(np.int32)).size:
+            if keep_final or truncated.any():
+                view = jax.tree.map(np.copy, final)
+            # Left alone, EnvPool would spend the next step on the reset and ignore its action.
+            fresh = self._view(self._pool.reset(ended)[0])
+            for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
+                rows[ended] = first
+        return self._totals.step(view[0], reward, terminated, truncated, final[0], view[1])
+
+    def render(self) -> np.ndarray | None:
+        return self._pool.render()[0] if self._draws else None
+
+    def close(self) -> None:
+        # Only dropping the last reference stops EnvPool's threads.
+        self._pool = self._totals = None
+
+    def _view(self, raw: Any) -> tuple[Observation, np.ndarray | None]:
+        if self._translator is None:
+            return raw, None
+        return self._translator.observation(raw), self._translator.mask(raw)

@@ -1,0 +1,82 @@
+"""gymnax's environments as `JaxEnv`s."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+
+from envs.adapters.gymnax_ids import MinAtarOptions
+from jaxrl.core.environment import JaxEnv, Observation, Outcome
+from jaxrl.core.errors import UserError
+from jaxrl.core.hashed_random import hashing_key
+from jaxrl.core.spaces import Box, Discrete, Spec
+
+
+class GymnaxEnv(JaxEnv):
+    def __init__(self, env: Any, params: Any) -> None:
+        self._env, self._params = env, params
+        self.spec = Spec(
+            observation=_space(self._env.observation_space(self._params)),
+            action=_space(self._env.action_space(self._params)),
+        )
+
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        obs, state = self._env.reset_env(key, self._params)
+        return state, obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        # gymnax's own `step` would add a reset, which `Batch` does for every environment.
+        obs, state, reward, terminated, _ = self._env.step_env(key, state, action, self._params)
+        truncated = self._env.is_truncated(state, self._params)
+        return state, Outcome(obs, jnp.reshape(reward, ()), terminated, truncated)
+
+    def render(self, state: Any) -> np.ndarray | None:
+        from gymnax.visualize import vis_gym
+
+        if self._env.name not in vis_gym.SUPPORTED_GYM_ENVS:
+            return None
+        try:
+            return vis_gym.render_gym_frame(self._env.name, state, self._params)
+        except gymnasium.error.DependencyNotInstalled:
+            raise UserError(f"Drawing {self._env.name} needs `pip install pygame-ce`.") from None
+
+
+class CompactMinAtar(GymnaxEnv):
+    """Copying float32 planes and drawing with Threefry are half of a small network's time."""
+
+    def __init__(self, env: Any, params: Any) -> None:
+        super().__init__(env, params)
+        planes = Box(env.obs_shape, "bool", 0, 1)
+        self.spec = dataclasses.replace(self.spec, observation=planes)
+
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        state, obs = super().reset(hashing_key(key))
+        return state, obs != 0
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        state, outcome = super().step(hashing_key(key), state, action)
+        return state, outcome._replace(obs=outcome.obs != 0)
+
+
+def from_id(name: str, options: Any = None) -> GymnaxEnv:
+    if isinstance(options, MinAtarOptions) and options.compact:
+        return CompactMinAtar(*gymnax.make(name))
+    try:
+        return GymnaxEnv(*gymnax.make(name))
+    except OSError as error:
+        raise UserError(f"{name} downloads its data, which failed: {error}") from None
+
+
+def _space(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {name: _space(part) for name, part in space.spaces.items()}
+    if not isinstance(space, spaces.Discrete | spaces.Box):
+        raise UserError(f"gymnax's {type(space).__name__} spaces are not supported.")
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n))
+    return Box(space.shape, "float32", space.low, space.high)

@@ -1,0 +1,86 @@
+"""Uncertainty-gated temporal credit (Yağız Ekrem Dalar, doi:10.5281/zenodo.19715116)."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.agents.estimators.gae import gae
+from jaxrl.core.normalisers import weighted_mean
+from jaxrl.core.settings import Fraction, NonNegative, Range
+
+SATURATED = 0.95
+
+
+class UGTCState(NamedTuple):
+    uncertainty: jax.Array
+    """u, the running mean of the slow heads' disagreement σ."""
+    started: jax.Array
+
+
+class UGTC(Estimator):
+    """UGTC: long traces where the slow value heads agree, short ones where they do not."""
+
+    algo = "ugtc"
+
+    lambda_fast: Fraction = 0.8
+    """λ of the fast value head."""
+    lambda_slow: Fraction = 0.99
+    """λ of the slow value heads."""
+    slow_heads: Annotated[int, Range(2, 64)] = 3
+    """M, the number of slow heads. Their standard deviation is σ."""
+    gate_sharpness: NonNegative = 5.0
+    """β in gate = sigmoid(-β (σ / u - 1)); 0 holds the gate at one half."""
+    uncertainty_momentum: Fraction = 0.99
+    """The share of u that each rollout keeps."""
+    uncertainty_start: Literal["one", "first-rollout"] = "one"
+    """u starts at 1, as published, or at the first rollout's mean σ."""
+
+    @property
+    def head_weights(self) -> tuple[float, ...]:
+        """Head 0 is the fast one; the slow heads share one weight."""
+        return (1.0, *[1 / self.slow_heads] * self.slow_heads)
+
+    def init(self) -> UGTCState:
+        return UGTCState(jnp.ones(()), jnp.array(self.uncertainty_start == "one"))
+
+    def __call__(self, state: UGTCState, steps: Transitions) -> tuple[UGTCState, Estimate]:
+        fast_value, slow_values = steps.value[..., 0], steps.value[..., 1:]
+        slow_value = slow_values.mean(-1)
+        fast = gae(steps, fast_value, steps.next_value[..., 0], self.lambda_fast)
+        slow = gae(steps, slow_value, steps.next_value[..., 1:].mean(-1), self.lambda_slow)
+
+        sigma = slow_values.std(-1, ddof=1)
+        mean_sigma = weighted_mean(sigma, steps.valid)
+        momentum = jnp.where(state.started, self.uncertainty_momentum, 0)
+        uncertainty = momentum * state.uncertainty + (1 - momentum) * mean_sigma
+        gate = jax.nn.sigmoid(-self.gate_sharpness * (sigma / (uncertainty + 1e-8) - 1))
+
+        target = jnp.stack([fast + fast_value, *[slow + slow_value] * self.slow_heads], axis=-1)
+        mean_gate = weighted_mean(gate, steps.valid)
+        metrics = {
+            "mean_gate": mean_gate,
+            "gate_std": jnp.sqrt(weighted_mean((gate - mean_gate) ** 2, steps.valid)),
+            "sigma": mean_sigma,
+            "running_unc": uncertainty,
+        }
+        estimate = Estimate(gate * slow + (1 - gate) * fast, target, metrics)
+        return UGTCState(uncertainty, jnp.array(True)), estimate
+
+    def summary(self) -> dict[str, float]:
+        """The settings under the reference's names."""
+        lambdas = {"lambda_fast": self.lambda_fast, "lambda_slow": self.lambda_slow}
+        return {**lambdas, "M": self.slow_heads, "beta": self.gate_sharpness}
+
+    def remark(self, metrics: Mapping[str, float]) -> str | None:
+        if 1 - SATURATED <= metrics["mean_gate"] <= SATURATED:
+            return None
+        is_open = metrics["mean_gate"] > SATURATED
+        side = f"above {SATURATED}" if is_open else f"below {1 - SATURATED:.2f}"
+        lam = self.lambda_slow if is_open else self.lambda_fast
+        remark = f"The gate is saturated (mean {side}): for now this is PPO with lambda = {lam}."
+        if is_open and self.uncertainty_start == "one":
+            remark += " --uncertainty-start first-rollout starts u at the scale of sigma."
+        return remark

@@ -1,0 +1,101 @@
+"""Builds the agent that settings describe, and joins it to an environment."""
+
+import contextlib
+
+import flax.linen as nn
+import jax
+
+from jaxrl.agents.agent import Agent, Setup
+from jaxrl.agents.demonstrations.examples import Unpacked
+from jaxrl.config.data_budget import find_data
+from jaxrl.config.field_names import check_field_names
+from jaxrl.config.groups import Config
+from jaxrl.core.environment import Environment, HostEnv, JaxEnv
+from jaxrl.core.errors import UserError
+from jaxrl.core.layout import Layout
+from jaxrl.core.settings import values_of
+from jaxrl.core.spaces import Discrete, Spec
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks import policy
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.base import Network, WholeNetwork
+from jaxrl.networks.encoder import Torso
+from jaxrl.runners.agent_checks import check_agent
+from jaxrl.runners.hosted import HostedTrainer
+from jaxrl.runners.offline import OfflineTrainer
+from jaxrl.runners.scanned_trainer import ScannedTrainer
+from jaxrl.runners.trainer import Trainer
+
+
+def make_torso(config: Config) -> nn.Module | None:
+    """The user's network, if there is one."""
+    if config.torso is None:
+        return None
+    return config.torso.owner(**values_of(config.torso), **config.torso_arguments)
+
+
+def make_network(config: Config, spec: Spec, kernels: Kernels, setup: Setup) -> Network:
+    """The agent is asked while it still holds the plainest network."""
+    options, torso = config.network, make_torso(config)
+    plain = ActorCritic(spec, options, 1, kernels, torso=torso)
+    agent = config.agent(plain, config.update, config.estimator, setup=setup)
+    built = agent.build_network(Torso(spec, options, torso))
+    if isinstance(built, Network):
+        return built
+    name = config.agent.__name__
+    if not isinstance(built, nn.Module):
+        raise UserError(f"{name}.build_network must return a flax.linen.Module.")
+    if options.recurrent:
+        raise UserError(f"recurrent is for the built-in heads, and {name} has its own network.")
+    return WholeNetwork(spec, options, built, kernels)
+
+
+def make_agent(
+    config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
+) -> Agent:
+    run = config.run
+    setup = Setup(run.num_envs, run.num_steps, env.frame_stack, bool(env.success_stat), layout)
+    network = make_network(config, env.spec, kernels, setup)
+    return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
+
+
+def check_fit(config: Config, env: Environment) -> None:
+    """Refuses whatever can be seen to be wrong without tracing anything."""
+    check_field_names(config, env.options)
+    config.check()
+    if config.agent.needs_discrete_actions and not isinstance(env.spec.action, Discrete):
+        raise UserError(
+            f"{config.algo.upper()} needs discrete actions, and {env.name} has {env.spec.action}."
+        )
+    agent = make_agent(config, env, Kernels())
+    with contextlib.suppress(jax.errors.ConcretizationTypeError):  # A traced setting has no value.
+        agent.check()
+
+
+def check_own_code(config: Config, env: Environment) -> None:
+    """Traces a user's agent or network. Ours are spared that time, since the tests do it."""
+    if config.sources.keys() & {"agent", "network"}:
+        check_agent(make_agent(config, env, Kernels()), env, config.torso is not None)
+
+
+def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
+    network = make_agent(config, env, Kernels()).network
+    return policy.choose_kernels(network, config.run.kernels, config.run.precision)
+
+
+def make_trainer(
+    config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
+) -> Trainer:
+    agent = make_agent(config, env, kernels, layout or Layout())
+    if config.offline:
+        return OfflineTrainer(agent, Unpacked(find_data(config, env)))
+    if isinstance(env, JaxEnv):
+        return ScannedTrainer(agent, env, config.run)
+    assert isinstance(env, HostEnv)
+    return HostedTrainer(agent, env, config.run)
+
+
+def seed_groups(config: Config, env: Environment) -> list[range]:
+    """The seeds that train as one state: all that play a JAX environment, else each alone."""
+    seeds = config.run.seeds
+    return [seeds] if config.compiles(env) else [range(seed, seed + 1) for seed in seeds]

@@ -1,0 +1,143 @@
+"""From the names of a method, an estimator and a network to their settings' defaults."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+
+from jaxrl.agents import estimators
+from jaxrl.agents.a2c import A2C
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.dqn import DQN
+from jaxrl.agents.estimators import UGTC, Estimator, find_estimator
+from jaxrl.agents.imitation import BC, DT
+from jaxrl.agents.ppo import PPO
+from jaxrl.agents.pqn import PQN
+from jaxrl.config.field_names import check_field_names
+from jaxrl.config.groups import Config
+from jaxrl.core.declared_settings import declared_settings, default_of, with_defaults
+from jaxrl.core.errors import UserError
+from jaxrl.core.references import is_reference, reference_to, resolve
+from jaxrl.core.settings import option_types, refuse_unknown
+from jaxrl.networks.options import TORSO_SETTINGS
+from jaxrl.runners.agent_checks import check_agent_class
+
+type Algo = str | type[Agent] | type[Estimator]
+type NetworkChoice = str | type[nn.Module] | nn.Module | None
+
+
+class Algorithm(NamedTuple):
+    agent: type[Agent]
+    estimator: type[Estimator] | None = None
+    """In place of the agent's default."""
+
+
+ALGORITHMS = {
+    "ppo": Algorithm(PPO),
+    "ugtc": Algorithm(PPO, UGTC),
+    "a2c": Algorithm(A2C),
+    "dqn": Algorithm(DQN),
+    "pqn": Algorithm(PQN),
+    "bc": Algorithm(BC),
+    "dt": Algorithm(DT),
+}
+RECURRENT = {f"{name}-rnn": name for name in ("ppo", "ugtc", "a2c")}
+BUILT_IN_AGENTS = frozenset(algorithm.agent for algorithm in ALGORITHMS.values())
+FLAX_FIELDS = ("parent", "name")
+
+
+def is_built_in(algo: Algo) -> bool:
+    return isinstance(algo, str) and algo.lower() in (*ALGORITHMS, *RECURRENT)
+
+
+def default_config(
+    algo: Algo, estimator: str | type[Estimator] | None = None, network: NetworkChoice = None
+) -> Config:
+    """`algo` is a built-in's name, an agent or an estimator for PPO, or a reference to either."""
+    if isinstance(algo, str) and algo.lower() in RECURRENT:
+        plain = default_config(RECURRENT[algo.lower()], estimator, network)
+        return plain.override({"recurrent": True})
+    agent, usual_estimator, sources = _find_method(algo)
+    check_agent_class(agent)
+    if estimator and "estimator" not in sources:
+        if not agent.default_estimator:
+            raise UserError(f"{agent.algo} estimates no advantages, so it takes no estimator.")
+        usual_estimator = find_estimator(estimator)
+        sources["estimator"] = estimators.reference_to(estimator)
+    chosen = usual_estimator or agent.default_estimator
+    config = Config(
+        update=with_defaults(agent.Settings),
+        estimator=chosen() if chosen else None,
+        sources=sources,
+    )
+    if network is not None:
+        config = with_network(config, network)
+    check_field_names(config)
+    defaults: dict[str, Any] = {}
+    for cls in reversed(agent.__mro__):
+        defaults |= vars(cls).get("defaults", {})
+    refuse_unknown(defaults, *config.groups.values(), where=f" in {agent.__name__}.defaults")
+    return config.override(defaults)
+
+
+def _find_method(algo: Algo) -> tuple[type[Agent], type[Estimator] | None, dict[str, str]]:
+    """The agent, any estimator that the name implies, and how to find a user's class again."""
+    if isinstance(algo, str) and algo.lower() in ALGORITHMS:
+        return *ALGORITHMS[algo.lower()], {}
+    found = resolve(algo) if isinstance(algo, str) and is_reference(algo) else algo
+    if not (isinstance(found, type) and issubclass(found, Agent | Estimator)):
+        raise UserError(
+            f"{algo!r} is not {', '.join(ALGORITHMS)}, ppo-rnn, or a subclass of jaxrl.Agent or "
+            "jaxrl.Estimator."
+        )
+    if issubclass(found, Estimator):
+        return PPO, found, {"estimator": estimators.reference_to(algo)}  # type: ignore[arg-type]
+    if found in BUILT_IN_AGENTS:
+        return found, None, {}
+    return found, None, {"agent": algo if isinstance(algo, str) else reference_to(found)}
+
+
+def with_network(config: Config, network: NetworkChoice) -> Config:
+    """An instance's fields are the defaults of its settings."""
+    found: Any = resolve(network) if isinstance(network, str) else network
+    cls = type(found) if isinstance(found, nn.Module) else found
+    if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
+        raise UserError(f"network must be a flax.linen.Module, and {network!r} is not one.")
+    declared = declared_settings(cls, leave_out=FLAX_FIELDS)
+    names = [field.name for field in dataclasses.fields(cls) if field.name not in FLAX_FIELDS]
+    made_with = {} if found is cls else {name: getattr(found, name) for name in names}
+    values = {name: made_with[name] for name in made_with.keys() & option_types(declared)}
+    arguments = {}
+    for name in [name for name in names if name not in option_types(declared)]:
+        default = default_of(cls, name)
+        if made_with.get(name, default) is dataclasses.MISSING:
+            raise UserError(f"{cls.__name__}'s field {name} needs a default.")
+        if made_with.get(name, default) is not default:
+            arguments[name] = made_with[name]
+    source = network if isinstance(network, str) else reference_to(cls)
+    return dataclasses.replace(
+        config,
+        torso=with_defaults(declared, **values),
+        torso_arguments=arguments,
+        sources={**config.sources, "network": source},
+    )
+
+
+def methods_with(setting: str) -> list[str]:
+    return [algo for algo in ALGORITHMS if setting in default_config(algo).values()]
+
+
+def refuse_foreign(config: Config, settings: Mapping[str, Any]) -> None:
+    """A real setting of another method is no misspelling of one of this method's."""
+    for name in sorted(settings.keys() - config.values().keys()):
+        if homes := methods_with(name):
+            raise UserError(f"{config.algo} has no {name}, which is for {' and '.join(homes)}.")
+    refuse_unknown(settings, *config.groups.values())
+
+
+def refuse_replaced(config: Config, names: Iterable[str]) -> None:
+    for name in names if config.torso else ():
+        if name in TORSO_SETTINGS:
+            network = config.torso.owner.__name__
+            raise UserError(f"{name} is for the built-in torso, which {network} replaces.")

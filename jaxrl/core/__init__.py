@@ -1,0 +1,1 @@
+"""What all else is written in: spaces, the environment contract, experience, settings, errors."""

@@ -1,0 +1,78 @@
+"""Action distributions. The last axis of the parameters is the action's; the rest are a batch."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.spaces import Discrete, Space
+
+
+def is_key(array: jax.Array) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+class Categorical(NamedTuple):
+    """Over discrete actions. Those that `mask` rules out are never chosen."""
+
+    logits: jax.Array
+    mask: jax.Array | None = None
+
+    def _legal(self, values: jax.Array, otherwise: float) -> jax.Array:
+        return values if self.mask is None else jnp.where(self.mask, values, otherwise)
+
+    def _log_probs(self) -> jax.Array:
+        return jax.nn.log_softmax(self._legal(self.logits, -jnp.inf))
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        """Takes a key, or the `action_noise` that was drawn from one."""
+        if is_key(noise):
+            noise = jax.random.gumbel(noise, self.logits.shape)
+        return jnp.argmax(self._log_probs() + noise, axis=-1)
+
+    def mode(self) -> jax.Array:
+        return jnp.argmax(self._legal(self.logits, -jnp.inf), axis=-1)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        # A select, not a gather, whose gradient would be a slow scatter.
+        chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(chosen, self._log_probs(), 0).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        log_probs = self._log_probs()
+        return -(jnp.exp(log_probs) * self._legal(log_probs, 0)).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normals, not squashed: the environment clips actions to its bounds."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        """Takes a key, or the `action_noise` that was drawn from one."""
+        if is_key(noise):
+            noise = jax.random.normal(noise, self.mean.shape)
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def mode(self) -> jax.Array:
+        return self.mean
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        distance = (action - self.mean) * jnp.exp(-self.log_std)
+        return (-0.5 * distance**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return jnp.broadcast_to(each, self.mean.shape).sum(-1)
+
+
+type Distribution = Categorical | Gaussian
+
+
+def action_noise(space: Space, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+    """What `sample` takes, for the distribution over `space`."""
+    if isinstance(space, Discrete):
+        return jax.random.gumbel(key, (*batch, space.n))
+    return jax.random.normal(key, (*batch, math.prod(space.shape)))

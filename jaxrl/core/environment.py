@@ -1,0 +1,199 @@
+"""The environment contract. Both kinds of environment give the same batched `Step`."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.core.curriculum import Curriculum
+from jaxrl.core.episode_log import EpisodeLog
+from jaxrl.core.settings import settings
+from jaxrl.core.spaces import Spec
+
+type Array = jax.Array | np.ndarray
+type Observation = Any  # An array, or a dict of arrays.
+type Split = Literal["train", "test"]
+
+
+class Step(NamedTuple):
+    """One step of a batch of environments. Every array's first axis is the environment.
+
+    Resets happen on the same step: where an episode ended, `obs` and `action_mask` already belong
+    to the next one, and every other field to the one that ended.
+    """
+
+    obs: Observation
+    reward: Array
+    terminated: Array
+    """The episode truly ended: nothing follows."""
+    truncated: Array
+    """A time limit cut the episode short. Never true together with `terminated`."""
+    final_obs: Observation
+    """Where an episode ended, its last observation; elsewhere the same as `obs`."""
+    episode_return: Array
+    """The sum of the episode's raw rewards so far, this step's included."""
+    episode_length: Array
+    action_mask: Array | None = None
+    discount: Array | None = None
+    """Replaces the agent's γ for this step."""
+    executed_action: Array | None = None
+    """The action really taken, if the environment may override the agent's."""
+    episode_stats: Mapping[str, Array] | None = None
+    """Named numbers about the episode so far. Logs average those of ended ones, leaving out NaN."""
+    final_mask: Array | None = None
+    """The mask that goes with `final_obs`. Without it, DQN assumes that of the step before."""
+
+    @property
+    def ended(self) -> Array:
+        return self.terminated | self.truncated
+
+
+class Outcome(NamedTuple):
+    """What one action did in one `JaxEnv`, before any reset. The fields are as in `Step`."""
+
+    obs: Observation
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+    discount: Any = None
+    executed_action: Any = None
+    episode_stats: Any = None
+
+
+@settings
+class NoOptions:
+    """This environment has no options."""
+
+
+class Environment:
+    """What both kinds have in common. It holds no episode, so making one is cheap."""
+
+    spec: Spec
+    name: str
+    """By default `module:Class`, under which the commands can find it again."""
+    options: Any = NoOptions()
+    preset: Mapping[str, Any] = {}
+    """Training settings that suit this environment, which the caller's own override."""
+    rules: str = ""
+    """What its observations, actions and rewards mean, for `train.describe`."""
+    frame_stack: int = 1
+    """Frames in each image's last axis, oldest first, where a reset repeats the first frame."""
+    video_stride: int = 1
+    """Steps for each frame of a video."""
+    video_fps: int = 30
+    success_stat: str | None = None
+    """The episode statistic that is 1 for a success, if that counts for more than the return."""
+    test_episodes: int | None = None
+    """How many episodes there are, if they are a fixed set."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = f"{cls.__module__}:{cls.__name__}"
+
+    def with_split(self, split: Split) -> "Environment":
+        """The same environment on its training or its test levels, if it has such."""
+        return self
+
+    def with_oracle(self) -> "Environment | None":
+        """The same environment played by an expert, whose choices are the `executed_action`."""
+        return None
+
+    def conclude(self, run_dir: Path) -> None:
+        """Adds to the folder of a run that has finished."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class JaxEnv(Environment, abc.ABC):
+    """One episode of one environment, as pure functions. `Batch` adds vmap, resets and totals."""
+
+    num_tasks: int | None = None
+    """How many tasks `reset_task` can start. Evaluation plays them in turn."""
+    curriculum: Curriculum | None = None
+    episode_log: EpisodeLog | None = None
+    costly_reset: bool = False
+    """Reset only where an episode ended, a few at a time. Otherwise each step resets all."""
+
+    @abc.abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        """The state and observation that start an episode."""
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        """The next state and what happened. A Box action is already clipped to its bounds."""
+
+    def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[Any, Observation]:
+        """As `reset`, on one of `num_tasks` tasks."""
+        return self.reset(key)
+
+    def action_mask(self, state: Any) -> jax.Array | None:
+        """The legal actions in `state`, where `spec.masked` is set."""
+        return None
+
+    def render(self, state: Any) -> np.ndarray | None:
+        """A uint8 RGB picture of a state of NumPy arrays; None lets videos use the observation."""
+        return None
+
+
+class Pool(abc.ABC):
+    """A running batch of host environments. Arrays that it returns are never written again."""
+
+    num_envs: int
+
+    @abc.abstractmethod
+    def reset(self) -> tuple[Observation, Array | None]:
+        """Starts an episode everywhere, and returns the observations and action masks."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> Step: ...
+
+    def step_for_training(self, actions: np.ndarray) -> Step:
+        """`step`, where actions are known to be valid and `final_obs` matters only if truncated."""
+        return self.step(actions)
+
+    def rest(self, finished: np.ndarray) -> None:  # noqa: B027 - stepping them does no harm
+        """These environments will not be looked at again, so they need not step."""
+
+    def render(self) -> np.ndarray | None:
+        """A uint8 RGB picture of the first environment; None lets a video use its observation."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - most pools hold nothing that outlives them
+        """Frees threads or processes."""
+
+
+class HostEnv(Environment, abc.ABC):
+    """An environment that is stepped from Python."""
+
+    bytes_per_env: int = 0
+    """Roughly what each running copy takes, so that a pool too large for memory is refused."""
+    sets_discount: bool = False
+    """Whether its steps carry a discount."""
+    steps_in_threads: bool = False
+    """Whether two of its pools can step at once from two threads, each made by `open_part`."""
+    stat_names: tuple[str, ...] = ()
+    """Those of its steps' `episode_stats` that are logged."""
+    evaluation_envs: int | None = None
+    """Where a copy is costly, evaluation opens this many, and each plays episodes in a row."""
+
+    @abc.abstractmethod
+    def open(self, num_envs: int, seed: int) -> Pool:
+        """A new pool. The same seed and actions must give the same steps."""
+
+    def open_part(self, indices: Sequence[int], seed: int) -> Pool:
+        """The environments with these numbers in a pool that hosts or threads share.
+
+        Seed each by its number, and a run can resume exactly on any number of hosts. By default
+        a part is only a pool with a seed of its own.
+        """
+        if indices[0]:
+            seed = int(np.random.default_rng([seed, indices[0]]).integers(2**31))
+        return self.open(len(indices), seed)
+
+    def open_for_video(self, seed: int) -> Pool:
+        """A pool of one, able to `render` if that takes a special mode."""
+        return self.open(1, seed)

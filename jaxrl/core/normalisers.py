@@ -1,0 +1,114 @@
+"""Running statistics, and the observation and reward scaling built on them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.environment import Observation
+from jaxrl.core.spaces import Box, Space, Spec, is_image
+
+CLIP = 10.0
+EPSILON = 1e-8
+
+
+type Total = Callable[[Any], Any]
+"""Where arrays are one device's part, it adds up all the devices' sums."""
+
+
+def _alone(sums: Any) -> Any:
+    return sums
+
+
+def weighted_mean(values: jax.Array, weight: jax.Array, total: Total = _alone) -> jax.Array:
+    """The mean over the leading axes that `weight` has."""
+    axes = tuple(range(weight.ndim))
+    weight = jnp.expand_dims(weight, range(weight.ndim, values.ndim))
+    return total((values * weight).sum(axes)) / jnp.maximum(total(weight.sum()), EPSILON)
+
+
+def standardise(
+    values: jax.Array,
+    weight: jax.Array,
+    total: Total = _alone,
+    ddof: int = 1,
+) -> jax.Array:
+    """Zero mean and unit deviation, which by default divides by n - 1 as PyTorch's does."""
+    weighted, count = total(((values * weight).sum(), weight.sum()))
+    centred = values - weighted / jnp.maximum(count, EPSILON)
+    variance = total((centred**2 * weight).sum()) / jnp.maximum(count - ddof, 1)
+    return centred / (jnp.sqrt(variance) + EPSILON)
+
+
+class Moments(NamedTuple):
+    total_weight: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+
+    def add(self, values: jax.Array, weight: jax.Array, total: Total = _alone) -> "Moments":
+        """Merges in a batch, by the parallel formula of Chan et al."""
+        mean, added = weighted_mean(values, weight, total), total(weight.sum())
+        variance = weighted_mean((values - mean) ** 2, weight, total)
+        count = self.total_weight + added
+        share, shift = added / jnp.maximum(count, EPSILON), mean - self.mean
+        merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
+        return Moments(count, self.mean + share * shift, merged)
+
+
+def observation_moments(spec: Spec, holds_ids: Callable[[Space], bool] = lambda _: False) -> Any:
+    """Fresh moments for each part of an observation; images and categories are left alone."""
+
+    def start(space: Space) -> Moments | None:
+        scaled = isinstance(space, Box) and not is_image(space) and not holds_ids(space)
+        return Moments.start(space.shape) if scaled else None
+
+    return jax.tree.map(start, spec.observation)
+
+
+def normalise_observation(obs: Observation, moments: Any) -> Observation:
+    def normalise(part: jax.Array, seen: Moments | None) -> jax.Array:
+        if seen is None:
+            return part
+        return jnp.clip((part - seen.mean) * jax.lax.rsqrt(seen.variance + EPSILON), -CLIP, CLIP)
+
+    return obs if moments is None else jax.tree.map(normalise, obs, moments)
+
+
+def add_observations(
+    obs: Observation, weight: jax.Array, moments: Any, total: Total = _alone
+) -> Any:
+    def add(part: jax.Array, seen: Moments | None) -> Moments | None:
+        return None if seen is None else seen.add(part, weight, total)
+
+    return None if moments is None else jax.tree.map(add, obs, moments)
+
+
+class RewardScale(NamedTuple):
+    """Divides rewards by the running standard deviation of the discounted return."""
+
+    returns: jax.Array
+    moments: Moments
+
+    @classmethod
+    def start(cls, num_envs: int) -> "RewardScale":
+        return cls(jnp.zeros(num_envs), Moments.start())
+
+    def apply(
+        self, reward: jax.Array, gamma: jax.Array, ended: jax.Array, weight: jax.Array
+    ) -> tuple["RewardScale", jax.Array]:
+        """Takes in a rollout of [time, environment] arrays, and scales its rewards."""
+
+        def accumulate(before: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+            reward_t, gamma_t, ended_t = step
+            total = before * gamma_t + reward_t
+            return jnp.where(ended_t, 0, total), total
+
+        returns, history = jax.lax.scan(accumulate, self.returns, (reward, gamma, ended))
+        moments = self.moments.add(history, weight)
+        scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
+        return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)

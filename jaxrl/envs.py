@@ -1,0 +1,8 @@
+"""Our environments, even from a project that has an `envs` of its own: `from jaxrl import envs`."""
+
+from jaxrl.imports.shadowed import import_ours
+
+make = import_ours("envs").make
+make_gymnasium = import_ours("envs").make_gymnasium
+
+__all__ = ["make", "make_gymnasium"]

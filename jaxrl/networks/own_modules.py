@@ -1,0 +1,148 @@
+"""Runs a user's Flax modules: on observations as floats, and on the run's compute path."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.environment import Observation
+from jaxrl.core.errors import UserError
+from jaxrl.core.spaces import Discrete, Space, Spec, is_image
+from jaxrl.kernels import portable
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.options import ID_TYPES
+
+TRAINING_FLAGS = ("train", "training", "is_training")
+
+
+@dataclasses.dataclass
+class KernelNeeds:
+    """What a network asks of the native kernel, and whether it calls the torso that it is given."""
+
+    trunk_shapes: list[tuple[int, ...]] = dataclasses.field(default_factory=list)
+    convolves: bool = False
+    calls_torso: bool = False
+
+
+@dataclasses.dataclass
+class Call:
+    """What our layers need to know when they are inside a user's module."""
+
+    kernels: Kernels
+    training: bool
+    originals: list[tuple[jax.Array, jax.Array]]
+    """Each part of the observation as it was prepared, and as it came."""
+
+    def original(self, part: jax.Array) -> jax.Array:
+        """The array as it came, if the module has passed it on untouched."""
+        return next((raw for prepared, raw in self.originals if prepared is part), part)
+
+
+current_call = contextvars.ContextVar[Call | None]("current_call", default=None)
+_needs = contextvars.ContextVar[KernelNeeds | None]("needs", default=None)
+
+
+def kernel_needs() -> KernelNeeds:
+    """Where a layer notes what it needs. Nobody reads it outside `noting_kernel_needs`."""
+    return _needs.get() or KernelNeeds()
+
+
+@contextlib.contextmanager
+def noting_kernel_needs() -> Iterator[KernelNeeds]:
+    needs = KernelNeeds()
+    token = _needs.set(needs)
+    try:
+        yield needs
+    finally:
+        _needs.reset(token)
+
+
+def holds_ids(space: Space) -> bool:
+    return not isinstance(space, Discrete) and space.dtype in ID_TYPES
+
+
+def call_own(
+    module: nn.Module, spec: Spec, kernels: Kernels, training: bool, obs: Observation, *others: Any
+) -> Any:
+    """Calls a submodule on the prepared observation and on `others`."""
+    prepared = jax.tree.map(_prepared, obs, spec.observation)
+    originals = list(zip(jax.tree.leaves(prepared), jax.tree.leaves(obs), strict=True))
+    token = current_call.set(Call(kernels, training, originals))
+    try:
+        with nn.intercept_methods(functools.partial(_on_our_kernels, kernels)):
+            return call_prepared(module, prepared, *others)
+    finally:
+        current_call.reset(token)
+
+
+def call_prepared(module: nn.Module, *inputs: Any) -> Any:
+    """Within `call_own`. The module is told whether it is training, if it asks."""
+    call = current_call.get()
+    assert call
+    takes = "(self, obs, mask)" if len(inputs) > 1 else "(self, obs)"
+    refusal = f"{type(module).__name__} needs a __call__{takes}, which may also take `train`."
+    if not callable(module):
+        raise UserError(refusal)
+    signature = inspect.signature(module)
+    flags = {name: call.training for name in TRAINING_FLAGS if name in signature.parameters}
+    if "deterministic" in signature.parameters:
+        flags["deterministic"] = not call.training
+    try:
+        signature.bind(*inputs, **flags)
+    except TypeError:
+        raise UserError(refusal) from None
+    return module(*inputs, **flags)
+
+
+def _prepared(part: jax.Array, space: Space) -> jax.Array:
+    if isinstance(space, Discrete):
+        return jax.nn.one_hot(part, space.n)
+    if is_image(space):
+        return part / 255
+    if holds_ids(space):
+        return part
+    return part.astype(jnp.float32) if space.shape else part.astype(jnp.float32)[:, None]
+
+
+def _on_our_kernels(
+    kernels: Kernels, method: Callable[..., Any], args: Any, kwargs: Any, context: Any
+) -> Any:
+    """On a CPU, XLA's gradient of Flax's convolution is ten times too slow inside a scan."""
+    layer = context.module
+    if context.method_name == "__call__" and type(layer) is nn.Conv:
+        kernel_needs().convolves = True
+        if kernels.path != "xla" and layer.conv_general_dilated is None:
+            convolve = functools.partial(_convolve, Kernels(kernels.path))
+            object.__setattr__(layer, "conv_general_dilated", convolve)
+    plain_dense = type(layer) is nn.Dense and layer.dot_general is None
+    if context.method_name == "__call__" and plain_dense and kernels.path != "xla":
+        object.__setattr__(layer, "dot_general", _multiply)
+    return method(*args, **kwargs)
+
+
+def _convolve(
+    kernels: Kernels, x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **options: Any
+) -> jax.Array:
+    dilations = [*(options["lhs_dilation"] or ()), *(options["rhs_dilation"] or ())]
+    square = kernel.ndim == 4 and kernel.shape[0] == kernel.shape[1] and len(set(strides)) == 1
+    plain = options["feature_group_count"] == 1 and set(dilations) <= {1}
+    if not (square and plain and x.dtype == jnp.float32):
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    if isinstance(padding, str):
+        padding = jax.lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    margins = [(before, after, 0) for before, after in [(0, 0), *padding, (0, 0)]]
+    x = jax.lax.pad(x, jnp.float32(0), margins)
+    return kernels.conv(x, kernel, strides[0], padding=0)
+
+
+def _multiply(x: jax.Array, kernel: jax.Array, dimensions: Any, **options: Any) -> jax.Array:
+    if x.ndim == 2:
+        return portable.matmul(x, kernel)
+    return jax.lax.dot_general(x, kernel, dimensions, **options)

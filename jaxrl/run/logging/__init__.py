@@ -1,0 +1,1 @@
+"""Logs, curves, videos, the summary and W&B."""

@@ -1,0 +1,1 @@
+"""The run folder, checkpoints, and resuming and loading from them."""

@@ -1,0 +1,191 @@
+"""Orbax checkpoints: named arrays, and a JSON note with the format version and checksums.
+
+Orbax neither notices a flipped bit nor falls back from a damaged checkpoint, so this does both.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import RunFailed, UserError
+from jaxrl.core.progress import say
+from jaxrl.run.storage.folder import check_format, saved_steps
+from jaxrl.run.storage.migrations import CHECKPOINT_VERSION, up_to_date
+from jaxrl.run.storage.named_arrays import Arrays
+
+
+class Checkpoint(NamedTuple):
+    path: Path
+    arrays: Arrays
+    note: dict[str, Any]
+
+    @property
+    def step(self) -> int:
+        return int(self.path.name)
+
+
+class CheckpointWriter:
+    """Saves in the background, and removes an old checkpoint only once a newer one is whole."""
+
+    def __init__(self, folder: Path, keep: int, also_keep: Sequence[int] = ()) -> None:
+        ocp, self._folder = import_orbax(), folder
+        policies = ocp.checkpoint_managers
+        self._rules = [policies.CustomSteps(()), policies.LatestN(keep)]
+        self._rules.append(policies.CustomSteps(also_keep))
+        kept = policies.AnyPreservationPolicy(self._rules)
+        options = ocp.CheckpointManagerOptions(
+            preservation_policy=kept,
+            cleanup_tmp_directories=True,
+            create=False,
+            multiprocessing_options=_this_process_alone(),
+        )
+        with self._explained():
+            folder.mkdir(parents=True, exist_ok=True)
+            self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+
+    def save(self, step: int, arrays: Arrays, note: dict[str, Any]) -> None:
+        args = import_orbax().args
+        index = {name: [x.dtype.name, list(x.shape), _crc(x)] for name, x in arrays.items()}
+        note = {"format_version": CHECKPOINT_VERSION, **note, "arrays": index}
+        items = args.Composite(
+            state=args.StandardSave({name: x for name, x in arrays.items() if x.size}),
+            note=args.JsonSave({**note, "sha256": _digest(note)}),
+        )
+        with self._explained():
+            if not self._manager.save(step, args=items):
+                raise OSError(f"a later checkpoint than step {step} is already there")
+
+    def keep_for_good(self, step: int) -> None:
+        self._rules.append(import_orbax().checkpoint_managers.CustomSteps([step]))
+
+    def keep_for_now(self, steps: Sequence[int]) -> None:
+        """Replaces those that were given before."""
+        self._rules[0] = import_orbax().checkpoint_managers.CustomSteps(steps)
+
+    def check(self) -> None:
+        """Raises if a save has failed in the background."""
+        with self._explained():
+            self._manager.check_for_errors()
+
+    def close(self) -> None:
+        """Waits for the last save."""
+        with self._explained():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax and TensorStore report a full disk in many types.
+            raise RunFailed(
+                f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. "
+                "Earlier checkpoints are unharmed, and --resume carries on from the last."
+            ) from error
+
+
+def set_aside_after(folder: Path, step: int) -> None:
+    """Renames later checkpoints, which are damaged, so that those steps can be saved again."""
+    for later in filter(lambda saved: saved > step, saved_steps(folder)):
+        aside = tempfile.mkdtemp(prefix=f"damaged-{later}-", suffix=".d", dir=folder)
+        (folder / str(later)).replace(aside)
+
+
+def read_latest(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole; None if none was ever saved. Changes no file."""
+    steps = saved_steps(folder)
+    for step in reversed(steps):
+        try:
+            return _read(folder / str(step))
+        except UserError:
+            raise
+        except Exception as error:  # A truncated file can surface as a bare Exception.
+            say(
+                f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}), and is passed over."
+            )
+    if steps:
+        raise UserError(f"Every checkpoint in {folder} is damaged.")
+    return None
+
+
+def read_step(folder: Path, step: int) -> Checkpoint:
+    try:
+        return _read(folder / str(step))
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}).") from None
+
+
+def _read(path: Path) -> Checkpoint:
+    note = json.loads((path / "note" / "metadata").read_bytes())
+    if note.pop("sha256") != _digest(note):
+        raise ValueError("its note does not match its checksum")
+    check_format(note, path, CHECKPOINT_VERSION)
+    index = note.pop("arrays")
+    arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
+    with import_orbax().StandardCheckpointer(
+        multiprocessing_options=_this_process_alone()
+    ) as reader:
+        stored = {name: array for name, array in arrays.items() if array.size}
+        arrays |= reader.restore((path / "state").absolute(), stored)
+    for name, (*_, crc) in index.items():
+        if _crc(arrays[name]) != crc:
+            raise ValueError(f"{name} does not match its checksum")
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    return Checkpoint(path, *up_to_date(arrays, note))
+
+
+@functools.cache
+def import_orbax() -> Any:
+    import orbax.checkpoint
+
+    # It logs a traceback for each failure that it also raises.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    _ignore_stragglers()
+    return orbax.checkpoint
+
+
+def _this_process_alone() -> Any:
+    """States are gathered before they are saved, so no save waits for a host that may have died."""
+    index = jax.process_index()
+    return import_orbax().options.MultiprocessingOptions(index, {index}, f"process-{index}")
+
+
+def _ignore_stragglers() -> None:
+    """After a failure, Orbax's other reads and writes each print that its event loop is gone."""
+    previous = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            previous(unraisable)
+
+    sys.unraisablehook = hook
+
+
+def _crc(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).data)
+
+
+def _digest(note: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(note, sort_keys=True).encode()).hexdigest()
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    text = " ".join(str(error).split()) or type(error).__name__
+    for known in ("No space left on device", "Disk quota exceeded", "File too large"):
+        if known in text:
+            return known
+    return text if len(text) <= 120 else text[:117] + "..."

@@ -1,0 +1,48 @@
+"""Brings a checkpoint of an earlier format up to date as it is read. Its files never change."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrl.agents import packing
+from jaxrl.run.storage.named_arrays import Arrays
+
+CHECKPOINT_VERSION = 2
+RENAMED_IN_2 = {"env:seat": "env:curriculum", "curriculum:lesson": "curriculum:state"}
+ONE_VECTOR_IN_1 = ("agent:optimiser:1:mu", "agent:optimiser:1:nu")
+
+
+def up_to_date(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    return _from_format_1(arrays, note) if note["format_version"] == 1 else (arrays, note)
+
+
+def _from_format_1(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    note = {("counters" if name == "standing" else name): x for name, x in note.items()}
+    for old, new in RENAMED_IN_2.items():
+        arrays = _renamed(arrays, old, new)
+    seed_axis = arrays["key"].shape[:-1]
+    arrays["updates"] = np.full(seed_axis, note["counters"]["update"], np.int32)
+    for name in arrays.keys() & ONE_VECTOR_IN_1:
+        vectors = _as_packed(arrays.pop(name), arrays, len(seed_axis))
+        arrays |= {f"{name}:{index}": vector for index, vector in enumerate(vectors)}
+    if note["actions"] and any(name.startswith("env:params:") for name in arrays):
+        # An overlapped run kept only the lagging policy, which is all that its agents act on.
+        agent = {name: x for name, x in arrays.items() if name.startswith("agent:")}
+        arrays = _renamed(agent, "agent", "lagging") | _renamed(arrays, "env", "lagging:policy")
+    return arrays, note
+
+
+def _renamed(arrays: Arrays, old: str, new: str) -> Arrays:
+    """Renames an array, or all that lie beneath it."""
+    return {
+        new + name.removeprefix(old) if f"{name}:".startswith(f"{old}:") else name: array
+        for name, array in arrays.items()
+    }
+
+
+def _as_packed(moment: np.ndarray, arrays: Arrays, seed_axes: int) -> list[np.ndarray]:
+    """A checkpoint lists the weights in the order in which they were joined."""
+    weights = [x for name, x in arrays.items() if name.startswith("agent:policy:params:")]
+    sizes = [int(np.prod(x.shape[seed_axes:])) for x in weights]
+    lengths = [sum(sizes[index] for index in group) for group in packing.groups(sizes)]
+    return [part.copy() for part in np.split(moment, np.cumsum(lengths)[:-1], axis=-1)]

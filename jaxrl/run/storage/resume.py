@@ -1,0 +1,154 @@
+"""What a run folder lets a resumed run change, and where each seed carries on from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl.config.groups import FREE_ON_RESUME, Config, brought_up_to_date
+from jaxrl.config.methods import ALGORITHMS
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError, counted
+from jaxrl.core.progress import say
+from jaxrl.core.settings import override, values_of
+from jaxrl.run.counters import Counters
+from jaxrl.run.logging.tables import keep_rows
+from jaxrl.run.storage.action_log import ActionLog, Position
+from jaxrl.run.storage.checkpoints import Checkpoint, read_latest, set_aside_after
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.named_arrays import unflatten
+from jaxrl.runners.state import TrainState
+from jaxrl.runners.trainer import PoolTrainer, Trainer
+
+type Saved = dict[range, Checkpoint | None]
+
+OF_RUNNING_EPISODES = ("agent:reward_scale:returns", "memory")
+
+
+def settings_then_and_now(
+    folder: RunFolder, config: Config, env: Environment
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that the run stored and those asked for now, under the same names."""
+    stored = brought_up_to_date(read_settings(folder.config))
+    then = values_of(override(env.options, stored)) | config.override(stored).values()
+    now = values_of(env.options) | config.values()
+    # A class may have moved, but must have kept its name.
+    then["network"], now["network"] = (
+        str(names.get("network") or "built-in").rpartition(":")[2]
+        for names in (stored, config.sources)
+    )
+    return {"env": stored.get("env"), **then}, {"env": env.name, **now}
+
+
+def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
+    """The settings that the run had, once it is clear that `config` only changes what it may."""
+    algo = folder.identity()["algo"]
+    if algo.removesuffix("-rnn") != config.algo.removesuffix("-rnn"):
+        trainer = algo.removesuffix("-rnn")
+        command = f"`python -m train.{trainer}`" if trainer in ALGORITHMS else "its own estimator"
+        if "agent" in read_settings(folder.config):
+            command = "`python -m train.agent --resume`"
+        raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")
+    old, new = settings_then_and_now(folder, config, env)
+    groups = env.options, config.agent
+    free = FREE_ON_RESUME.union(*(getattr(g, "free_on_resume", ()) for g in groups))
+    for name, value in {"network": new["network"], **new}.items():
+        if value != old[name] and name not in free:
+            raise UserError(
+                f"{folder.path} was trained with {name} {old[name]}, so it cannot resume with "
+                f"{value}. Only the budget, the devices and what is reported can change."
+            )
+    return config.override(brought_up_to_date(read_settings(folder.config)))
+
+
+def find_checkpoints(
+    folder: RunFolder, groups: list[range], config: Config, before: Config
+) -> Saved:
+    saved = {group: read_latest(folder.checkpoints_of(group)) for group in groups}
+    if None in saved.values() and folder.summary.exists():
+        raise UserError(
+            f"{folder.path} finished, but its checkpoints are gone, so it cannot resume."
+        )
+    if not any(saved.values()):
+        say("There is no checkpoint yet, so the run starts from its beginning.")
+    run = config.run
+    done = max(checkpoint.step if checkpoint else 0 for checkpoint in saved.values())
+    if done > run.rounded_steps:
+        raise UserError(f"{folder.path} has already taken {done:,} steps, more than total_steps.")
+    values = config.values()
+    linear = values.get("anneal_lr") and "learning_rate" in values and not config.offline
+    if done and run.total_updates != before.run.total_updates and linear:
+        old, new = (
+            config.update.learning_rate * max(0, 1 - done / c.run.rounded_steps)
+            for c in (before, config)
+        )
+        say(
+            f"The learning rate's schedule follows the new budget: from {old:.3g} to {new:.3g} now."
+        )
+    return saved
+
+
+def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> None:
+    """Removes what came after the checkpoints, since it is about to happen again."""
+    steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
+    for group, step in steps.items():
+        set_aside_after(folder.checkpoints_of(group), step)
+    reached = {
+        seed: Counters.from_note(checkpoint.note).timesteps(seed, before.run) if checkpoint else 0
+        for group, checkpoint in saved.items()
+        for seed in group
+    }
+    for log in (folder.train_log, folder.eval_log, folder.curriculum_log, folder.episode_log):
+        keep_rows(log, reached)
+    old_end = before.run.rounded_steps
+    had_finished = folder.summary.exists() and max(steps.values()) == old_end
+    if had_finished and config.run.rounded_steps > old_end:
+        folder.summary.replace(folder.earlier_summary(old_end))
+    folder.summary.unlink(missing_ok=True)
+
+
+def restore(
+    trainer: Trainer,
+    folder: RunFolder,
+    seeds: range,
+    checkpoint: Checkpoint | None,
+    fresh_episodes: bool,
+) -> tuple[TrainState, ActionLog | None]:
+    """The state to go on from, with a host environment brought to match it.
+
+    After a checkpoint, it has no replay yet.
+    """
+    if checkpoint is None:
+        state, note = trainer.start(seeds.start), {}
+    else:
+        arrays, note = checkpoint.arrays, checkpoint.note
+        if fresh_episodes and isinstance(trainer, PoolTrainer):
+            running = arrays.keys() & OF_RUNNING_EPISODES
+            arrays = arrays | {name: np.zeros_like(arrays[name]) for name in running}
+        state = unflatten(arrays, trainer.state_shapes._replace(replay=None))
+        _warn_of_other_kernels(note["kernels"], trainer)
+        if (before := note["env_shards"]) != trainer.layout.env_shards:
+            say(
+                f"The environments were on {counted(before, 'device')} and are now on "
+                f"{trainer.layout.env_shards}, so minibatches are drawn differently from here on."
+            )
+    if not isinstance(trainer, PoolTrainer):
+        return state, None
+    position = Position(**note["actions"]) if note else Position(seeds.start)
+    if note and fresh_episodes:
+        update = note["counters"]["update"]
+        position = Position(
+            int(np.random.default_rng([seeds.start, update]).integers(2**31)), update
+        )
+    log = ActionLog(folder.checkpoints_of(seeds), trainer, position)
+    if note:
+        log.replay()
+    return state, log
+
+
+def _warn_of_other_kernels(saved: Mapping[str, Any], trainer: Trainer) -> None:
+    now = trainer.agent.network.kernels
+    if (then := dataclasses.replace(now, **saved)) != now:
+        say(f"The run used another path until now ({then}), so its rounding differs from here on.")

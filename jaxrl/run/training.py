@@ -1,0 +1,202 @@
+"""Starts or resumes a run: checks the request, claims the folder, and hands over to the driver."""
+
+import contextlib
+import dataclasses
+import errno
+import time
+from typing import Any
+
+from jaxrl.agents.estimators import Estimator
+from jaxrl.config.data_budget import fit_to_data
+from jaxrl.config.factory import check_fit, check_own_code, choose_kernels, seed_groups
+from jaxrl.config.groups import Config
+from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
+from jaxrl.config.resolve import Sources, choose_method, resolve
+from jaxrl.config.yaml_file import format_settings, read_settings
+from jaxrl.core.cache import enable_compilation_cache
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import RunFailed, UserError, counted
+from jaxrl.core.progress import say, silence
+from jaxrl.core.settings import values_of
+from jaxrl.run.driver import Driver
+from jaxrl.run.logging.journal import Clock, Journal
+from jaxrl.run.logging.tracking import Tracker
+from jaxrl.run.memory import check_memory
+from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
+from jaxrl.run.storage.parent import Parent
+from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
+from jaxrl.runners.devices import hosts
+from jaxrl.runners.devices.plan import plan, select_device
+from jaxrl.runners.env_checks import check_declarations
+
+STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    config: Config
+    env: Environment
+    run_dir: PathLike | None = None
+    resume: PathLike | None = None
+    fresh_episodes: bool = False
+
+    def values(self) -> dict[str, Any]:
+        """What `config.yaml` holds."""
+        names = {"env": self.env.name, **self.config.sources}
+        return {**names, **values_of(self.env.options), **self.config.values()}
+
+
+def train(
+    env: Environment,
+    algo: Algo = "ppo",
+    *,
+    estimator: str | type[Estimator] | None = None,
+    network: NetworkChoice = None,
+    run_dir: PathLike | None = None,
+    resume: PathLike | None = None,
+    fresh_episodes: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
+    check_declarations(env)
+    request = make_request(env, algo, settings, estimator, resume, network)
+    return run_training(
+        dataclasses.replace(request, run_dir=run_dir, fresh_episodes=fresh_episodes)
+    )
+
+
+def make_request(
+    env: Environment,
+    algo: Algo,
+    settings: dict[str, Any],
+    estimator: str | type[Estimator] | None = None,
+    resume: PathLike | None = None,
+    network: NetworkChoice = None,
+) -> Request:
+    stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
+    named = {name: x for name, x in {"estimator": estimator, "network": network}.items() if x}
+    sources = Sources(env.preset, stored=stored, given=settings | named)
+    defaults = choose_method(algo, sources)
+    for name in defaults.torso_arguments:
+        raise UserError(
+            f"A run stores its network's class and settings, and no setting can hold the {name} "
+            f"of this {defaults.torso.owner.__name__}. Make it that field's default in a class."
+        )
+    refuse_foreign(defaults, settings)
+    return Request(resolve(defaults, sources)[0], env, resume=resume)
+
+
+def run_training(request: Request) -> dict[str, Any]:
+    config, env, clock = request.config, request.env, Clock()
+    select_device(config.run.device)
+    check_fit(config, env)
+    if not (writes := hosts.is_leader()):
+        silence()
+    if config.offline:
+        request = dataclasses.replace(request, config=(config := fit_to_data(config, env)))
+    run, asked = config.run, {"algo": config.algo, "resuming": request.resume is not None}
+    asked |= {"fresh_episodes": request.fresh_episodes, **request.values()}
+    hosts.require_same(asked, "Start the same command on every host.")
+    with hosts.together():
+        folder, before = _check_folder(request)
+        spreads = config.agent.experience == "rollouts" or config.compiles(env)
+        layout, idle_devices = plan(run, env, spreads=spreads)
+        check_own_code(config, env)
+        check_memory(config, env, layout)
+        # A seed that has a checkpoint of its own no longer needs its parent.
+        started = before and folder and set(folder.saved_seeds()) >= set(run.seeds)
+        parent = Parent.open(run.init_from) if run.init_from and not started else None
+    enable_compilation_cache()
+    updates = f"{counted(run.total_updates, 'update')} of {run.num_envs} x {run.num_steps}"
+    if config.offline:
+        updates = (
+            f"{counted(run.total_updates * run.num_steps, 'batch', 'batches')} of {run.num_envs}"
+        )
+    seeds = f", for each of {run.num_seeds} seeds" if run.num_seeds > 1 else ""
+    algo = config.algo
+    say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
+
+    building = time.perf_counter()
+    with hosts.together():
+        kernels, fall_back = choose_kernels(config, env)
+        folder = folder or (RunFolder.fresh(f"{algo}-{env.name}") if writes else None)
+    clock.compile_sec += time.perf_counter() - building
+    chosen = hosts.exchange(folder and str(folder.path))[0]
+    folder = folder or RunFolder(chosen)
+    for notice in filter(None, (fall_back, idle_devices)):
+        say(notice)
+    say(f"Path: {kernels}, on {layout}. Run folder: {folder.path}")
+
+    try:
+        with contextlib.ExitStack() as stack, hosts.explaining_lost_hosts():
+            with hosts.together():
+                if writes:
+                    stack.enter_context(folder.locked())
+            saved = _prepare(folder, request, before, clock, parent)
+            run_id = folder.identity()["id"] if writes else ""
+            tracker = Tracker(config, folder.path, run_id, request.values())
+            stack.callback(tracker.close)
+            journal = Journal(folder, tracker, clock, writes)
+            driver = Driver(
+                config, env, kernels, layout, journal, saved, request.fresh_episodes, parent
+            )
+            summary = driver.run()
+            if writes and run.eval_episodes:
+                env.conclude(folder.path)
+    except OSError as error:
+        if error.errno not in STORAGE_ERRORS:
+            raise
+        raise RunFailed(
+            f"Cannot write in {folder.path}: {error.strerror}. Earlier checkpoints are unharmed, "
+            "and --resume carries on from the last."
+        ) from error
+    if summary["final_eval"] is not None:
+        episodes = counted(run.num_seeds * run.eval_episodes, f"{run.eval_actions} episode")
+        name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
+        say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
+    say(f"Curves: {folder.curves}")
+    return {**summary, "run_dir": str(folder.path)}
+
+
+def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
+    """The folder, if one was named, and the settings that it holds, if it is to be resumed."""
+    if request.resume is None:
+        if request.fresh_episodes:
+            raise UserError("fresh_episodes applies only to a run that is resumed.")
+        if request.run_dir is None:
+            return None, None
+        folder = RunFolder(request.run_dir)
+        if hosts.is_leader():
+            folder.require_unused()
+        return folder, None
+    folder = RunFolder.existing(request.resume)
+    if (
+        request.run_dir is not None
+        and RunFolder(request.run_dir).path.resolve() != folder.path.resolve()
+    ):
+        raise UserError("A run resumes in its own folder. To branch it, copy the folder first.")
+    return folder, check_unchanged(folder, request.config, request.env)
+
+
+def _prepare(
+    folder: RunFolder, request: Request, before: Config | None, clock: Clock, parent: Parent | None
+) -> Saved:
+    groups, text = seed_groups(request.config, request.env), format_settings(request.values())
+    saved: Saved = dict.fromkeys(groups)
+    if before is not None:
+        with hosts.together():
+            saved = find_checkpoints(folder, groups, request.config, before)
+        steps = [checkpoint and checkpoint.step for checkpoint in saved.values()]
+        hosts.require_same({"The last checkpoint": steps}, "Every host must see the same folder.")
+        if clocks := [checkpoint.note["clock"] for checkpoint in saved.values() if checkpoint]:
+            clock.carry_on(max(clocks, key=lambda totals: totals["elapsed_sec"]))
+    with hosts.together():
+        if not hosts.is_leader():
+            return saved
+        if before is None:
+            folder.initialise(request.config.algo, text, parent and parent.record())
+        else:
+            rewind(folder, saved, request.config, before)
+            write_text(folder.config, text)
+        folder.videos.mkdir(exist_ok=True)
+    return saved

@@ -1,0 +1,213 @@
+"""Holds an agent to the contract by tracing it, and says in one sentence where it breaks it."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.demonstrations.examples import Examples
+from jaxrl.agents.imitation import BC
+from jaxrl.core.distributions import Categorical
+from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
+from jaxrl.core.errors import UserError
+from jaxrl.core.experience import action_of, assemble, to_keep
+from jaxrl.core.spaces import Discrete, shape_of
+from jaxrl.networks.own_modules import noting_kernel_needs
+from jaxrl.networks.policy import PolicyState
+from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
+from jaxrl.runners.batch import Batch
+from jaxrl.runners.collector_programs import step_shapes
+from jaxrl.runners.state import TrainState
+
+METHODS = {
+    "rollouts": ("init", "act", "update"),
+    "steps": ("init", "act", "observe", "update"),
+    "demonstrations": ("init", "update"),
+}
+# The run's own columns, and what its runners pass to the loop beside an agent's metrics.
+TAKEN_METRICS = (
+    *("seed", "update", "timesteps", "episodes", "episode_return", "episode_length", "sps"),
+    *("finite", "padding", "return_sum", "length_sum", "stat_totals", "episode_table"),
+    *("trial", "reviewed", "milestone", "finished", "frontier"),
+)
+
+
+def check_agent_class(cls: type[Agent]) -> None:
+    name = cls.__name__
+    if not isinstance(cls.experience, str) or cls.experience not in METHODS:
+        raise UserError(f"{name}'s experience must be one of {', '.join(METHODS)}.")
+    if cls.experience == "demonstrations" and not issubclass(cls, BC):
+        raise UserError(f"{name} learns from demonstrations, so it must subclass jaxrl.BC.")
+    if missing := [method for method in METHODS[cls.experience] if not defines(cls, method)]:
+        raise UserError(f"{name} lacks {' and '.join(missing)}.")
+    if defines(cls, "observe") and cls.experience != "steps":
+        raise UserError(f'{name} has `observe`, which is called only with experience = "steps".')
+    if defines(cls, "__init__"):
+        raise UserError(f"{name} cannot have an __init__: declare its settings as fields.")
+    for method in METHODS[cls.experience]:
+        _check_arguments(cls, method)
+
+
+def defines(cls: type[Agent], method: str) -> bool:
+    return getattr(cls, method) is not getattr(Agent, method)
+
+
+def _check_arguments(cls: type[Agent], method: str) -> None:
+    wanted = list(inspect.signature(getattr(Agent, method)).parameters)
+    try:
+        inspect.signature(getattr(cls, method)).bind(*wanted)
+    except TypeError:
+        raise UserError(f"{cls.__name__}.{method} must take ({', '.join(wanted)}).") from None
+
+
+def check_agent(agent: Agent, env: Environment, has_own_torso: bool = False) -> None:
+    """Nothing is compiled. An error inside the agent's own code keeps its traceback."""
+    with noting_kernel_needs() as needs:
+        jax.eval_shape(lambda agent: _one_update(agent, env), jax.tree.map(jnp.float32, agent))
+    if has_own_torso and agent.network.torso is None and not needs.calls_torso:
+        raise UserError(
+            f"{type(agent).__name__}'s own network does not use its torso, so `network` would "
+            "change nothing."
+        )
+
+
+def _one_update(agent: Agent, env: Environment) -> None:
+    name, key = type(agent).__name__, jax.random.key(0)
+    first = agent.init(key, agent.num_envs)
+    _check_first_state(name, first)
+    start = TrainState.start(first, key)
+    state = start.whole_agent
+    step = jax.tree.map(jnp.zeros_like, _step_shapes(env, agent.num_envs))
+    _check_policy(agent, agent.forward(state.policy, step.obs, step.action_mask).policy)
+
+    if agent.experience == "demonstrations":
+        experience: Any = _examples(agent, step)
+    else:
+        experience = _rollout(agent, start, step, key)
+    after, metrics = _pair(f"{name}.update", agent.update(state, experience, key))
+    _check_same_state(f"{name}.update", state, after)
+    _check_metrics(f"{name}.update", metrics)
+
+
+def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> Any:
+    name, obs, mask = type(agent).__name__, step.obs, step.action_mask
+    noise = draw_noise(agent, key, agent.num_envs)
+    memory = agent.network.initial_memory(agent.num_envs)
+    decision, _ = decide(agent, start.agent, obs, mask, noise, memory)
+    _check_decision(agent, f"{name}.act", decision)
+    step_metrics = None
+    if agent.experience == "steps":
+        observed = agent.observe(start.whole_agent, obs, mask, decision, step, key)
+        after, step_metrics = _pair(f"{name}.observe", observed)
+        _check_same_state(f"{name}.observe", start.whole_agent, after)
+
+    row = record(agent, obs, mask, decision, memory)
+    records, steps, step_metrics = jax.tree.map(
+        lambda x: jnp.broadcast_to(x, (agent.num_steps, *jnp.shape(x))),
+        (row, to_keep(step, keeps_next_obs(agent)), step_metrics),
+    )
+    return assemble(records, steps, row.final_value, step_metrics)
+
+
+def _examples(agent: Any, step: Step) -> Examples:
+    whole = step.episode_length
+    return jax.tree.map(
+        lambda x: jnp.stack([x] * agent.window, axis=1),
+        Examples(step.obs, step.action_mask, whole, step.reward, whole, step.terminated),
+    )
+
+
+def _step_shapes(env: Environment, num_envs: int) -> Step:
+    if isinstance(env, HostEnv):
+        return step_shapes(env, num_envs)
+    assert isinstance(env, JaxEnv)
+    batch, key = Batch(env, num_envs), jax.random.key(0)
+    return jax.eval_shape(
+        lambda action: batch.step_with_key(key, batch.reset(key), action)[1],
+        shape_of(env.spec.action, num_envs),
+    )
+
+
+def _pair(method: str, result: Any) -> tuple[Any, Any]:
+    if type(result) is not tuple or len(result) != 2:
+        raise UserError(f"{method} must return (state, metrics).")
+    return result
+
+
+def _check_first_state(name: str, state: Any) -> None:
+    if not (hasattr(state, "_replace") and isinstance(getattr(state, "policy", None), PolicyState)):
+        raise UserError(
+            f"{name}.init must return a NamedTuple with a field `policy`, "
+            "which holds what self.init_policy(key) gave."
+        )
+    for path, leaf in jax.tree.leaves_with_path(state):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
+            raise UserError(
+                f"{name}.init must return only arrays, and state{jax.tree_util.keystr(path)} "
+                f"is a {type(leaf).__name__}."
+            )
+
+
+def _check_same_state(method: str, before: Any, after: Any) -> None:
+    if len({jax.tree.structure(before), jax.tree.structure(after)}) > 1:
+        raise UserError(f"{method} must return a state of the same structure as init's.")
+    for (path, old), new in zip(
+        jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True
+    ):
+        was, now = (f"{x.dtype}{list(x.shape)}" for x in (old, jnp.asarray(new)))
+        if was != now:
+            raise UserError(
+                f"state{jax.tree_util.keystr(path)} is {was} after init, and {now} after {method}."
+            )
+
+
+def _check_decision(agent: Agent, method: str, decision: Any) -> None:
+    action = action_of(decision)
+    if not isinstance(action, jax.Array | np.ndarray):
+        raise UserError(f"{method} must return the actions, or a NamedTuple with an `action`.")
+    _check_action(agent, method, action)
+    for path, leaf in jax.tree.leaves_with_path(decision):
+        if jnp.shape(leaf)[:1] != (agent.num_envs,):
+            raise UserError(
+                f"{method} must give a row for each of the {agent.num_envs} environments, and "
+                f"{jax.tree_util.keystr(path, simple=True)} has the shape {list(jnp.shape(leaf))}."
+            )
+
+
+def _check_policy(agent: Agent, policy: Any) -> None:
+    space, source = agent.spec.action, f"{type(agent).__name__}'s network"
+    _check_action(agent, source, policy.mode())
+    if isinstance(policy, Categorical) and isinstance(space, Discrete):
+        if policy.logits.shape[-1] != space.n:
+            raise UserError(f"{source} gave {policy.logits.shape[-1]} logits for {space}.")
+        if agent.spec.masked and policy.mask is None:
+            raise UserError(f"{source} must pass the mask on, as Categorical(logits, mask).")
+
+
+def _check_action(agent: Agent, source: str, action: Any) -> None:
+    space, count = agent.spec.action, agent.num_envs
+    shapes = [(count, *space.shape)]
+    if not isinstance(space, Discrete):
+        shapes.append((count, math.prod(space.shape)))
+    kind = jnp.integer if isinstance(space, Discrete) else jnp.floating
+    if action.shape not in shapes or not jnp.issubdtype(action.dtype, kind):
+        raise UserError(
+            f"{source} must give actions of {space.dtype}{list(shapes[0])}, "
+            f"and gave {action.dtype}{list(action.shape)}."
+        )
+
+
+def _check_metrics(method: str, metrics: Any) -> None:
+    if not isinstance(metrics, Mapping):
+        raise UserError(f"{method} must return its metrics as a dict.")
+    for name, value in metrics.items():
+        if name in TAKEN_METRICS:
+            raise UserError(f"{method}'s metric {name!r} has the name of one of the run's own.")
+        is_number = isinstance(value, jax.Array | np.generic | int | float)
+        if not (isinstance(name, str) and is_number and jnp.shape(value) == ()):
+            raise UserError(f"{method}'s metric {name!r} must be one number, under a text name.")

@@ -1,0 +1,168 @@
+"""Many copies of a JAX environment, with same-step resets and episode totals."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.environment import JaxEnv, Observation, Step
+
+# Up to this size, a rollout's resets stay in cache and are better drawn before it starts.
+EARLY_RESET_BYTES = 2**20
+# Costly resets are made for this share of a batch at a time.
+RESET_SHARE = 1 / 32
+
+
+class BatchState(NamedTuple):
+    env: Any
+    obs: Observation
+    action_mask: Any
+    episode_return: jax.Array
+    episode_length: jax.Array
+    curriculum: Any = None
+    """What a curriculum remembers of each environment."""
+    memory: Any = None
+    """What a network remembers. Whoever acts puts it back after each step."""
+
+
+class StepRandomness(NamedTuple):
+    """The randomness of one step."""
+
+    step_keys: jax.Array
+    reset: jax.Array | BatchState
+    """Keys for the episodes that may start, or those episodes already drawn."""
+
+
+class Batch(NamedTuple):
+    env: JaxEnv
+    num_envs: int
+
+    def reset(self, key: jax.Array) -> BatchState:
+        return self.reset_each(jax.random.split(key, self.num_envs))
+
+    def reset_in_turn(self, key: jax.Array) -> BatchState:
+        """Environment i starts task i, where there are tasks."""
+        count = self.env.num_tasks
+        tasks = jnp.arange(self.num_envs) % count if count else None
+        return self.reset_each(jax.random.split(key, self.num_envs), tasks)
+
+    def restart(self, keys: jax.Array, curriculum_state: Any, per_env: Any) -> BatchState:
+        """Given its state, the curriculum chooses the episodes."""
+        if curriculum_state is None:
+            return self.reset_each(keys)
+        assert self.env.curriculum
+        choose_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        tasks, per_env = jax.vmap(self.env.curriculum.choose, (0, None, 0))(
+            choose_keys, curriculum_state, per_env
+        )
+        return self.reset_each(keys, tasks)._replace(curriculum=per_env)
+
+    def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> BatchState:
+        if tasks is None:
+            state, obs = jax.vmap(self.env.reset)(keys)
+        else:
+            state, obs = jax.vmap(self.env.reset_task)(keys, tasks)
+        # Python numbers in a state are weakly typed; a step's or a checkpoint's arrays are not.
+        state = jax.tree.map(lambda x: x.astype(x.dtype), state)
+        return BatchState(
+            env=state,
+            obs=self._as_declared(obs),
+            action_mask=self._masks(state),
+            episode_return=jnp.zeros(len(keys), jnp.float32),
+            episode_length=jnp.zeros(len(keys), jnp.int32),
+        )
+
+    def randomness(self, key: jax.Array, num_steps: int) -> StepRandomness:
+        """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
+        step_keys, keys = jax.random.split(key, (2, num_steps, self.num_envs))
+        # A curriculum's choices depend on the episodes before.
+        if self.env.curriculum or self.env.costly_reset:
+            return StepRandomness(step_keys, keys)
+        shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
+        small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
+        return StepRandomness(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
+
+    def step_with_key(
+        self, key: jax.Array, state: BatchState, action: Any
+    ) -> tuple[BatchState, Step]:
+        return self.step(StepRandomness(*jax.random.split(key, (2, self.num_envs))), state, action)
+
+    def step(
+        self,
+        randomness: StepRandomness,
+        state: BatchState,
+        action: Any,
+        curriculum_state: Any = None,
+    ) -> tuple[BatchState, Step]:
+        """Given its state, the curriculum chooses the episodes that start."""
+        env_state, outcome = jax.vmap(self.env.step)(randomness.step_keys, state.env, action)
+        reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
+        truncated = outcome.truncated.astype(bool) & ~terminated
+        going_on = BatchState(
+            env=env_state,
+            obs=self._as_declared(outcome.obs),
+            action_mask=self._masks(env_state),
+            episode_return=state.episode_return + reward,
+            episode_length=state.episode_length + 1,
+            curriculum=state.curriculum,
+        )
+
+        stats = outcome.episode_stats
+        if curriculum_state is not None:
+            assert self.env.curriculum
+            more = jax.vmap(self.env.curriculum.episode_stats)(
+                state.curriculum, going_on.episode_return
+            )
+            stats = {**(stats or {}), **more}
+        state = self._replace_ended(
+            going_on, terminated | truncated, randomness.reset, curriculum_state
+        )
+        return state, Step(
+            obs=state.obs,
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            final_obs=going_on.obs,
+            episode_return=going_on.episode_return,
+            episode_length=going_on.episode_length,
+            action_mask=state.action_mask,
+            final_mask=going_on.action_mask,
+            discount=outcome.discount,
+            executed_action=outcome.executed_action,
+            episode_stats=jax.tree.map(lambda x: x.astype(jnp.float32), stats),
+        )
+
+    def _replace_ended(
+        self,
+        state: BatchState,
+        ended: jax.Array,
+        fresh: jax.Array | BatchState,
+        curriculum_state: Any,
+    ) -> BatchState:
+        def pick(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(jnp.expand_dims(ended, range(1, old.ndim)), new, old).astype(new.dtype)
+
+        if isinstance(fresh, BatchState):
+            return jax.tree.map(pick, fresh, state)
+        if not self.env.costly_reset:
+            return jax.tree.map(
+                pick, self.restart(fresh, curriculum_state, state.curriculum), state
+            )
+
+        def reset_a_few(carry: tuple[BatchState, jax.Array]) -> tuple[BatchState, jax.Array]:
+            state, waiting = carry
+            count = math.ceil(RESET_SHARE * len(waiting))
+            (rows,) = jnp.nonzero(waiting, size=count, fill_value=len(waiting))
+            per_env = jax.tree.map(lambda x: x[rows], state.curriculum)
+            new = self.restart(fresh[rows], curriculum_state, per_env)
+            state = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
+            return state, waiting.at[rows].set(False, mode="drop")
+
+        return jax.lax.while_loop(lambda carry: carry[1].any(), reset_a_few, (state, ended))[0]
+
+    def _masks(self, env_state: Any) -> Any:
+        return jax.vmap(self.env.action_mask)(env_state) if self.env.spec.masked else None
+
+    def _as_declared(self, obs: Observation) -> Observation:
+        return jax.tree.map(lambda x, space: x.astype(space.dtype), obs, self.env.spec.observation)

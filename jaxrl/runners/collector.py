@@ -1,0 +1,222 @@
+"""Fills a rollout from this host's environments. It involves no other host."""
+
+import collections
+import contextlib
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents.agent import Agent
+from jaxrl.core.environment import HostEnv, Observation, Step
+from jaxrl.core.experience import Record, to_keep
+from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
+from jaxrl.core.program import Program
+from jaxrl.runners import collector_programs as programs
+from jaxrl.runners.acting import keeps_next_obs
+from jaxrl.runners.collector_programs import Columns, Past
+from jaxrl.runners.state import TrainState
+
+
+class Collected(NamedTuple):
+    columns: Columns
+    last_obs: list[Observation]
+    env_sec: float
+    act_sec: float
+    observed: Any = None
+    """For an agent that learns after every step: its state, its replay and its step metrics."""
+
+
+class Collector:
+    """Steps the environments numbered `own` as one pool, or as two that each have a thread.
+
+    With two, one steps while the other's actions are computed. `buffers` is how many rollouts
+    must stay valid at once. `state` and `key` give the shapes of what `collect` takes.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        state: TrainState,
+        key: Any,
+        env: HostEnv,
+        layout: Layout,
+        own: range,
+        pools: int,
+        buffers: int,
+    ) -> None:
+        self.env, self.layout, self.num_steps, self.buffers = env, layout, agent.num_steps, buffers
+        # Each pool takes a part of every device's environments.
+        by_pool = np.array(own, np.int32).reshape(layout.env_shards, pools, -1).swapaxes(0, 1)
+        self.actors = [Actor(self, indices.ravel()) for indices in by_pool]
+        self.programs: list[Program] = []
+        self._open = contextlib.ExitStack()
+        self._compile(agent, state, key)
+
+    def _compile(self, agent: Agent, state: TrainState, key: Any) -> None:
+        indices, columns = self.actors[0].indices, BY_STEP_AND_ENV
+        self.shapes = programs.column_shapes(agent, state.agent, self.env, len(indices))
+        step = programs.step_shapes(self.env, len(indices))
+        memory = jax.eval_shape(lambda: agent.network.initial_memory(len(indices)))
+        agent_input, t = (agent, WHOLE), (np.int32(0), WHOLE)
+        weights, records = (agent_input, (state.agent, WHOLE)), (self.shapes.records, columns)
+        seen = (step.obs, BY_ENV), (step.action_mask, BY_ENV)
+        past = None if memory is None else Past(memory, step.terminated), BY_ENV
+
+        stepwise = agent.experience == "steps"
+        self.draw_noise = self._program(
+            programs.step_noise if stepwise else programs.rollout_noise,
+            (agent_input, (key, WHOLE), (indices, BY_ENV)),
+            columns,
+        )
+        inputs: Any = *weights, records, t, *seen, (self.draw_noise.output_shapes, columns), past
+        self.act = self._program(programs.act, inputs, (columns, BY_ENV, BY_ENV), donate=2)
+
+        self.observe: Any = None
+        self.last_value: Any = None
+        self.value_into: Any = None
+        self.last_memory: Any = None
+        if stepwise:
+            learner = (state.agent, state.replay), WHOLE
+            inputs = agent_input, learner, records, t, *seen, (step, BY_ENV), (key, WHOLE)
+            self.observe = self._program(programs.observe, inputs, WHOLE, donate=1)
+        if (values := self.shapes.records.final_value) is not None:
+            self.last_value = self._program(programs.last_value, (*weights, *seen, past), columns)
+            if agent.bootstrap_time_limits:
+                inputs = *weights, (values, columns), t, *seen, (memory, BY_ENV)
+                self.value_into = self._program(programs.value_into, inputs, columns)
+        if memory is not None:
+            self.last_memory = self._program(programs.last_memory, (past,), columns)
+        if len(self.actors) > 1:
+            self._join = self._program(programs.join, [(self.shapes, columns)] * 2, columns)
+
+    def _program(self, function: Any, inputs: Any, outputs: Any, donate: int | None = None) -> Any:
+        """Each of `inputs` pairs an example with its spec."""
+        on_each = self.layout.on_each(function, tuple(spec for _, spec in inputs), outputs)
+        self.programs.append(self.layout.program(on_each, *inputs, outputs=outputs, donate=donate))
+        return self.programs[-1]
+
+    def open(self, seed: int) -> None:
+        self.close()
+        # Placed once, so that a step sends nothing but its observations.
+        self.times = jax.device_put(
+            list(np.arange(self.num_steps, dtype=np.int32)), self.layout.shardings(WHOLE)
+        )
+        self._threads = self._open.enter_context(ThreadPoolExecutor(thread_name_prefix="actor"))
+        for actor in self.actors:
+            self._open.callback(actor.close)
+            actor.open(seed)
+
+    def collect(self, agent: Agent, state: Any, key: jax.Array, replay: Any = None) -> Collected:
+        """An agent that learns after every step donates its `state` and `replay`."""
+        first, *others = self.actors
+        if not others:
+            return first.collect(agent, state, key, replay)
+        started = time.perf_counter()
+        running = [self._threads.submit(a.collect, agent, state, key, None) for a in self.actors]
+        halves = [half.result() for half in running]
+        columns = self._join(*(half.columns for half in halves))
+        env_sec = sum(half.env_sec for half in halves) / 2
+        last_obs = [obs for half in halves for obs in half.last_obs]
+        return Collected(columns, last_obs, env_sec, time.perf_counter() - started - env_sec)
+
+    def set_memory(self, memory: np.ndarray) -> None:
+        """Of all hosts' environments."""
+        for actor in self.actors:
+            actor.past = Past(memory[actor.indices], np.zeros(len(actor.indices), bool))
+
+    def replay(self, actions: np.ndarray) -> list[Observation]:
+        """Takes one rollout of all hosts' actions, and returns the observations that follow."""
+        for actor in self.actors:
+            for row in actions[:, actor.indices]:
+                actor.step(row)
+        return [actor.obs for actor in self.actors]
+
+    def close(self) -> None:
+        self._open.close()
+
+
+class Actor:
+    """One pool, and the records that it fills."""
+
+    def __init__(self, collector: Collector, indices: np.ndarray) -> None:
+        self._collector, self.indices = collector, indices
+        self._open = contextlib.ExitStack()
+        self._records: collections.deque[Record] = collections.deque()
+        self.past: Any = None
+
+    def open(self, seed: int) -> None:
+        collector = self._collector
+        self._pool = collector.env.open_part(self.indices.tolist(), seed)
+        self._open.callback(self._pool.close)
+        self.obs, self._mask = self._pool.reset()
+        sharding = collector.layout.shardings(BY_STEP_AND_ENV)
+        self._records.extend(
+            jax.tree.map(
+                lambda x: jnp.zeros(x.shape, x.dtype, device=sharding), collector.shapes.records
+            )
+            for _ in range(collector.buffers)
+        )
+
+    def step(self, actions: np.ndarray, needs_final_obs: bool = False) -> Step:
+        advance = self._pool.step if needs_final_obs else self._pool.step_for_training
+        step = advance(actions.astype(self._collector.env.spec.action.dtype))
+        self.obs, self._mask = step.obs, step.action_mask
+        return step
+
+    def collect(self, agent: Agent, state: Any, key: jax.Array, replay: Any) -> Collected:
+        run, records = self._collector, self._records.popleft()
+        started, env_sec = time.perf_counter(), 0.0
+        noise, steps, taken, step_metrics = run.draw_noise(agent, key, self.indices), [], [], []
+        for t in run.times:
+            obs, mask = self.obs, self._mask
+            records, actions, memory = run.act(
+                agent, state, records, t, obs, mask, noise, self.past
+            )
+            taken.append(np.asarray(actions))
+            before = time.perf_counter()
+            step = self.step(taken[-1], needs_final_obs=agent.needs_next_obs)
+            env_sec += time.perf_counter() - before
+
+            step = programs.complete(step, run.env, mask, taken[-1])
+            steps.append(to_keep(step, keeps_next_obs(agent)))
+            self.past = self.past and Past(memory, step.ended)
+            if run.value_into and step.truncated.any():
+                final = step.final_obs, step.final_mask, memory
+                values = run.value_into(agent, state, records.final_value, t, *final)
+                records = records._replace(final_value=values)
+            if run.observe:
+                (state, replay), metrics = run.observe(
+                    agent, (state, replay), records, t, obs, mask, step, key
+                )
+                step_metrics.append(metrics)
+        self._records.append(records)
+
+        last = self.obs, self._mask, self.past
+        columns = Columns(
+            records=records,
+            steps=_stack(steps),
+            last_value=run.last_value and run.last_value(agent, state, *last),
+            actions=np.array(taken),
+            last_memory=run.last_memory and run.last_memory(self.past),
+        )
+        observed = (state, replay, _stack(step_metrics)) if run.observe else None
+        act_sec = time.perf_counter() - started - env_sec
+        return Collected(columns, [self.obs], env_sec, act_sec, observed)
+
+    def close(self) -> None:
+        self._records.clear()
+        self._open.close()
+
+
+def _stack(rows: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *rows)
+
+
+def observation_checksum(batches: list[Observation]) -> int:
+    """A sum over environments, so that those of several pools and hosts add up."""
+    return sum(zlib.crc32(row.tobytes()) for part in jax.tree.leaves(batches) for row in part)

@@ -1,0 +1,117 @@
+"""Stepping from Python: the parts that every pool needs, and a pool of JAX environments."""
+
+import abc
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
+from jaxrl.core.errors import UserError
+from jaxrl.core.spaces import Discrete, Space
+from jaxrl.runners.batch import Batch, BatchState
+
+
+class SeededByIndex(HostEnv):
+    """Each environment has a seed of its own, which follows from the pool's seed and its number."""
+
+    @abc.abstractmethod
+    def open_seeded(self, seeds: list[int]) -> Pool: ...
+
+    def open(self, num_envs: int, seed: int) -> Pool:
+        return self.open_seeded(environment_seeds(seed, num_envs))
+
+    def open_part(self, indices: Sequence[int], seed: int) -> Pool:
+        seeds = environment_seeds(seed, max(indices) + 1)
+        return self.open_seeded([seeds[index] for index in indices])
+
+
+def environment_seeds(seed: int, num_envs: int) -> list[int]:
+    """Unrelated 31-bit seeds. An environment's does not depend on how many others there are."""
+    for name, value, least in (("seed", seed, 0), ("num_envs", num_envs, 1)):
+        if not isinstance(value, numbers.Integral) or value < least:
+            raise UserError(f"{name} is {value!r}, but must be a whole number of at least {least}.")
+    return (np.random.SeedSequence(seed).generate_state(num_envs) >> 1).tolist()
+
+
+def checked_actions(actions: Any, space: Space, num_envs: int) -> np.ndarray:
+    """`actions` in the space's type. Box actions are clipped; anything else amiss is refused."""
+    actions, shape = np.asarray(actions), (num_envs, *space.shape)
+    if actions.shape != shape:
+        raise UserError(f"Actions must have shape {shape}, not {actions.shape}.")
+    if isinstance(space, Discrete):
+        if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= space.n:
+            raise UserError(f"Actions must be integers from 0 to {space.n - 1}, not {actions}.")
+        return actions.astype(np.int32)
+    if actions.dtype.kind not in "iuf" or np.isnan(actions).any():
+        raise UserError(f"Actions must be numbers, not {actions}.")
+    return np.clip(actions, *space.bounds).astype(space.dtype)
+
+
+class EpisodeTotals:
+    """Keeps each running episode's return and length."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._returns = np.zeros(num_envs, np.float32)
+        self._lengths = np.zeros(num_envs, np.int32)
+
+    def step(
+        self,
+        obs: Observation,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        final_obs: Observation,
+        action_mask: np.ndarray | None = None,
+    ) -> Step:
+        """Counts one step and returns it whole."""
+        reward, ended = reward.astype(np.float32), terminated | truncated
+        returns, lengths = self._returns + reward, self._lengths + 1
+        self._returns, self._lengths = returns.copy(), lengths.copy()
+        self._returns[ended] = self._lengths[ended] = 0
+        truncated = truncated & ~terminated
+        return Step(obs, reward, terminated, truncated, final_obs, returns, lengths, action_mask)
+
+
+class JaxPool(Pool):
+    """A batch of JAX environments, one compiled call a step."""
+
+    def __init__(self, env: JaxEnv, num_envs: int, seed: int) -> None:
+        self._env, batch = env, Batch(env, num_envs)
+
+        def reset(key: jax.Array, task: jax.Array | None) -> tuple[jax.Array, BatchState]:
+            key, now = jax.random.split(key)
+            tasks = None if task is None else jnp.full(num_envs, task)
+            return key, batch.reset_each(jax.random.split(now, num_envs), tasks)
+
+        def step(
+            key: jax.Array, state: BatchState, actions: Any
+        ) -> tuple[jax.Array, BatchState, Step]:
+            key, now = jax.random.split(key)
+            return key, *batch.step_with_key(now, state, actions)
+
+        self.num_envs, self._space, self._key = num_envs, env.spec.action, jax.random.key(seed)
+        self._reset, self._step = jax.jit(reset), jax.jit(step)
+
+    def reset(self, task: int | None = None) -> tuple[Observation, np.ndarray | None]:
+        self._key, self.state = self._reset(self._key, task)
+        return jax.device_get((self.state.obs, self.state.action_mask))
+
+    def step(self, actions: np.ndarray) -> Step:
+        actions = checked_actions(actions, self._space, self.num_envs)
+        self._key, self.state, step = self._step(self._key, self.state, actions)
+        return jax.device_get(step)
+
+    def render(self) -> np.ndarray | None:
+        return self._env.render(jax.tree.map(lambda x: x[0], jax.device_get(self.state.env)))
+
+
+def open_pool(env: Environment, num_envs: int, seed: int) -> Pool:
+    """A pool of either kind of environment."""
+    if isinstance(env, JaxEnv):
+        return JaxPool(env, num_envs, seed)
+    assert isinstance(env, HostEnv)
+    return env.open(num_envs, seed)

@@ -1,0 +1,159 @@
+"""Training on a JAX environment, as two pure functions. A step is a rollout and an update."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.agent import Agent
+from jaxrl.core.environment import JaxEnv, Step
+from jaxrl.core.experience import (
+    Metrics,
+    Rollout,
+    action_of,
+    assemble,
+    episode_table,
+    episode_totals,
+    first_episodes,
+    to_keep,
+)
+from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
+from jaxrl.networks.policy import reset_memory, to_environment
+from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
+from jaxrl.runners.batch import Batch
+from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
+from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
+
+
+@dataclasses.dataclass(frozen=True)
+class ScannedRunner:
+    """For one seed. The commands compile these functions, and `make_train` hands them out."""
+
+    env: JaxEnv
+    whole_episodes: bool = False
+    logs_episodes: bool = False
+
+    def init(self, agent: Agent, key: jax.Array) -> TrainState:
+        agent_key, env_key, key = jax.random.split(key, 3)
+        curriculum, num_envs = self.env.curriculum, agent.num_envs
+        shared, one_env = curriculum.init() if curriculum else (None, None)
+        per_env = jax.tree.map(lambda x: jnp.stack([x]).repeat(num_envs, axis=0), one_env)
+        envs = self._new_episodes(agent, env_key, shared, per_env)
+        progress = CurriculumProgress.start(shared) if curriculum else None
+        return TrainState.start(agent.init(agent_key, num_envs), key, envs, curriculum=progress)
+
+    def step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
+        """If the metric `finite` is false, the state is the old one, apart from its replay."""
+        key, play_key, learn_key, trial_key = jax.random.split(state.key, 4)
+        after, rollout, steps = self.collect(agent, state, play_key, learn_key)
+        if agent.experience == "steps":  # `observe` has used the key.
+            learn_key = jax.random.fold_in(learn_key, agent.num_steps)
+        agent_state, metrics = agent.update(after.whole_agent, rollout, learn_key)
+        after = after.with_agent(agent_state)._replace(key=key, updates=state.updates + 1)
+
+        metrics = {**metrics, **episode_totals(steps)}
+        if self.whole_episodes:
+            metrics["padding"] = (rollout.valid == 0).sum()
+        if self.logs_episodes and self.env.episode_log:
+            metrics["episode_table"] = episode_table(steps)
+        if self.env.curriculum:
+            progress, review = self._review(agent, after, steps, trial_key)
+            after = after._replace(curriculum=progress)
+            after, metrics = choose_state(state.curriculum.finished, state, after), metrics | review
+        return keep_if_finite(state, after, metrics)
+
+    def collect(
+        self, agent: Agent, state: TrainState, play_key: jax.Array, observe_key: jax.Array
+    ) -> tuple[TrainState, Rollout, Step]:
+        """The state after a rollout, the rollout, and its stacked steps."""
+        envs, curriculum_state = state.env, state.curriculum and state.curriculum.state
+        if self.whole_episodes:
+            reset_key = jax.random.fold_in(play_key, 2)
+            envs = self._new_episodes(agent, reset_key, curriculum_state, envs.curriculum)
+
+        # Drawn for the whole batch, so that the episodes are the same on any number of devices.
+        act_key, env_key = jax.random.split(play_key)
+        noise = draw_noise(agent, act_key, agent.num_steps, agent.num_envs)
+        randomness = Batch(self.env, agent.num_envs).randomness(env_key, agent.num_steps)
+        drawn = noise, randomness, jax.random.split(observe_key, agent.num_steps)
+
+        play: Any = self._play
+        # XLA partitions any other agent's `observe` by itself.
+        if agent.experience == "rollouts" or agent.per_device:
+            carried = WHOLE, BY_ENV if agent.per_device else WHOLE, BY_ENV
+            inputs = WHOLE, WHOLE, carried, (BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE)
+            outputs = carried, BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE
+            play = agent.layout.on_each(play, inputs, outputs)
+        start = state.agent, state.replay, envs
+        end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn)
+
+        rollout = rollout._replace(step_metrics=step_metrics)
+        if self.whole_episodes:
+            rollout, steps = first_episodes(rollout, steps)
+        return state._replace(agent=end[0], replay=end[1], env=end[2]), rollout, steps
+
+    def _play(self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any) -> Any:
+        """The scan over time, on one device's environments."""
+        batch = Batch(self.env, agent.num_envs)
+
+        def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
+            (agent_state, replay, envs, playing), (noise, randomness, observe_key) = carry, drawn
+            obs, mask = envs.obs, envs.action_mask
+            decision, memory = self._decide(agent, agent_state, envs, noise, playing)
+            action = to_environment(action_of(decision), agent.spec.action)
+            after, step = batch.step(randomness, envs, action, curriculum_state)
+            after = after._replace(memory=reset_memory(memory, step.ended))
+
+            row, step_metrics = record(agent, obs, mask, decision, envs.memory), None
+            if row.final_value is not None and agent.bootstrap_time_limits:
+                final = step.final_obs, step.final_mask, memory
+                final_value = jax.lax.cond(
+                    step.truncated.any(),
+                    lambda: bootstrap_value(agent, agent_state, *final),
+                    lambda: row.final_value,
+                )
+                row = row._replace(final_value=final_value)
+            if agent.experience == "steps":
+                whole = join_replay(agent_state, replay)
+                whole, step_metrics = agent.observe(whole, obs, mask, decision, step, observe_key)
+                agent_state, replay = split_replay(whole)
+            carry = agent_state, replay, after, playing & ~step.ended
+            return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics)
+
+        first: Any = *start, jnp.ones_like(start[-1].episode_length, bool)
+        end, (records, steps, step_metrics) = jax.lax.scan(one_step, first, drawn)
+        agent_state, replay, envs, _ = end
+        last_value = None
+        if records.final_value is not None:
+            last = envs.obs, envs.action_mask, envs.memory
+            last_value = bootstrap_value(agent, agent_state, *last)
+        rollout = assemble(records, steps, last_value)
+        return (agent_state, replay, envs), rollout, to_keep(steps, False), step_metrics
+
+    def _decide(self, agent: Agent, state: Any, envs: Any, noise: Any, playing: jax.Array) -> Any:
+        """With whole episodes, the network rests once every environment has ended its own."""
+
+        def act() -> Any:
+            return decide(agent, state, envs.obs, envs.action_mask, noise, envs.memory)
+
+        if not self.whole_episodes:
+            return act()
+        idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(act))
+        return jax.lax.cond(agent.layout.total(playing.sum()) > 0, act, lambda: idle)
+
+    def _new_episodes(self, agent: Agent, key: jax.Array, shared: Any, per_env: Any) -> Any:
+        keys = jax.random.split(key, agent.num_envs)
+        envs = Batch(self.env, agent.num_envs).restart(keys, shared, per_env)
+        return envs._replace(memory=agent.network.initial_memory(agent.num_envs))
+
+    def _review(
+        self, agent: Agent, state: TrainState, steps: Step, key: jax.Array
+    ) -> tuple[CurriculumProgress, Metrics]:
+        curriculum, before = self.env.curriculum, state.curriculum
+        assert curriculum
+        if curriculum.interval is None:
+            budget_used = state.updates / agent.total_updates
+            return follow_training(curriculum, before, episode_table(steps), budget_used)
+        policy, size = state.agent.policy, steps.reward.size
+        return review_if_due(agent.network, agent.layout, policy, self.env, before, size, key)

@@ -1,0 +1,75 @@
+"""Compiles training on a JAX environment for the run loop, over seeds and devices."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from jaxrl.agents.agent import Agent
+from jaxrl.core.environment import JaxEnv
+from jaxrl.core.experience import Metrics
+from jaxrl.core.layout import ENVS, SEEDS, WHOLE
+from jaxrl.networks.policy import PolicyState
+from jaxrl.runners.scanned import ScannedRunner
+from jaxrl.runners.settings import RunSettings
+from jaxrl.runners.state import TrainState, choose_state
+from jaxrl.runners.trainer import Trainer
+
+
+class ScannedTrainer(Trainer):
+    """With several seeds, every array of the state and every metric has a first axis of seeds.
+
+    One seed skips vmap, under which every `cond` would compute both its branches.
+    """
+
+    def __init__(self, agent: Agent, env: JaxEnv, run: RunSettings) -> None:
+        super().__init__(agent)
+        self.runner = ScannedRunner(env, run.whole_episodes, run.log_episodes)
+        self.num_seeds = run.num_seeds
+        seed_axis = [SEEDS] if run.num_seeds > 1 else []
+        whole: Any = PartitionSpec(*seed_axis)
+        by_env = PartitionSpec(*seed_axis, ENVS)
+        specs = TrainState(
+            whole, by_env, whole, whole, whole, by_env if agent.per_device else whole
+        )
+        agent_input = self.agent, WHOLE
+        self._start = self._compile(
+            self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
+        )
+        self.state_shapes = self._start.output_shapes
+        inputs = agent_input, (self.state_shapes, specs)
+        self._advance = self._compile(self._train_all, *inputs, outputs=(specs, WHOLE), donate=1)
+
+    def start(self, seed: int) -> TrainState:
+        return self._start(self.placed_agent, seed)
+
+    def advance(self, state: TrainState) -> tuple[TrainState, Metrics]:
+        return self._advance(self.placed_agent, state)
+
+    def policies(self, state: TrainState) -> list[PolicyState]:
+        (stacked,) = policies = super().policies(state)
+        if self.num_seeds == 1:
+            return policies
+        return [jax.tree.map(operator.itemgetter(i), stacked) for i in range(self.num_seeds)]
+
+    @property
+    def policy_shapes(self) -> PolicyState:
+        shapes = super().policy_shapes
+        if self.num_seeds == 1:
+            return shapes
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes)
+
+    def _start_all(self, agent: Agent, first_seed: jax.Array) -> TrainState:
+        if self.num_seeds == 1:
+            return self.runner.init(agent, jax.random.key(first_seed))
+        keys = jax.vmap(jax.random.key)(first_seed + jnp.arange(self.num_seeds))
+        return self.layout.over_seeds(self.runner.init, (None, 0))(agent, keys)
+
+    def _train_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
+        if self.num_seeds == 1:
+            return self.runner.step(agent, state)
+        after, metrics = self.layout.over_seeds(self.runner.step, (None, 0))(agent, state)
+        # A checkpoint holds all seeds at one update, so one that fails holds the others back.
+        return choose_state(~metrics["finite"].all(), state, after), metrics

@@ -1,0 +1,86 @@
+"""What the run loop drives."""
+
+import abc
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.agents.agent import Agent
+from jaxrl.core.environment import HostEnv, Observation
+from jaxrl.core.layout import WHOLE
+from jaxrl.core.program import Program
+from jaxrl.networks.policy import PolicyState
+from jaxrl.runners.devices.transfers import fetch, place
+from jaxrl.runners.state import TrainState
+
+
+class Trainer(abc.ABC):
+    """An agent joined to a batch of environments. Making one starts its compilation."""
+
+    state_shapes: TrainState
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.layout = jax.tree.map(np.float32, agent), agent.layout
+        self.num_envs, self.num_steps = agent.num_envs, agent.num_steps
+        self.programs: list[Program] = []
+
+    @functools.cached_property
+    def placed_agent(self) -> Any:
+        """On the devices, so that its numbers are not sent again with every call."""
+        sharding = self.layout.shardings(WHOLE)
+        return jax.tree.map(lambda x: place(np.asarray(x), sharding), self.agent)
+
+    @abc.abstractmethod
+    def start(self, seed: int) -> TrainState:
+        """The state before the first step."""
+
+    @abc.abstractmethod
+    def advance(self, state: TrainState) -> tuple[TrainState, dict[str, Any]]:
+        """One rollout and one update. `state` is donated: only the result may be used.
+
+        If the metric `finite` is false, the update was thrown away and the state is the old one,
+        apart from its replay.
+        """
+
+    def policies(self, state: TrainState) -> list[PolicyState]:
+        """Each seed's policy, as NumPy arrays. Every host must call this."""
+        return [jax.tree.map(fetch, state.agent.policy)]
+
+    @property
+    def policy_shapes(self) -> PolicyState:
+        return self.state_shapes.agent.policy
+
+    def close(self) -> None:  # noqa: B027 - only host environments hold anything
+        """Frees the environments."""
+
+    def wait(self) -> None:
+        """Returns once every program is compiled."""
+        for program in self.programs:
+            program.wait()
+
+    def _compile(self, *args: Any, **options: Any) -> Program:
+        self.programs.append(self.layout.program(*args, **options))
+        return self.programs[-1]
+
+    def _compile_whole(self, function: Any, *examples: Any, **options: Any) -> Program:
+        """For a program whose arguments and results are on every device."""
+        inputs = ((example, WHOLE) for example in examples)
+        return self._compile(function, *inputs, outputs=WHOLE, **options)
+
+
+class PoolTrainer(Trainer):
+    """One that steps a host environment, which only its seed and actions can bring back."""
+
+    env: HostEnv
+    actions: np.ndarray
+    """Those of the last `advance`, on all hosts."""
+    last_obs: list[Observation]
+
+    @abc.abstractmethod
+    def open_pool(self, seed: int) -> None: ...
+
+    @abc.abstractmethod
+    def repeat(self, actions: np.ndarray) -> list[Observation]:
+        """Takes one rollout's actions again, and returns the observations that follow."""
