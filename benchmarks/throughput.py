@@ -1,6 +1,6 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, gymnax, racer, pyre, dqn, minihack, collector, scaling or all.
+NAME is procgen, gymnax, sweep, racer, pyre, dqn, pqn, minihack, collector, scaling or all.
 """
 
 import datetime
@@ -14,11 +14,13 @@ from benchmarks.speed import (
     dqn_training,
     gymnax_ppo,
     minihack_training,
+    pqn_training,
     procgen_collector,
     procgen_ugtc,
     pyre_steps,
     racer_steps,
     scaling,
+    vmapped_sweep,
 )
 from benchmarks.speed.hardware import hardware
 from benchmarks.speed.options import BenchmarkOptions, writable
@@ -33,9 +35,11 @@ from train.markdown import table
 BENCHMARKS = {
     "procgen": procgen_ugtc.benchmark,
     "gymnax": gymnax_ppo.benchmark,
+    "sweep": vmapped_sweep.benchmark,
     "racer": racer_steps.benchmark,
     "pyre": pyre_steps.benchmark,
     "dqn": dqn_training.benchmark,
+    "pqn": pqn_training.benchmark,
     "minihack": minihack_training.benchmark,
     "collector": procgen_collector.benchmark,
     "scaling": scaling.benchmark,

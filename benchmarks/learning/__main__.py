@@ -2,7 +2,7 @@
 
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, dt-cartpole, minihack, pairs or pictures.
+dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, pairs or pictures.
 """
 
 import functools
@@ -12,17 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import envs
 from benchmarks.learning import (
+    classic_returns,
     dqn_returns,
     imitation_returns,
     pictures,
+    pqn_returns,
     procgen_returns,
     pyre_evacuations,
     racer_laps,
     supported_pairs,
 )
-from benchmarks.learning.runs import finished_run
 from benchmarks.speed.upkeep import measure
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import settings
@@ -30,8 +30,6 @@ from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from train import flags
 from train.command import run
-
-CLASSIC_SEEDS = range(1, 6)
 
 
 @settings
@@ -44,24 +42,10 @@ class LearningOptions:
     """Where the runs go. One that is already there is used, or resumed."""
     reuse: bool = False
     """For starpilot and bigfish, train only the methods that the results in --out lack."""
+    peer_python: str | None = None
+    """For pqn-minatar, an interpreter that has purejaxql."""
     floor_plans: str | None = None
     """For Pyre, the reference's floor plans, which do not ship with this project."""
-
-
-def classic(runs: Path, out: Path) -> None:
-    """The final greedy return of `train.ppo` with its defaults."""
-    returns = {
-        name: {
-            seed: finished_run(runs / f"{name}-{seed}", envs.make(name), "ppo", seed=seed)[
-                "final_eval"
-            ]
-            for seed in CLASSIC_SEEDS
-        }
-        for name in ("CartPole-v1", "Pendulum-v1")
-    }
-    command = "python -m benchmarks.learning classic"
-    write_json(out / "classic.json", {"command": command, **provenance(), "final_eval": returns})
-    print(json.dumps(returns, indent=2))
 
 
 def upkeep(_: Path, out: Path) -> None:
@@ -89,7 +73,12 @@ def main(argv: list[str]) -> None:
     name = words[""].pop(0) if words[""] else ""
     options = flags.parse(words, {"options": LearningOptions()}, prog, __doc__)["options"]
     checks: dict[str, Callable[[Path, Path], None]] = {
-        "classic": classic,
+        "classic": classic_returns.classic,
+        "pqn-minatar": functools.partial(
+            recorded,
+            "pqn-minatar",
+            functools.partial(pqn_returns.check, peer_python=options.peer_python),
+        ),
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,

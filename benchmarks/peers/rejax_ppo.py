@@ -6,9 +6,12 @@ import time
 from typing import Any
 
 import jax
+import numpy as np
 import rejax
 from rejax.evaluate import evaluate
 from worker import read_job, serve
+
+VERSION = f"rejax {importlib.metadata.version('rejax')}, jax {jax.__version__}"
 
 
 def make(job: dict[str, Any]) -> Any:
@@ -43,8 +46,29 @@ def throughput(algo: Any) -> None:
         state = jax.block_until_ready(train(state))
         return {}
 
-    version = f"rejax {importlib.metadata.version('rejax')}, jax {jax.__version__}"
-    serve(one_round, compile_sec=time.perf_counter() - started, version=version)
+    serve(one_round, compile_sec=time.perf_counter() - started, version=VERSION)
+
+
+def sweep(job: dict[str, Any]) -> None:
+    """A round is every pair of a rate and a seed, trained from the start in one program."""
+
+    def weights(key: jax.Array, rate: jax.Array) -> Any:
+        state, _ = algo.replace(learning_rate=rate).train(key)
+        return state.actor_ts.params, state.critic_ts.params
+
+    algo = make(job | {"total_steps": job["steps_of_a_run"]}).replace(eval_callback=lambda *_: ())
+    rates, seeds = np.meshgrid(np.float32(job["rates"]), job["seeds"])
+    inputs, started = (
+        (jax.vmap(jax.random.PRNGKey)(seeds.ravel()), rates.ravel()),
+        time.perf_counter(),
+    )
+    train = jax.jit(jax.vmap(weights)).lower(*inputs).compile()
+
+    def one_round() -> dict[str, float]:
+        jax.block_until_ready(train(*inputs))
+        return {}
+
+    serve(one_round, compile_sec=time.perf_counter() - started, version=VERSION)
 
 
 def solve(job: dict[str, Any]) -> None:
@@ -65,4 +89,9 @@ def solve(job: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     job = read_job()
-    solve(job) if job.get("solve") else throughput(make(job))
+    if job.get("solve"):
+        solve(job)
+    elif job.get("rates"):
+        sweep(job)
+    else:
+        throughput(make(job))

@@ -30,6 +30,8 @@ def peer_python(name: str, given: list[str]) -> str:
             return python
     if given:
         raise PeerUnavailable(f"no --peer-python can import {name}")
+    if name == "purejaxql":
+        raise PeerUnavailable("it is in no registry, so --peer-python must name one that has it")
     name = "rejax" if name == "rejax" else "torch"  # Stable-Baselines3 shares PyTorch's.
     folder, requirements = cache_dir("peers") / name, REQUIREMENTS[name]
     if name == "rejax" and hardware().platform != "cpu":
