@@ -7,7 +7,8 @@ import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_state, final_state, logged
-from probes import Cue, Ladder, Lottery, MaskedBandit, OnHost, configure
+from own_agents import Tabular
+from probes import Counter, Cue, Ladder, Lottery, MaskedBandit, OnHost, configure
 
 import envs
 import jaxrl
@@ -172,3 +173,18 @@ def test_idle_devices_are_named_and_impossible_layouts_refused():
     ]:
         with pytest.raises(jaxrl.UserError, match=message):
             plan(configure(**settings).run, envs.make("bigfish"))
+
+
+def test_a_users_agent_needs_to_know_nothing_of_devices():
+    _, four, four_metrics = advanced(Counter(), 2, Tabular)
+    _, one, one_metrics = advanced(Counter(), 2, Tabular, num_devices=1)
+    assert four.env.obs.addressable_shards[0].data.shape == (2,)
+    assert_replicas_agree(four)
+    assert_close(flatten(four), flatten(one))
+    assert_close(four_metrics, one_metrics)
+
+
+def test_pqn_keeps_one_network_on_a_host_environment():
+    trainer, state, _ = advanced(OnHost(Counter()), 30, "pqn", learning_rate=0.05, gamma=0)
+    assert_replicas_agree(state)
+    assert jaxrl.Policy(trainer.agent.network, trainer.policies(state)[0]).act(2) == 1

@@ -45,7 +45,8 @@ def test_a_time_limit_is_not_an_end(kind, ending, bootstrap, value):
 @both_kinds
 def test_a_time_limit_bootstraps_from_the_final_observation(kind):
     trainer, state, _ = fit(kind(Corridor(2, "truncated")), 150, gamma=0.5, learning_rate=0.05)
-    first, last, final = trainer.agent.forward(state.agent.policy, np.arange(3)).value[:, 0]
+    values = trainer.agent.forward(state.agent.policy, np.arange(3)).value
+    first, last, final = values[:, 0].tolist()
     assert abs(final - first) > 0.2, "the probe could not tell the two apart"
     assert last == pytest.approx(1 + 0.5 * final, abs=0.02)
     assert first == pytest.approx(1 + 0.5 * last, abs=0.02)

@@ -13,6 +13,7 @@ from probes import Ladder
 import envs
 import jaxrl
 from envs.racer.curriculum import CurriculumState, PerEnvState
+from jaxrl.run.logging import tracking
 from jaxrl.run.storage.folder import saved_steps
 from train import evaluate, report, trainer
 
@@ -112,7 +113,7 @@ def test_the_racer_trains_films_and_is_evaluated_track_by_track(tmp_path, monkey
     trainer.main(words_of(settings), "ugtc", "", "")
     assert [row["timesteps"] for row in logged(tmp_path, "curriculum.csv")] == ["512"]
     assert {row["episode_crashes"] for row in logged(tmp_path)} == {"1"}
-    assert {jaxrl.run.tracking._name(column) for row in sent for column in row} >= {
+    assert {tracking._name(column, "ppo") for row in sent for column in row} >= {
         *(f"episode/{name}" for name in ("reward", "laps", "crashes", "on_track_pct")),
         *(f"curriculum/{name}" for name in ("level", "track_level", "tier", "rolling_mean")),
         *(f"curriculum/{name}" for name in ("is_replay", "greedy_pass", "greedy_n_pass")),

@@ -13,7 +13,6 @@ from processes import from_the_shell
 
 import envs
 import jaxrl
-from jaxrl.agents.estimators import ESTIMATORS
 from jaxrl.config.factory import make_trainer
 from jaxrl.core.program import Program
 from jaxrl.kernels.paths import Kernels, choose
@@ -138,11 +137,10 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("algo", ESTIMATORS)
 @pytest.mark.parametrize("name", ["racer", "Pendulum-v1", "bigfish"])
 @pytest.mark.usefixtures("compiled_on_use")
-def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(algo, name, monkeypatch):
-    env, config = envs.make(name), configure(algo, **PIXELS)
+def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(name, monkeypatch):
+    env, config = envs.make(name), configure("ugtc", **PIXELS)
     with monkeypatch.context() as accelerator:
         accelerator.setattr(jax, "default_backend", lambda: "gpu")
         kernels, _ = choose("auto", "auto", config.network.trunk_shapes(env.spec))

@@ -4,11 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import logged
+from helpers import final_state, logged, rewound
+from probes import Cue, Ladder, OnHost
 
 import jaxrl
 from jaxrl.agents.demonstrations.file import Demonstrations
+from jaxrl.run.storage.migrations import up_to_date
 from train import evaluate, study, trainer
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
@@ -63,3 +66,28 @@ def test_a_stored_study_is_reported_without_its_runs(tmp_path, capsys):
     assert not (out / "runs").exists()
     assert (out / "report" / "tracked-1.png").exists()
     assert "| PPO | 4 | 500 [366.3, 500] | 466.6 [399.7, 500] |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("written", ["format-1-renamed", "format-2"])
+@pytest.mark.parametrize(("name", "env"), [("curriculum", Ladder()), ("overlap", OnHost(Cue()))])
+def test_a_stored_run_resumes_to_where_it_ended(tmp_path, written, name, env):
+    """These hold every array that format 2 renamed. Processors round differently."""
+    stored = FORMAT_1.with_name(written) / name
+    jaxrl.train(env, resume=rewound(stored, tmp_path / name, 128))
+    (ours,), (theirs,) = final_state(tmp_path / name), final_state(stored)
+    assert ours.keys() == theirs.keys()
+    for key in ours:
+        if not key.startswith("lagging:") or key.startswith("lagging:policy:"):
+            np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-3, atol=1e-5, err_msg=key)
+
+
+def test_format_1s_one_vector_is_cut_where_the_optimiser_now_packs(monkeypatch):
+    monkeypatch.setattr("jaxrl.agents.packing.LARGE", 4)
+    sizes = {"b": 1, "a:y": 2, "a:z": 4, "c": 1}
+    arrays = {f"agent:policy:params:{name}": np.zeros((2, size)) for name, size in sizes.items()}
+    arrays |= {"key": np.zeros((2, 2)), "agent:optimiser:1:nu": np.arange(16).reshape(2, 8)}
+    note = {"format_version": 1, "standing": {"update": 3}, "actions": None}
+    arrays, note = up_to_date(arrays, note)
+    parts = [arrays[f"agent:optimiser:1:nu:{index}"][1].tolist() for index in range(3)]
+    assert parts == [[8, 9, 10], [11, 12, 13, 14], [15]]
+    assert (arrays["updates"].tolist(), note["counters"]) == ([3, 3], {"update": 3})

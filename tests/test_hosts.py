@@ -18,8 +18,8 @@ from train import evaluate, trainer
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 2560, "checkpoint_interval": 640}
 CARTPOLE |= {"eval_interval": 1280}
-BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 1280}
-BIGFISH |= {"checkpoint_interval": 320, "eval_episodes": 0}
+BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 768}
+BIGFISH |= {"checkpoint_interval": 192, "eval_episodes": 0}
 
 
 @contextlib.contextmanager

@@ -125,7 +125,7 @@ def test_slurm_gets_three_jobs_in_order(tmp_path, run_study):
     assert "--array=8-11 --dependency=afterok:1 --wrap" in reported
     assert reported.endswith('--cell "$SLURM_ARRAY_TASK_ID"')
     assert "--gpus=1 --dependency=afterok:2 --wrap" in report
-    assert report.endswith(f"train.study {tmp_path}/grid.yaml --out {tmp_path}/out")
+    assert report.endswith(f"jaxrl study {tmp_path}/grid.yaml --out {tmp_path}/out")
 
 
 def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, monkeypatch):

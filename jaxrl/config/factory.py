@@ -67,6 +67,12 @@ def check_fit(config: Config, env: Environment) -> None:
         raise UserError(
             f"{config.algo.upper()} needs discrete actions, and {env.name} has {env.spec.action}."
         )
+    run = config.run
+    shapes_rollouts = run.whole_episodes or run.overlap or run.split_pool == "on"
+    if shapes_rollouts and config.agent.experience != "rollouts":
+        raise UserError(
+            f"whole_episodes, overlap and split_pool are not for {config.algo.upper()}."
+        )
     agent = make_agent(config, env, Kernels())
     with contextlib.suppress(jax.errors.ConcretizationTypeError):  # A traced setting has no value.
         agent.check()

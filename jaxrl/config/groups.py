@@ -121,10 +121,6 @@ class Config:
                 f"recurrent is for PPO, UGTC, A2C and other agents that have act_with_memory, "
                 f"not for {self.agent.algo}."
             )
-        shapes_rollouts = run.whole_episodes or run.overlap or run.split_pool == "on"
-        if shapes_rollouts and self.agent.experience != "rollouts":
-            algo = self.algo.upper()
-            raise UserError(f"whole_episodes, overlap and split_pool are not for {algo}.")
         if run.keep_best and run.eval_episodes and run.eval_levels == "test":
             raise UserError(
                 "keep_best would choose a checkpoint on the test levels, which inflates its score "

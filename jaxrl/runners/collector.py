@@ -28,7 +28,7 @@ class Collected(NamedTuple):
     env_sec: float
     act_sec: float
     observed: Any = None
-    """For an agent that learns after every step: its state, its replay and its step metrics."""
+    """For an agent that learns after every step: its state and its replay."""
 
 
 class Collector:
@@ -203,8 +203,9 @@ class Actor:
             last_value=run.last_value and run.last_value(agent, state, *last),
             actions=np.array(taken),
             last_memory=run.last_memory and run.last_memory(self.past),
+            step_metrics=_stack(step_metrics) if run.observe else None,
         )
-        observed = (state, replay, _stack(step_metrics)) if run.observe else None
+        observed = (state, replay) if run.observe else None
         act_sec = time.perf_counter() - started - env_sec
         return Collected(columns, [self.obs], env_sec, act_sec, observed)
 

@@ -23,6 +23,7 @@ class Columns(NamedTuple):
     actions: Any
     """As the pools took them. XLA may round the records' copy differently."""
     last_memory: Any = None
+    step_metrics: Any = None
 
 
 class Past(NamedTuple):

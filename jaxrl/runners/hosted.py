@@ -28,13 +28,13 @@ def learn(
 ) -> tuple[TrainState, Metrics, jax.Array]:
     """Also returns all hosts' actions, gathered for the action log."""
     if observed is None:
-        agent_state, step_metrics = state.whole_agent, None
+        agent_state = state.whole_agent
         key, _, update_key = jax.random.split(state.key, 3)
     else:
-        agent_state, step_metrics = join_replay(*observed[:2]), observed[2]
+        agent_state = join_replay(*observed)
         key, update_key = state.key, _keys_of_step(state, state.updates * agent.num_steps)[2]
     last_value, memory = jax.tree.map(lambda x: x[0], (columns.last_value, columns.last_memory))
-    rollout = assemble(columns.records, columns.steps, last_value, step_metrics)
+    rollout = assemble(columns.records, columns.steps, last_value, columns.step_metrics)
     agent_state, metrics = agent.update(agent_state, rollout, update_key)
     after = state.with_agent(agent_state)._replace(
         key=key,
@@ -85,9 +85,9 @@ class HostedTrainer(PoolTrainer):
 
         columns, observed = column_shapes(agent, state.agent, env, run.num_envs), None
         if self.collector.observe:
-            (agent_state, replay), metrics = self.collector.observe.output_shapes
+            observed, metrics = self.collector.observe.output_shapes
             by_step = jax.eval_shape(lambda row: _repeated(row, run.num_steps), metrics)
-            state, observed = state._replace(replay=None), (agent_state, replay, by_step)
+            state, columns = state._replace(replay=None), columns._replace(step_metrics=by_step)
         inputs = (agent, WHOLE), (state, WHOLE), (columns, BY_STEP_AND_ENV), (observed, WHOLE)
         # Overlapped actors read the old weights all through the update.
         donated = None if run.overlap else 1
