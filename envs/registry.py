@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+
 import configs
 from envs import procgen
 from envs.adapters import gymnax_ids, own
@@ -19,7 +21,7 @@ from envs.slither.options import SlitherOptions
 from jaxrl.core.environment import Environment, NoOptions, Split
 from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.references import is_reference
-from jaxrl.core.settings import option_types, override, refuse_unknown
+from jaxrl.core.settings import is_traced, option_types, override, refuse_unknown
 from jaxrl.core.spaces import Box, Spec
 
 
@@ -186,11 +188,14 @@ def make(
     name: str, *, preset: str | None = None, split: Split = "train", **options: Any
 ) -> Environment:
     """An environment for `jaxrl.train`, with its `preset` of training settings attached."""
-    entry = find(name)
-    refuse_unknown(options, entry.options, where=f" for {entry.name}")
     if split not in ("train", "test"):
         raise UserError(f"split is {split!r}, but must be train or test.")
-    return entry.make(entry.preset(preset), options).with_split(split)
+    with jax.core.eval_context():  # Inside `jit` too, its bounds and tables are plain arrays.
+        entry = find(name)
+        refuse_unknown(options, entry.options, where=f" for {entry.name}")
+        for option in filter(lambda option: is_traced(options[option]), options):
+            raise UserError(f"{option} is an option of {entry.name}, so it cannot be traced.")
+        return entry.make(entry.preset(preset), options).with_split(split)
 
 
 def make_gymnasium(name: str, **options: Any) -> Any:

@@ -19,10 +19,10 @@ GAME = """
 import neighbour
 from envs import SIZE
 from .relative import TAG
-from probes import Corridor
+import gymnasium
 
 def make():
-    return Corridor(SIZE + neighbour.EXTRA + TAG, "terminated")
+    return gymnasium.make("CartPole-v1", max_episode_steps=SIZE + neighbour.EXTRA + TAG)
 """
 SCRIPT = """
 import envs, configs

@@ -97,3 +97,12 @@ def test_refusals(env, algo, settings, message):
 def test_what_cannot_be_traced_is_named(name, value, message):
     with pytest.raises(jaxrl.UserError, match=f"{name} is traced, but .*{message}"):
         jax.eval_shape(lambda x: jaxrl.make_train(Counter(), **{name: x}), value)
+
+
+@pytest.mark.parametrize("name", ["Pendulum-v1", "pyre"])
+def test_an_environment_may_be_made_inside_jit_too(name):
+    def first_state(key):
+        return jaxrl.make_train(envs.make(name), num_envs=8).init(key)
+
+    with jax.checking_leaks():
+        assert jax.eval_shape(first_state, jax.random.key(0)).env.episode_length.shape == (8,)

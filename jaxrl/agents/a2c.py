@@ -24,3 +24,6 @@ class A2C(PPO):
 
     def policy_terms(self, log_prob: jax.Array, batch: Samples) -> Metrics:
         return {"policy_loss": -log_prob * batch.advantage}
+
+
+A2CSettings = A2C.Settings

@@ -363,6 +363,9 @@ class PPO(Agent):
             )
 
 
+PPOSettings = PPO.Settings
+
+
 def _explained_variance(value: jax.Array, target: jax.Array, weight: jax.Array) -> jax.Array:
     def variance(x: jax.Array) -> jax.Array:
         return weighted_mean((x - weighted_mean(x, weight)) ** 2, weight)
