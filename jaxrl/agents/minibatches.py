@@ -106,7 +106,13 @@ def piece_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> in
     """The rows to take at once. BatchNorm's statistics need the whole minibatch."""
     kernels = network.kernels
     steps = kernels.micro_batch if network.spec.images else kernels.vector_batch
-    return None if steps is None or policy.collections else max(1, steps // steps_in_a_row)
+    if steps is None or policy.collections:
+        return None
+    if kernels.runs > 1:  # Below a layer's width, adding up the gradients would cost the most.
+        steps = max(
+            steps, *(min(x.shape) for x in jax.tree.leaves(policy.params) if x.ndim == 2), 32
+        )
+    return max(1, steps // steps_in_a_row)
 
 
 def sum_in_pieces(function: Callable[[Any], Any], batch: Any, piece: int | None) -> Any:

@@ -1,6 +1,7 @@
 """`make_train`: a whole run as pure functions, for the caller to jit and vmap."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.estimators import Estimator
 from jaxrl.config.factory import check_fit, check_own_code, choose_kernels, make_agent
-from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
+from jaxrl.config.methods import BUILT_IN_AGENTS, Algo, NetworkChoice, refuse_foreign
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import JaxEnv
@@ -46,13 +47,13 @@ class Training:
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """One rollout and one update. The metrics are named like the columns of `train.csv`."""
-        after, metrics = self.runner.step(self.agent, state)
-        return after, self._as_columns(after, metrics)
+        return self._step(self._agent_for(state.key), state)
 
     def run(self, key: jax.Array) -> tuple[TrainState, Metrics]:
         """The last state, and the metrics of every update."""
+        agent = self._agent_for(key)
         return jax.lax.scan(
-            lambda state, _: self.step(state), self.init(key), length=self.total_updates
+            lambda state, _: self._step(agent, state), self.init(key), length=self.total_updates
         )
 
     def policy(self, state: TrainState) -> Policy:
@@ -63,6 +64,19 @@ class Training:
                 "as in jax.tree.map(lambda x: x[0], state)."
             )
         return Policy(self.agent.network, state.agent.policy)
+
+    def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
+        after, metrics = self.runner.step(agent, state)
+        return after, self._as_columns(after, metrics)
+
+    def _agent_for(self, key: jax.Array) -> Agent:
+        """Under `vmap`, minibatches are cut smaller. A user's loss may compare rows, so not its."""
+        runs = _vmapped_runs((key, jax.tree.leaves(self.agent)))
+        if runs == 1 or type(self.agent) not in BUILT_IN_AGENTS:
+            return self.agent
+        agent, network = jax.tree.map(lambda x: x, self.agent), self.agent.network
+        agent.network = network.clone(kernels=dataclasses.replace(network.kernels, runs=runs))
+        return agent
 
     def _as_columns(self, state: TrainState, metrics: Metrics) -> Metrics:
         """Sums over episodes become means, which are NaN if none ended or the update failed."""
@@ -78,6 +92,23 @@ class Training:
         size = self.agent.num_envs * self.agent.num_steps
         stride = size if size * self.total_updates <= INT32_MAX else float(size)
         return {"update": state.updates, "timesteps": state.updates * stride, **metrics}
+
+
+def _vmapped_runs(arrays: Any) -> int:
+    """The product of the sizes of the `vmap`s that are tracing `arrays` right now."""
+    sizes = []
+
+    @jax.custom_batching.custom_vmap
+    def probe(arrays: Any) -> Any:
+        return arrays
+
+    @probe.def_vmap
+    def note_size(size: int, batched: Any, arrays: Any) -> Any:
+        sizes.append(size)
+        return probe(arrays), batched[0]
+
+    probe(jax.lax.stop_gradient(arrays))
+    return math.prod(sizes)
 
 
 def make_train(

@@ -20,6 +20,8 @@ LARGE_KERNEL = 2**20
 class Kernels:
     path: Literal["xla", "portable", "native"] = "xla"
     bfloat16: bool = False
+    runs: int = 1
+    """How many runs a caller's `vmap` trains at once. Their activations share the cache."""
 
     @property
     def precision(self) -> str:
@@ -36,7 +38,7 @@ class Kernels:
     @property
     def vector_batch(self) -> int | None:
         """The same for observations without images."""
-        return None if self.path == "xla" else 2048
+        return None if self.path == "xla" else 2048 // self.runs
 
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
         if self.path == "native" and x.dtype == jnp.uint8 and not padding:
