@@ -153,3 +153,24 @@ def test_its_own_heads_can_sit_on_the_torso_that_the_settings_describe():
     assert params["Dense_0"]["kernel"].shape == (2 * 5, 3)
     with pytest.raises(jaxrl.UserError, match="does not use its torso"):
         jaxrl.make_train(Counter(), Tabular, network=nn.Dense(3))
+
+
+def test_a_misspelt_override_is_pointed_out(capsys):
+    class Typo(jaxrl.PPO):
+        learning_rte = 1e-2
+
+        def losses(self): ...
+
+        def updated(self, state):
+            return state
+
+        def update(self, state, rollout, key):
+            return super().update(self.updated(state), rollout, key)
+
+    jaxrl.make_train(envs.make("CartPole-v1"), Typo)
+    said = capsys.readouterr().err
+    assert "Did you mean learning_rate?" in said
+    assert "Did you mean loss?" in said
+    assert "updated" not in said
+    with pytest.raises(jaxrl.UserError, match="Pass its class"):
+        Typo(gamma=0.9)

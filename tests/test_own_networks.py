@@ -11,6 +11,7 @@ import pytest
 from helpers import TINY, assert_same_run, final_state, rewound
 from probes import Counter, MaskedBandit, OnHost
 
+import envs
 import jaxrl
 from jaxrl import Box, Discrete, Spec
 from jaxrl.agents.agent import Setup
@@ -182,3 +183,21 @@ def test_every_other_agent_takes_one(algo):
     agent = make_agent(config, MaskedBandit(), Kernels())
     policy = jax.eval_shape(lambda: agent.init(jax.random.key(0), 2)).policy
     assert "torso" in policy.params.keys() & policy.collections["batch_stats"].keys()
+
+
+def test_a_dropout_rate_can_be_swept():
+    class Dropping(nn.Module):
+        rate: float = 0.0
+
+        @nn.compact
+        def __call__(self, obs, train):
+            return nn.Dropout(self.rate, deterministic=not train)(nn.Dense(8)(obs))
+
+    def first_loss(rate):
+        small = {"num_envs": 4, "num_steps": 8, "num_minibatches": 1, "total_steps": 32}
+        training = jaxrl.make_train(envs.make("CartPole-v1"), network=Dropping, rate=rate, **small)
+        return training.step(training.init(jax.random.key(0)))[1]["value_loss"]
+
+    swept = jax.jit(jax.vmap(first_loss))(np.float32([0.0, 0.5]))
+    assert swept[1] == pytest.approx(jax.jit(lambda: first_loss(0.5))(), rel=1e-4)
+    assert swept[0] != swept[1]

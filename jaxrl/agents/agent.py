@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -11,6 +11,7 @@ import jax
 from jaxrl.agents.estimators import Estimator
 from jaxrl.core.declared_settings import declared_settings
 from jaxrl.core.environment import Observation, Step
+from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
 from jaxrl.core.layout import Layout
 from jaxrl.core.settings import values_of
@@ -30,6 +31,8 @@ class Setup:
     has_goal: bool = False
     """Whether the environment says which episodes are successes."""
     layout: Layout | None = None
+    identity: object = None
+    """Unique where a network has traced fields, so that JAX's caches never compare those."""
 
 
 class Agent:
@@ -68,6 +71,14 @@ class Agent:
         cls.needs_next_obs = vars(cls).get("needs_next_obs", True)
         cls.Settings = declared_settings(cls, leave_out=cls.without_settings)
         jax.tree_util.register_pytree_node(cls, _flatten, functools.partial(_unflatten, cls))
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if kwargs.keys() - {"network", "options", "estimator", "total_updates", "setup"}:
+            raise UserError(
+                "The library makes the agent. Pass its class, and the settings beside it, as in "
+                f"jaxrl.train(env, {cls.__name__}, {next(iter(kwargs))}=...)."
+            )
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -169,9 +180,9 @@ class Agent:
 
 
 def _flatten(agent: Agent) -> tuple[Any, Any]:
-    return (agent.options, agent.estimator, agent.total_updates), (agent.network, agent.setup)
+    return (agent.options, agent.estimator, agent.total_updates), (agent.setup, agent.network)
 
 
-def _unflatten(cls: type[Agent], static: tuple[Network, Setup], traced: Any) -> Agent:
-    (network, setup), (options, estimator, total_updates) = static, traced
+def _unflatten(cls: type[Agent], static: tuple[Setup, Network], traced: Any) -> Agent:
+    (setup, network), (options, estimator, total_updates) = static, traced
     return cls(network, options, estimator, total_updates, setup)

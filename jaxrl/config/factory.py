@@ -13,7 +13,7 @@ from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.layout import Layout
-from jaxrl.core.settings import values_of
+from jaxrl.core.settings import is_traced, values_of
 from jaxrl.core.spaces import Discrete, Spec
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks import policy
@@ -54,7 +54,9 @@ def make_agent(
     config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
 ) -> Agent:
     run = config.run
-    setup = Setup(run.num_envs, run.num_steps, env.frame_stack, bool(env.success_stat), layout)
+    identity = object() if any(map(is_traced, jax.tree.leaves(config.torso))) else None
+    sizes = run.num_envs, run.num_steps, env.frame_stack
+    setup = Setup(*sizes, bool(env.success_stat), layout, identity)
     network = make_network(config, env.spec, kernels, setup)
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
 

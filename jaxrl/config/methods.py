@@ -85,6 +85,8 @@ def _find_method(algo: Algo) -> tuple[type[Agent], type[Estimator] | None, dict[
     """The agent, any estimator that the name implies, and how to find a user's class again."""
     if isinstance(algo, str) and algo.lower() in ALGORITHMS:
         return *ALGORITHMS[algo.lower()], {}
+    if isinstance(algo, str) and algo.endswith(".py"):
+        raise UserError(f"Name the class in that file too, as in {algo}:MyAgent.")
     found = resolve(algo) if isinstance(algo, str) and is_reference(algo) else algo
     if not (isinstance(found, type) and issubclass(found, Agent | Estimator)):
         raise UserError(

@@ -67,7 +67,10 @@ def _from_path(source: str) -> ModuleType:
 def _from_file(path: Path) -> ModuleType:
     """The file can import its neighbours, by name or relatively."""
     if not path.is_file():
-        raise UserError(f"There is no file {path}.")
+        raise UserError(
+            f"There is no file {path}. Start from the folder that its name is relative to, or "
+            "say where it is now with --env, --agent, --network or --estimator."
+        )
     script = sys.modules["__main__"]
     if Path(getattr(script, "__file__", None) or "").absolute() == path:
         return script

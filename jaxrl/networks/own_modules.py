@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.environment import Observation
 from jaxrl.core.errors import UserError
+from jaxrl.core.settings import is_traced
 from jaxrl.core.spaces import Discrete, Space, Spec, is_image
 from jaxrl.kernels import portable
 from jaxrl.kernels.paths import Kernels
@@ -111,11 +112,26 @@ def _prepared(part: jax.Array, space: Space) -> jax.Array:
     return part.astype(jnp.float32) if space.shape else part.astype(jnp.float32)[:, None]
 
 
+def _drop_at_traced_rate(
+    layer: nn.Dropout, inputs: jax.Array, deterministic: bool | None = None, rng: Any = None
+) -> jax.Array:
+    """Flax's own branches on the rate, so a sweep could not vary it."""
+    if nn.merge_param("deterministic", layer.deterministic, deterministic):
+        return inputs
+    shared = [axis % inputs.ndim for axis in layer.broadcast_dims]
+    shape = [1 if axis in shared else size for axis, size in enumerate(inputs.shape)]
+    key = layer.make_rng(layer.rng_collection) if rng is None else rng
+    kept = jax.random.bernoulli(key, 1 - layer.rate, shape)
+    return jnp.where(kept, inputs / jnp.maximum(1 - layer.rate, 1e-6), 0)
+
+
 def _on_our_kernels(
     kernels: Kernels, method: Callable[..., Any], args: Any, kwargs: Any, context: Any
 ) -> Any:
     """On a CPU, XLA's gradient of Flax's convolution is ten times too slow inside a scan."""
     layer = context.module
+    if context.method_name == "__call__" and type(layer) is nn.Dropout and is_traced(layer.rate):
+        return _drop_at_traced_rate(layer, *args, **kwargs)
     if context.method_name == "__call__" and type(layer) is nn.Conv:
         kernel_needs().convolves = True
         if kernels.path != "xla" and layer.conv_general_dilated is None:

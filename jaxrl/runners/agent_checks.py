@@ -1,7 +1,9 @@
 """Holds an agent to the contract by tracing it, and says in one sentence where it breaks it."""
 
+import difflib
 import inspect
 import math
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,7 @@ from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import action_of, assemble, to_keep
+from jaxrl.core.progress import say
 from jaxrl.core.spaces import Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
 from jaxrl.networks.policy import PolicyState
@@ -67,6 +70,7 @@ def _check_arguments(cls: type[Agent], method: str) -> None:
 
 def check_agent(agent: Agent, env: Environment, has_own_torso: bool = False) -> None:
     """Nothing is compiled. An error inside the agent's own code keeps its traceback."""
+    _point_out_misspellings(type(agent))
     with noting_kernel_needs() as needs:
         jax.eval_shape(lambda agent: _one_update(agent, env), jax.tree.map(jnp.float32, agent))
     if has_own_torso and agent.network.torso is None and not needs.calls_torso:
@@ -74,6 +78,23 @@ def check_agent(agent: Agent, env: Environment, has_own_torso: bool = False) -> 
             f"{type(agent).__name__}'s own network does not use its torso, so `network` would "
             "change nothing."
         )
+
+
+def _point_out_misspellings(cls: type[Agent]) -> None:
+    """An override under a wrong name would leave the parent's method, under a new method's name."""
+    inherited = {name for base in cls.__bases__ for name in dir(base) if name[0] != "_"}
+    used = set(inspect.get_annotations(cls))
+    for _, member in inspect.getmembers_static(cls):
+        if code := getattr(getattr(member, "fget", member), "__code__", None):
+            used |= _names_in(code)
+    for name in sorted(vars(cls).keys() - inherited - used):
+        if name[0] != "_" and (near := difflib.get_close_matches(name, inherited, 1, cutoff=0.8)):
+            say(f"{cls.__name__}.{name} overrides nothing and is not used. Did you mean {near[0]}?")
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _one_update(agent: Agent, env: Environment) -> None:
@@ -91,7 +112,7 @@ def _one_update(agent: Agent, env: Environment) -> None:
         experience = _rollout(agent, start, step, key)
     after, metrics = _pair(f"{name}.update", agent.update(state, experience, key))
     _check_same_state(f"{name}.update", state, after)
-    _check_metrics(f"{name}.update", metrics)
+    _check_metrics(name, metrics)
 
 
 def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> Any:
@@ -202,12 +223,12 @@ def _check_action(agent: Agent, source: str, action: Any) -> None:
         )
 
 
-def _check_metrics(method: str, metrics: Any) -> None:
+def _check_metrics(agent: str, metrics: Any) -> None:
     if not isinstance(metrics, Mapping):
-        raise UserError(f"{method} must return its metrics as a dict.")
+        raise UserError(f"{agent}.update must return its metrics as a dict.")
     for name, value in metrics.items():
         if name in TAKEN_METRICS:
-            raise UserError(f"{method}'s metric {name!r} has the name of one of the run's own.")
+            raise UserError(f"{agent}'s metric {name!r} has the name of one of the run's own.")
         is_number = isinstance(value, jax.Array | np.generic | int | float)
         if not (isinstance(name, str) and is_number and jnp.shape(value) == ()):
-            raise UserError(f"{method}'s metric {name!r} must be one number, under a text name.")
+            raise UserError(f"{agent}'s metric {name!r} must be one number, under a text name.")
