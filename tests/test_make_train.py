@@ -116,5 +116,5 @@ def test_a_vmap_cuts_minibatches_smaller_and_changes_only_the_rounding():
 
     seen, keys = [], jax.random.split(jax.random.key(0), (2, 3))
     swept = jax.jit(jax.vmap(jax.vmap(first_update)))(keys)
-    assert swept[1, 2] == pytest.approx(jax.jit(first_update)(keys[1, 2]), rel=1e-3)
+    assert swept[1, 2].item() == pytest.approx(jax.jit(first_update)(keys[1, 2]).item(), rel=1e-3)
     assert seen == [2048 // 6, 2048]

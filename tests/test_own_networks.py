@@ -199,5 +199,5 @@ def test_a_dropout_rate_can_be_swept():
         return training.step(training.init(jax.random.key(0)))[1]["value_loss"]
 
     swept = jax.jit(jax.vmap(first_loss))(np.float32([0.0, 0.5]))
-    assert swept[1] == pytest.approx(jax.jit(lambda: first_loss(0.5))(), rel=1e-4)
+    assert swept[1].item() == pytest.approx(jax.jit(lambda: first_loss(0.5))().item(), rel=1e-4)
     assert swept[0] != swept[1]

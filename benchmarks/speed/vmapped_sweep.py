@@ -37,7 +37,7 @@ def main() -> None:
     job = read_job()
 
     def run(key: jax.Array, rate: jax.Array) -> Any:
-        settings = SETTINGS | {"learning_rate": rate, "total_steps": job["steps_of_a_run"]}
+        settings: Any = SETTINGS | {"learning_rate": rate, "total_steps": job["steps_of_a_run"]}
         state, metrics = jaxrl.make_train(envs.make(ENV), "ppo", **settings).run(key)
         return state.agent.policy, metrics["episode_return"]
 

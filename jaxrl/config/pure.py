@@ -14,7 +14,7 @@ from jaxrl.config.factory import check_fit, check_own_code, choose_kernels, make
 from jaxrl.config.methods import BUILT_IN_AGENTS, Algo, NetworkChoice, refuse_foreign
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.core.distributions import is_key
-from jaxrl.core.environment import JaxEnv
+from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
 from jaxrl.core.settings import INT32_MAX
@@ -112,7 +112,7 @@ def _vmapped_runs(arrays: Any) -> int:
 
 
 def make_train(
-    env: JaxEnv,
+    env: Environment,
     algo: Algo = "ppo",
     *,
     estimator: str | type[Estimator] | None = None,
