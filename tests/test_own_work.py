@@ -28,7 +28,7 @@ def test_the_manuals_examples_run_and_learn(tmp_path):
     for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", MANUAL, re.DOTALL):
         assert code.count("\n") < 40
         (tmp_path / name).write_text(code)
-    lines = re.findall(r"^python -m (.*)$", MANUAL, re.MULTILINE)
+    lines = [f"train.{line}" for line in re.findall(r"^jaxrl (.*)$", MANUAL, re.MULTILINE)]
     for line in [*lines, "train.ppo --resume runs/blend --total-steps 110k"]:
         result = command(*shlex.split(line), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
