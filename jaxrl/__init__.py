@@ -12,12 +12,12 @@ from jaxrl.agents.imitation import BC, DT
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.config.pure import Training, make_train
-from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Step
 from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.experience import Rollout
 from jaxrl.core.settings import Range
-from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
 from jaxrl.imports import moved
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.outputs import Outputs
@@ -45,6 +45,8 @@ __all__ = [
     "HostEnv",
     "ImpalaTrunk",
     "JaxEnv",
+    "MultiCategorical",
+    "MultiDiscrete",
     "Outcome",
     "Outputs",
     "Policy",

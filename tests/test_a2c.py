@@ -113,7 +113,7 @@ def test_the_reference_preset_has_its_network_and_takes_its_flags(resolved):
     assert (got["total_steps"], got["eval_interval"], got["epochs"]) == (44 * 200, 8 * 200, 3)
     assert got["difficulty_schedule"] == ("easy", "hard")
     assert resolved("--env", "pyre", "--estimator", "ugtc", algo="a2c")["estimator"] == "ugtc"
-    for words, message in {"--episodes 9": "--total-steps", "--clip 1": "train.ppo"}.items():
+    for words, message in {"--episodes 9": "--total-steps", "--clip 1": "only to ppo"}.items():
         with pytest.raises(jaxrl.UserError, match=message):
             resolved("--env", "pyre", *words.split(), algo="a2c")
 

@@ -234,7 +234,8 @@ def test_a_resume_is_exact_with_its_replay_and_says_so_without(run, tmp_path, ca
 
     copy = rewound(run, tmp_path / "damaged", 128)
     (replay,) = copy.glob("checkpoints/*/replay-128.npz")
-    replay.write_bytes(replay.read_bytes()[:-100])
+    for each in replay.parent.glob("replay-*.npz"):
+        each.write_bytes(each.read_bytes()[:-100])
     with pytest.raises(jaxrl.UserError, match=r"replay-128\.npz is damaged"):
         jaxrl.train(env, "dqn", resume=copy)
     replay.unlink()

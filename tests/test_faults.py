@@ -149,7 +149,7 @@ exit $status
 """
 
 
-@pytest.mark.parametrize("free_kib", [0, 16])
+@pytest.mark.parametrize("free_kib", [0, 80])
 def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_path, free_kib):
     (tmp_path / "disk").mkdir()
     private = ["unshare", "--map-root-user", "--mount"]
@@ -160,7 +160,7 @@ def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_pat
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1, result.stderr
     assert "No space left on device" in result.stderr.splitlines()[-1]
-    assert ("a checkpoint" in result.stderr) == bool(free_kib)
+    assert ("Resuming" in result.stderr) == bool(free_kib)  # With none, it stops at the start.
     assert "Traceback" not in result.stderr
     assert steps_saved(tmp_path / "after") == [384, 576, 768]
     np.testing.assert_equal(final_state(tmp_path / "after"), final_state(finished))

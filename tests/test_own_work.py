@@ -97,7 +97,7 @@ def test_other_libraries_ids_train_and_resume_exactly(name, tmp_path):
         ({"step": lambda self, action: (self.view(), 0, True, {})}, "step returns"),
         (
             {"view": lambda self: {"room/id": 1, "rest": ([1, 2],)}},
-            r"shape \(1,\), and gave \(2,\)",
+            r"shape \(1,\), and has \(2,\)",
         ),
     ],
 )
@@ -117,7 +117,6 @@ def test_names():
     [
         ("HalfCheeta-v4", "Did you mean HalfCheetah-v4?"),
         ("Go9x9-v1", "several players"),
-        ("BinPack-v2", "integer Box actions"),
         ("nowhere:make", "no module nowhere"),
         ("nowhere.py:make", "no file"),
         ("nowhere:Game-v0", "Gymnasium cannot make"),

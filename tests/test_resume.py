@@ -192,7 +192,7 @@ def test_a_replay_that_cannot_be_exact_says_so_and_fresh_episodes_go_on(tmp_path
     with pytest.raises(jaxrl.UserError, match=r"cannot resume exactly.*--fresh-episodes"):
         jaxrl.train(env, resume=tmp_path, total_steps=1024)
     assert "Replaying 768 steps" in capsys.readouterr().err
-    jaxrl.train(env, resume=tmp_path, fresh_episodes=True)
+    jaxrl.train(env, resume=tmp_path, total_steps=1024, fresh_episodes=True)
     assert [int(row["timesteps"]) for row in logged(tmp_path)] == list(range(128, 1025, 128))
 
 
@@ -200,7 +200,7 @@ def test_damaged_actions_are_noticed_and_a_fresh_start_can_itself_be_resumed(tmp
     env, run = OnHost(Lottery()), tmp_path / "run"
     jaxrl.train(env, run_dir=run, **TINY)
     (actions,) = run.rglob("actions-*.bin")
-    actions.write_bytes(actions.read_bytes()[:-1])
+    actions.write_bytes(actions.read_bytes()[:100])
     with pytest.raises(jaxrl.UserError, match="missing or damaged"):
         jaxrl.train(env, resume=run, total_steps=1536)
     jaxrl.train(env, resume=run, total_steps=1536, fresh_episodes=True)

@@ -163,14 +163,14 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
         ({"settings": {"lr": 0.1}}, "learning_rate is in both"),
         (
             {"methods": {"A": {"algo": "ugtc", "gae_lambda": 1}}},
-            "A on CartPole-v1: ugtc has no gae_lambda, which is for ppo and a2c",
+            "A on CartPole-v1: gae_lambda applies only to ppo and a2c",
         ),
         ({"methods": {"a b": {"algo": "ppo"}, "A/B": {"algo": "ppo"}}}, "would share a folder"),
         ({"envs": ["CartPole-v1", "cartpole-v1"]}, "would share a folder"),
-        ({"settings": {"num_levels": 2}}, "Nothing in the study has num_levels, which is for Proc"),
+        ({"settings": {"num_levels": 2}}, "num_levels applies only to Proc"),
         (
             {"methods": {"A": {"algo": "ppo"}}, "tune": {"gate_sharpness": [1, 2]}},
-            "Nothing in the study has gate_sharpness, which is for ugtc",
+            "gate_sharpness applies only to ugtc",
         ),
         ({"settings": {"gama": 1}}, "Did you mean gamma"),
         ({"settings": {"eval_episodes": 0}}, "metric: train"),

@@ -18,7 +18,7 @@ def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     try:
         main(sys.argv[1:], *args, **kwargs)
     except (UserError, RunFailed) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)
     except Stopped as stop:
         say(str(stop))

@@ -33,6 +33,8 @@ def print_contract(env: Environment) -> None:
         f", from {spec.action.low} to {spec.action.high}" if isinstance(spec.action, Box) else ""
     )
     print(f"Action: {spec.action}{bounds}{', masked' if spec.masked else ''}")
+    for remark in env.remarks:
+        print(remark)
     print(env.rules, end="", flush=True)
 
 

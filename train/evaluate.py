@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,10 +9,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from envs import registry
+from jaxrl.config.named_code import import_named, names_code
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import as_json
 from jaxrl.core.progress import Progress, say
 from jaxrl.core.settings import Index, Range, override, settings, values_of
 from jaxrl.core.statistics import mean_interval
@@ -76,12 +77,15 @@ def main(argv: list[str]) -> dict[str, Any]:
         raise UserError("Name one run folder, or one model file.")
     classes = {name: flags.single(words, name) for name in ("agent", "network")}
     stored, policies, videos = _open(paths[0], latest="latest" in words, **classes)
+    if "help" in words and "env" not in words and names_code("env", stored.get("env")):
+        flags.show_help(groups, prog, __doc__)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
     # Before the environment is found: importing one may make JAX look for its devices.
     select_device(
         override(groups["options"], {"device": flags.single(words, "device") or "auto"}).device
     )
+    import_named({"env": name}, paths[0], chosen=words)
     entry = registry.find(str(name))
     # What is asked for now replaces what the run's own evaluations played.
     stored = {
@@ -100,11 +104,12 @@ def main(argv: list[str]) -> dict[str, Any]:
     )
 
     loaded = policies(options.precision)
+    env = env.with_reading(next(iter(loaded.values())).spec.reading)
     if options.target_return is not None:
         loaded = {name: policy.asked_for(options.target_return) for name, policy in loaded.items()}
     result = _evaluate(loaded, env, options)
     print(
-        json.dumps(result, ensure_ascii=False) if options.json else "\n".join(_lines(result)),
+        as_json(result, ensure_ascii=False) if options.json else "\n".join(_lines(result)),
         flush=True,
     )
     if options.video:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from jaxrl.core.declared_settings import field_docstrings
 from jaxrl.core.errors import UserError, suggestion
+from jaxrl.core.files import local_path
 from jaxrl.core.settings import option_types, override, values_of
 from train.reference_flags import RENAMED, REPLACED
 
@@ -42,7 +43,7 @@ def split_paths(
     paths = []
     for name, values in words.items():
         own = 0 if name in ("", "help", *switches) else 1
-        paths += [Path(word).expanduser() for word in values[own:]]
+        paths += [local_path(word) for word in values[own:]]
         del values[own:]
     return paths, words
 

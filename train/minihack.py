@@ -10,6 +10,7 @@ from envs.minihack import protocol
 from envs.minihack.maps import SPLITS
 from jaxrl.core.environment import HostEnv
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import local_path
 from jaxrl.core.progress import Progress
 from jaxrl.core.settings import Count, Index, settings, values_of
 from jaxrl.run.logging.machine import provenance
@@ -41,7 +42,7 @@ class SuiteOptions:
 def main(argv: list[str]) -> dict[str, Any]:
     groups, prog = {"options": SuiteOptions()}, "python -m train.minihack"
     options = flags.parse(flags.group_words(argv), groups, prog, __doc__)["options"]
-    env, root = envs.make("minihack", preset=options.preset), Path(options.run_dir).expanduser()
+    env, root = envs.make("minihack", preset=options.preset), local_path(options.run_dir)
     asked = {k: v for k, v in values_of(options).items() if k not in ("run_dir", "algos")}
     suite = _open(path := root / "suite.json", asked)
 

@@ -3,17 +3,18 @@
 import functools
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Literal
 
 import jax
 
 from envs import registry
 from jaxrl.agents.demonstrations.file import Demonstrations, Episode, write
+from jaxrl.config.named_code import import_named, names_code
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
+from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
 from jaxrl.core.settings import Index, Range, override, settings, values_of
 from jaxrl.run.storage.folder import RunFolder
@@ -52,19 +53,24 @@ def main(argv: list[str]) -> Demonstrations:
     runs = [name for name in words.get("policy", []) if name not in BUILT_IN]
     stored = read_settings(RunFolder.existing(runs[0]).config) if runs else {}
     name = flags.single(words, "env") or stored.get("env")
-    if len(paths) != 1 or not name:
+    would_import = "env" not in words and names_code("env", name)
+    if len(paths) != 1 or not name or ("help" in words and would_import):
         asked = {flag: values for flag, values in words.items() if flag in ("", "help")}
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
+    if would_import:
+        import_named({"env": name}, RunFolder(runs[0]).path)
     entry = registry.find(str(name))
     values = (stored or entry.preset(flags.single(words, "preset"))) | dict(entry.fixed)
     groups = {"options": RecordOptions(), "environment": override(entry.options, values)}
     options, env_options = flags.parse(words, groups, prog, __doc__).values()
-    if (path := Path(paths[0]).expanduser()).exists():
+    if (path := local_path(paths[0])).exists():
         raise UserError(f"{path} is already there. Remove it, or choose another name.")
     enable_compilation_cache()
     env = entry.make({}, values_of(env_options))
     check_declarations(env)
+    if runs:
+        env = env.with_reading(RunFolder(runs[0]).identity()["reading"])
     sources = [_episodes(who, env, options, index) for index, who in enumerate(options.policy)]
     write(path, env, itertools.chain(*sources))
     data = Demonstrations.open(path)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from envs.procgen import SPEC
+from envs.procgen import GAMES, SPEC
 from jaxrl.core.errors import UserError
 from jaxrl.networks.reference_weights import count, from_reference
 from jaxrl.run.storage.loading import build_policy
@@ -22,6 +22,8 @@ def read_model(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         raise UserError(f"{path} has no state_dict, so it is not the reference's model.pt.")
     config = content["config"] if isinstance(content.get("config"), dict) else {}
     kept = {name: config[name] for name in KEPT_SETTINGS if isinstance(config.get(name), str | int)}
+    if kept.get("env_name") not in GAMES:  # Any other name could be that of code to import.
+        kept.pop("env_name", None)
     return content["state_dict"], kept
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
 from jaxrl.core.settings import settings
 from jaxrl.run.storage.folder import RunFolder, write_text
@@ -12,7 +13,7 @@ from train import flags
 from train.command import run
 from train.reporting import tables
 from train.reporting.comparison import compare
-from train.reporting.runs import Run, find_folders, read_runs, uneven_options
+from train.reporting.runs import Run, failed_seeds, find_folders, read_runs, uneven_options
 
 
 @settings
@@ -31,11 +32,15 @@ def main(argv: list[str]) -> None:
     options = flags.parse(words, {"options": ReportOptions()}, prog, __doc__)["options"]
     if not paths:
         raise UserError("Name the run folders to compare, or a folder that holds them.")
-    out = Path(options.out).expanduser()
+    out = local_path(options.out)
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run, whose curves.png a report would replace.")
-    runs, unfinished = read_runs(find_folders(paths), options.metric)
-    remarks = [*tables.left_out(unfinished), *tables.cautions(uneven_options(runs))]
+    runs, unfinished = read_runs(folders := find_folders(paths), options.metric)
+    remarks = [
+        *tables.left_out(unfinished),
+        *tables.failures(failed_seeds(folders, runs)),
+        *tables.cautions(uneven_options(runs)),
+    ]
     write(runs, options.metric, out, remarks)
 
 

@@ -5,7 +5,8 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from jaxrl.core.errors import UserError, counted
+from jaxrl.core.errors import Diverged, RunFailed, UserError, counted
+from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
 from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
@@ -13,6 +14,8 @@ from jaxrl.run.storage.folder import RunFolder, write_text
 from jaxrl.run.training import run_training
 from train import flags, report
 from train.command import run
+from train.markdown import escaped
+from train.reporting import tables
 from train.studies import slurm, tuning
 from train.studies.grid import Cell, Grid, read_grid
 from train.studies.results import Results
@@ -40,11 +43,13 @@ def main(argv: list[str]) -> None:
         raise UserError("Name one study file, such as studies/quick.yaml.")
     if options.status + options.slurm + (options.cell is not None) > 1:
         raise UserError("--status, --cell and --slurm each go alone.")
-    grid, out = read_grid(file := paths[0]), Path(options.out or f"runs/{file.stem}").expanduser()
+    grid, out = read_grid(file := paths[0]), local_path(options.out or f"runs/{file.stem}")
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
     study = Study(grid, Results(out, grid.outline))
     study.require_some_choice_fits()
+    for change in study.changed_code():
+        say(change)
     if options.status:
         return study.print_status()
     try:
@@ -75,6 +80,9 @@ class Study:
                     break
             else:
                 self.results.find(last)
+
+    def changed_code(self) -> list[str]:
+        return self.results.changed_code([*self.grid.tuning, *(c[0] for c in self.grid.candidates)])
 
     def cells(self) -> list[Cell]:
         """The tuning cells and, once all of those have finished, the reported ones."""
@@ -109,6 +117,8 @@ class Study:
         resume = folder.path if folder.identity_file.exists() else None
         try:
             run_training(dataclasses.replace(cell.request, run_dir=folder.path, resume=resume))
+        except Diverged as error:
+            say(f"{error} {cell.name} is recorded as failed, and the study goes on.")
         except Stopped as stop:
             stop.args = (f"Saved and stopped in {folder.path}. The same command carries on.",)
             raise
@@ -125,9 +135,9 @@ class Study:
         cells = self.cells()
         for number, cell in enumerate(cells):
             state = "begun" if self.results.folder(cell).identity_file.exists() else "waiting"
-            print(
-                f"{number:>4}  {'finished' if self.results.find(cell) else state:<8}  {cell.name}"
-            )
+            if record := self.results.find(cell):
+                state = "finished" if record["scores"] else "failed"
+            print(f"{number:>4}  {state:<8}  {cell.name}")
         for number in range(len(cells), len(self.grid)):
             name = self.grid.candidates[number - len(cells)][0].name
             print(f"{number:>4}  {'waiting':<8}  {name}, after the tuning")
@@ -137,6 +147,8 @@ class Study:
 
         grid, out = self.grid, self.results.root / "report"
         cells, after = self.cells()[len(grid.tuning) :], list[str]()
+        if not self.results.runs(cells):
+            raise RunFailed("Every reported seed of the study failed, so there is no report.")
         out.mkdir(exist_ok=True)
         for index, column in enumerate(grid.outline.track, 1):
             runs = self.results.runs(cells, column)
@@ -148,7 +160,11 @@ class Study:
                     f"{column} is not drawn: it is not in results.json, nor in any run's train.csv."
                 )
         after += tuning.markdown(grid, tuning.merits(grid, self.results))
-        report.write(self.results.runs(cells), grid.outline.metric, out, after=after)
+        failed = [f"seed {s} of {c.name}" for c in cells for s in self.results.failed_seeds(c)]
+        before = tables.failures(failed)
+        for change in self.changed_code():
+            before += ["", escaped(change)]
+        report.write(self.results.runs(cells), grid.outline.metric, out, before, after)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from jaxrl.agents.demonstrations.file import Demonstrations
 from jaxrl.config.factory import check_fit
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
-from jaxrl.config.methods import ALGORITHMS, default_config, methods_with
+from jaxrl.config.methods import ALGORITHMS, default_config, refuse_foreign
+from jaxrl.config.named_code import import_named, without_code
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
 from jaxrl.core.settings import Count, option_types, override, refuse_unknown, settings, values_of
 from jaxrl.run.storage.folder import RunFolder
@@ -108,11 +110,18 @@ def _resolve(
     """None if there is nothing to train."""
     words = flags.group_words(argv)
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
-    from_file = read_settings(Path(config_file).expanduser()) if config_file else {}
+    from_file = read_settings(local_path(config_file)) if config_file else {}
     stored = read_settings(RunFolder.existing(resume).config) if resume else {}
     first = {name: flags.single(words, name) for name in READ_FIRST if name in words}
+    device = (stored | from_file | first).get("device", "auto")
+    select_device(override(RunSettings(), {"device": device}).device)
+    if "help" in words:
+        stored, from_file = without_code(stored), without_code(from_file)
+    if resume:
+        import_named(stored, local_path(resume), chosen=from_file | first)
+    if config_file and (beside := RunFolder(local_path(config_file).parent)).identity_file.exists():
+        import_named(from_file, beside.path, chosen=first)
     named = stored | from_file | first
-    select_device(override(RunSettings(), {"device": named.get("device", "auto")}).device)
 
     selection = override((Selection if algo else AgentSelection)(env=default_env), named)
     prog = f"python -m train.{algo or 'agent MODULE:CLASS'}"
@@ -130,13 +139,23 @@ def _resolve(
 
     data = flags.single(words, "data") or from_file.get("data")
     recorded = Demonstrations.open(str(data)).settings if data and defaults.offline else {}
+    # Only the environment and its options are a recording's to give.
+    recorded = {
+        name: x
+        for name, x in recorded.items()
+        if name not in (*READ_FIRST[1:], *FLAGS_ONLY, "run_dir")
+    }
+    if "help" in words:
+        recorded = without_code(recorded)
+    import_named(recorded, Path(str(data)), chosen=named)
     selection = override(
         dataclasses.replace(selection, env=default_env), recorded | stored | from_file | first
     )
     entry = registry.find(selection.env)
     check_field_names(defaults, entry.options)
     _check_file(from_file, config_file, selection, entry.options, defaults)
-    _refuse_foreign_flags(words, entry.options, defaults)
+    known = {*option_types(entry.options), *defaults.values(), *REPLACED}
+    refuse_foreign(words, known, registry.families_with, flags.as_flag)
 
     own_groups = {"in_episodes": InEpisodes(), "hosts": HostSettings()}
     groups = [selection, entry.options, *defaults.groups.values(), *own_groups.values()]
@@ -165,14 +184,6 @@ def _resolve(
         return None
     check_fit(config, env)
     return Request(config, env, selection.run_dir, resume, selection.fresh_episodes)
-
-
-def _refuse_foreign_flags(words: dict[str, list[str]], env_options: Any, config: Config) -> None:
-    """A real flag of another command or environment is no misspelling of one of ours."""
-    for name in words.keys() - {*option_types(env_options), *config.values(), *REPLACED}:
-        homes = [f"`python -m train.{algo}`" for algo in methods_with(name)]
-        if homes := homes + registry.families_with(name):
-            raise UserError(f"{flags.as_flag(name)} applies only to {' and '.join(homes)}.")
 
 
 def _check_file(

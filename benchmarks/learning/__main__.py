@@ -2,7 +2,7 @@
 
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, pairs or pictures.
+dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs or pictures.
 """
 
 import functools
@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.learning import (
     classic_returns,
+    default_settings,
     dqn_returns,
     imitation_returns,
     pictures,
@@ -79,6 +80,7 @@ def main(argv: list[str]) -> None:
             "pqn-minatar",
             functools.partial(pqn_returns.check, peer_python=options.peer_python),
         ),
+        "defaults": functools.partial(recorded, "defaults", default_settings.check),
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,

@@ -28,6 +28,7 @@ AGENTS = {
     "a2c": ON_POLICY,
     "ppo-rnn": f"{ON_POLICY} --recurrent --sequence-length 8",
     "dqn": f"{ONLINE} --replay-size 256 --learning-starts 16 --batch-size 8",
+    "pqn": ON_POLICY,
     "bc": OFFLINE,
     "dt": f"{OFFLINE} --context 2",
 }

@@ -1,6 +1,7 @@
 dqn:
   total_steps: 100_000
   replay_size: 50_000
+  layer_norm: false
   n_step: 5
   learning_rate: 2.0e-3
   target_interval: 25

@@ -14,6 +14,7 @@ dqn:  # The network of Young and Tian (2019).
   conv_strides: [1]
   encoder_sizes: [128]
   head_sizes: []
+  layer_norm: false
   epsilon_end: 0.02
   exploration_fraction: 0.1
   learning_starts: 5000

@@ -4,3 +4,5 @@ epochs: 3
 learning_rate: 2.5e-4
 head_sizes: []
 init: glorot
+dqn:
+  layer_norm: false

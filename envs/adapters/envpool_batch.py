@@ -28,18 +28,17 @@ def import_envpool() -> ModuleType:
 
 
 class EnvPoolBatch(Pool):
-    """Without a `translator`, the task's observations already are as `spec` says."""
+    """Without a translation, the task's observations already are as `spec` says."""
 
     def __init__(
         self,
         task: str,
         spec: Spec,
         seeds: list[int],
-        translator: Any = None,
         **options: Any,
     ) -> None:
         num_envs = len(seeds)
-        self.num_envs, self._spec, self._translator = num_envs, spec, translator
+        self.num_envs, self._spec, self._translation = num_envs, spec, spec.translation
         self._draws = "render_mode" in options
         with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.
             self._pool = import_envpool().make(
@@ -64,8 +63,8 @@ class EnvPoolBatch(Pool):
     def _step(self, actions: np.ndarray, keep_final: bool) -> Step:
         if self._totals is None:
             raise UserError("The pool must be open and reset before it steps.")
-        if self._translator:
-            actions = actions + self._translator.first_action
+        if self._translation:
+            actions = self._translation.actions(actions)
         raw, reward, terminated, truncated, self.info = self._pool.step(actions)
         view = final = self._view(raw)
         if (ended := (terminated | truncated).nonzero()[0].astype(np.int32)).size:
@@ -85,6 +84,6 @@ class EnvPoolBatch(Pool):
         self._pool = self._totals = None
 
     def _view(self, raw: Any) -> tuple[Observation, np.ndarray | None]:
-        if self._translator is None:
+        if self._translation is None:
             return raw, None
-        return self._translator.observation(raw), self._translator.mask(raw)
+        return self._translation.observation(raw), self._translation.mask(raw)

@@ -1,11 +1,12 @@
 """Any single-player EnvPool task, by its id, with EnvPool's default options."""
 
+import copy
 import subprocess
 import sys
 import warnings
 
 from envs.adapters.envpool_batch import EnvPoolBatch, import_envpool
-from envs.adapters.gymnasium_spaces import Translator
+from envs.adapters.gymnasium_spaces import read_spaces
 from jaxrl.core.errors import UserError
 from jaxrl.runners.pools import SeededByIndex, environment_seeds
 
@@ -36,10 +37,8 @@ class EnvPoolTask(SeededByIndex):
         if theirs.config.max_num_players > 1:
             raise UserError(f"{task} has several players, and PPO here trains one.")
         with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.
-            self._translator = Translator(
-                task, theirs.gymnasium_observation_space, theirs.gymnasium_action_space
-            )
-        self.name, self.spec, self._task = name, self._translator.spec, task
+            self._spaces = theirs.gymnasium_observation_space, theirs.gymnasium_action_space
+        self.name, self.spec, self._task = name, read_spaces(task, *self._spaces), task
         trial = _probe(PROBE, task)
         if trial.returncode:
             lines = [line for line in trial.stderr.splitlines() if line[:1] not in ("", " ", "*")]
@@ -49,8 +48,13 @@ class EnvPoolTask(SeededByIndex):
         growth = int(trial.stdout.split()[-1])
         self.bytes_per_env = growth if growth > 2**20 else 10_000  # Less is the pool's own.
 
+    def with_reading(self, reading: int) -> "EnvPoolTask":
+        env = copy.copy(self)
+        env.spec = read_spaces(self._task, *self._spaces, reading=reading)
+        return env
+
     def open_seeded(self, seeds: list[int], **options: str) -> EnvPoolBatch:
-        return EnvPoolBatch(self._task, self.spec, seeds, self._translator, **options)
+        return EnvPoolBatch(self._task, self.spec, seeds, **options)
 
     def open_for_video(self, seed: int) -> EnvPoolBatch:
         can_draw = _probe(DRAWING_PROBE, self._task).returncode == 0

@@ -1,105 +1,127 @@
-"""Reads Gymnasium's spaces, which EnvPool uses too, and converts observations to match."""
+"""Reads Gymnasium's spaces, which EnvPool uses too, into a `Spec` with its `Translation`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.core.environment import Observation
+from envs.adapters.image_layouts import image_layout
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import Box, Discrete, Space, Spec
+from jaxrl.core.spaces import READING, Box, Discrete, MultiDiscrete, Space, Spec
+from jaxrl.core.translation import Keys, Part, Translation
 
 MASK = "action_mask"
+MASK_NAMES = MASK, "action_masks", "legal_action_mask", "legal_actions_mask", "valid_action_mask"
+MOST_CHOICES = 4096
+ARRAYS = spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete
 
-type Path = tuple[Any, ...]
+
+def read_spaces(
+    name: str, observation: Any, action: Any, masked: bool = False, reading: int = READING
+) -> Spec:
+    """Nested observations become one flat dict. `masked` says that a mask comes apart from them."""
+    ours, start = _action_space(name, action)
+    leaves = dict(_leaves(observation))
+    mask_keys = next((keys for keys in leaves if _is_mask(keys, leaves[keys], ours, reading)), None)
+    text = [keys for keys, space in leaves.items() if _is_text(space)]
+    read = [
+        _read_part(name, keys, space, reading)
+        for keys, space in leaves.items()
+        if keys != mask_keys and keys not in text
+    ]
+    if not read:
+        raise UserError(f"{name}'s observation holds no array to learn from, only text or a mask.")
+    parts = {part.name: space for part, space in read}
+    translation = Translation(
+        parts=tuple(part for part, _ in read),
+        action_shape=action.shape,
+        action_dtype=action.dtype.name if reading > 1 else ours.dtype,
+        action_start=start,
+        mask_keys=mask_keys,
+        dropped=tuple(".".join(map(str, keys)) for keys in text),
+    )
+    masked = mask_keys is not None or (masked and not isinstance(ours, Box))
+    return Spec(parts.get("", parts), ours, masked, reading, translation)
 
 
 class Translator:
-    """Nested observations become one flat dict, and channels-first images are turned round.
-
-    An `action_mask` among the observations becomes the mask; `masked` says that one comes apart.
-    """
+    """`read_spaces` by its first rules, for a user's own pool."""
 
     def __init__(self, name: str, observation: Any, action: Any, masked: bool = False) -> None:
-        self._name, self._parts = name, dict(_leaves(observation))
+        self.spec = read_spaces(name, observation, action, masked, reading=1)
+        translation: Any = self.spec.translation
+        self.observation, self.mask = translation.observation, translation.mask
         self.first_action = int(action.start) if isinstance(action, spaces.Discrete) else 0
-        ours = self._action_space(action)
-        mask = self._parts.get((MASK,))
-        self._mask_inside = (
-            isinstance(ours, Discrete) and mask is not None and mask.shape == (ours.n,)
-        )
-        if self._mask_inside:
-            del self._parts[(MASK,)]
-        self._spaces = {path: self._observation_space(part) for path, part in self._parts.items()}
-        is_masked = self._mask_inside or (masked and isinstance(ours, Discrete))
-        self.spec = Spec(_flat(self._spaces), ours, is_masked)
 
-    def observation(self, raw: Any) -> Observation:
-        """Takes one observation or a batch, and returns copies."""
-        return _flat({path: self._part(path, raw) for path in self._parts})
 
-    def mask(self, raw: Any) -> np.ndarray | None:
-        return np.array(raw[MASK], bool) if self._mask_inside else None
-
-    def _part(self, path: Path, raw: Any) -> np.ndarray:
-        for key in path:
-            raw = raw[key]
-        theirs, array = self._parts[path], np.asarray(raw)
-        if array.shape[array.ndim - len(theirs.shape) :] != theirs.shape:
-            raise UserError(
-                f"{self._name} declares the shape {theirs.shape}, and gave {array.shape}."
-            )
-        if isinstance(theirs, spaces.Discrete):
-            array = array - theirs.start
-        elif _is_channels_first(theirs):
-            array = np.moveaxis(array, -3, -1)
-        return np.array(array, self._spaces[path].dtype, order="C")
-
-    def _action_space(self, space: Any) -> Space:
-        if isinstance(space, spaces.Discrete):
-            return Discrete(int(space.n))
-        if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f":
-            return Box(space.shape, "float32", space.low, space.high)
-        kind = "integer Box" if isinstance(space, spaces.Box) else type(space).__name__
+def _action_space(name: str, space: Any) -> tuple[Space, tuple[int, ...]]:
+    """Ours, and their numbers for our zeros."""
+    if isinstance(space, spaces.Discrete):
+        return Discrete(int(space.n)), (int(space.start),)
+    if not isinstance(space, ARRAYS):
         raise UserError(
-            f"{self._name} has {kind} actions, and PPO takes Discrete or float Box ones."
+            f"{name} has {type(space).__name__} actions. Give it Discrete, MultiDiscrete, "
+            "MultiBinary or Box ones, with a gymnasium.ActionWrapper."
         )
-
-    def _observation_space(self, space: Any) -> Space:
-        if isinstance(space, spaces.Discrete):
-            return Discrete(int(space.n))
-        if not isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):
-            raise UserError(
-                f"{self._name} has {type(space).__name__} observations, which are not arrays."
-            )
-        if _is_channels_first(space):
-            return Box((*space.shape[1:], space.shape[0]), "uint8", 0, 255)
-        if space.dtype == np.uint8:
-            return Box(space.shape, "uint8", 0, 255)
-        return Box(
-            space.shape, "float32", getattr(space, "low", -np.inf), getattr(space, "high", np.inf)
+    low, high = _bounds(space)
+    if np.dtype(space.dtype).kind == "f":
+        return Box(space.shape, "float32", low, high), ()
+    if (sizes := (high - low + 1).ravel()).max() > MOST_CHOICES:
+        raise UserError(
+            f"{name} has an integer action with more than {MOST_CHOICES:,} values. Make it a float."
         )
+    return MultiDiscrete(tuple(sizes)), tuple(int(first) for first in low.ravel())
 
 
-def _leaves(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def _read_part(name: str, keys: Keys, space: Any, reading: int) -> tuple[Part, Space]:
+    if isinstance(space, spaces.Discrete):
+        return Part(keys, (), (), "int32", start=int(space.start)), Discrete(int(space.n))
+    if not isinstance(space, ARRAYS):
+        where = f" in {'.'.join(map(str, keys))!r}" if keys else ""
+        raise UserError(
+            f"{name} has {type(space).__name__} observations{where}, which are not arrays of one "
+            "size. Pad them, or drop them with gymnasium.wrappers.FilterObservation."
+        )
+    low, high = _bounds(space)
+    if layout := image_layout(space, reading):
+        height, width, *channels = (space.shape[axis] for axis in layout.axes)
+        shape = height, width, math.prod(channels)
+        axes = () if layout.axes == tuple(sorted(layout.axes)) else layout.axes
+        bounds = (0, 255) if layout.factor or reading < 2 else (low.min(), high.max())
+        part = Part(keys, space.shape, shape, "uint8", axes, factor=layout.factor)
+        return part, Box(shape, "uint8", *bounds)
+    dtype, limits = np.dtype(space.dtype), np.iinfo(np.int32)
+    integers = dtype.kind in "iu" and not isinstance(space, spaces.MultiBinary)
+    fits = reading > 1 and integers and limits.min <= low.min() and high.max() <= limits.max
+    ours = "int32" if fits else "float32"
+    if dtype == np.uint8 and (reading < 2 or high.max() == 255):  # Bytes, more likely than ids.
+        ours = "uint8"
+    return Part(keys, space.shape, space.shape, ours), Box(space.shape, ours, low, high)
+
+
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape), np.ones(space.shape)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start.astype(float), space.start + space.nvec - 1.0
+    return space.low.astype(float), space.high.astype(float)
+
+
+def _is_mask(keys: Keys, space: Any, action: Space, reading: int) -> bool:
+    named = bool(keys) and keys[-1] in MASK_NAMES if reading > 1 else keys == (MASK,)
+    return named and not isinstance(action, Box) and space.shape == (sum(action.sizes),)
+
+
+def _is_text(space: Any) -> bool:
+    """MiniGrid's missions have a space of their own."""
+    return isinstance(space, spaces.Text) or (space.dtype is not None and space.dtype.kind in "US")
+
+
+def _leaves(space: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, (*path, key))
+            yield from _leaves(part, (*keys, key))
     elif not (isinstance(space, spaces.Box) and 0 in space.shape):
-        yield path, space
-
-
-def _flat(parts: dict[Path, Any]) -> Any:
-    """Names end up in the paths of checkpointed arrays, where a slash would mean a folder."""
-    if () in parts:
-        return parts[()]
-    return {".".join(map(str, path)).replace("/", "."): part for path, part in parts.items()}
-
-
-def _is_channels_first(space: Any) -> bool:
-    return (
-        space.dtype == np.uint8
-        and len(space.shape) == 3
-        and space.shape[0] <= 16 < min(space.shape[1:])
-    )
+        yield keys, space

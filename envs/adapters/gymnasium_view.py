@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment
-from jaxrl.core.spaces import Discrete, ObservationSpace
+from jaxrl.core.spaces import Discrete, MultiDiscrete, ObservationSpace
 from jaxrl.runners.pools import open_pool
 
 
@@ -58,6 +58,8 @@ def _space(space: ObservationSpace) -> gymnasium.Space:
         return gymnasium.spaces.Dict({name: _space(part) for name, part in space.items()})
     if isinstance(space, Discrete):
         return gymnasium.spaces.Discrete(space.n)
+    if isinstance(space, MultiDiscrete):
+        return gymnasium.spaces.MultiDiscrete(list(space.sizes))
     low, high = space.bounds
     dtype: Any = np.dtype(space.dtype)
     if dtype.kind in "iu":

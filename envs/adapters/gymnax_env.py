@@ -1,6 +1,9 @@
 """gymnax's environments as `JaxEnv`s."""
 
+import contextlib
+import copy
 import dataclasses
+import functools
 from typing import Any
 
 import gymnasium
@@ -46,6 +49,46 @@ class GymnaxEnv(JaxEnv):
             raise UserError(f"Drawing {self._env.name} needs `pip install pygame-ce`.") from None
 
 
+class OwnGymnaxEnv(GymnaxEnv):
+    """A user's, whose integers and images keep their types."""
+
+    def __init__(self, env: Any, params: Any) -> None:
+        super().__init__(env, params)
+        self._as_floats = self.spec
+        _, given = jax.eval_shape(self.reset, jax.random.key(0))
+        with contextlib.suppress(ValueError):  # `check_declarations` names a mismatch.
+            observation = jax.tree.map(_with_type, self.spec.observation, given)
+            self.spec = dataclasses.replace(self.spec, observation=observation)
+
+    def with_reading(self, reading: int) -> "OwnGymnaxEnv":
+        env = copy.copy(self)
+        env.spec = dataclasses.replace(
+            self.spec if reading > 1 else self._as_floats, reading=reading
+        )
+        return env
+
+
+class WrappedGymnaxEnv(OwnGymnaxEnv):
+    """A wrapper changes `reset` and `step`, and forwards `reset_env` and `step_env` untouched."""
+
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        obs, state = self._env.reset(key, self._params)
+        return state, obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        obs, state, reward, terminated, truncated, info = self._env.step(
+            key, state, action, self._params
+        )
+        # Where the episode ended, `obs` is of the next. Some wrappers leave the last one raw.
+        last = info.get("final_observation")
+        if jax.tree.map(jnp.shape, last) == jax.tree.map(jnp.shape, obs):
+            obs = jax.tree.map(functools.partial(jnp.where, terminated | truncated), last, obs)
+        return state, Outcome(obs, jnp.reshape(reward, ()), terminated, truncated)
+
+    def render(self, state: Any) -> np.ndarray | None:
+        return None
+
+
 class CompactMinAtar(GymnaxEnv):
     """Copying float32 planes and drawing with Threefry are half of a small network's time."""
 
@@ -70,6 +113,15 @@ def from_id(name: str, options: Any = None) -> GymnaxEnv:
         return GymnaxEnv(*gymnax.make(name))
     except OSError as error:
         raise UserError(f"{name} downloads its data, which failed: {error}") from None
+
+
+def _with_type(space: Any, given: Any) -> Any:
+    kept = isinstance(space, Box) and getattr(given, "dtype", None) in (
+        np.uint8,
+        np.int16,
+        np.int32,
+    )
+    return dataclasses.replace(space, dtype=given.dtype) if kept else space
 
 
 def _space(space: Any) -> Any:

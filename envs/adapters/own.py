@@ -27,9 +27,14 @@ def from_factory(reference: str) -> Environment:
         return GymnasiumEnv(reference, factory)
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if _is_instance(env, "gymnax.environments.environment", "Environment"):
-        from envs.adapters.gymnax_env import GymnaxEnv
+        from envs.adapters.gymnax_env import OwnGymnaxEnv
 
-        return GymnaxEnv(env, env.default_params if params is None else params)
+        return OwnGymnaxEnv(env, env.default_params if params is None else params)
+    # Wrappers have no common base: PureJaxRL's users copy theirs.
+    if "gymnax" in sys.modules and all(hasattr(env, name) for name in ("step", "default_params")):
+        from envs.adapters.gymnax_env import WrappedGymnaxEnv
+
+        return WrappedGymnaxEnv(env, env.default_params if params is None else params)
     raise UserError(
         f"{reference} returned a {type(made).__name__}, not a jaxrl.JaxEnv, a jaxrl.HostEnv, "
         "a gymnasium.Env or a gymnax environment."

@@ -10,10 +10,10 @@ from envs.minihack.game import Rules
 from envs.minihack.options import MiniHackOptions
 from envs.minihack.pool import MiniHackPool, stat_names
 from envs.minihack.worker import Route
+from jaxrl.core.cores import cpu_count
 from jaxrl.core.environment import HostEnv, Split
 from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.spaces import Box, Discrete, Spec
-from jaxrl.run.logging.machine import cpu_count
 from jaxrl.runners.pools import environment_seeds
 
 FOX = 13

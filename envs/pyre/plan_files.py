@@ -38,7 +38,7 @@ def read_plans(path: Path) -> list[Plan]:
 
 def _from_json(text: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     try:
-        content = json.loads(text)
+        content = json.loads(text, parse_float=_whole_if_it_is)
     except (ValueError, RecursionError) as error:
         raise UserError(f"this is not valid JSON: {error}.") from None
     whole = content if isinstance(content, dict) else {"templates": content}
@@ -58,6 +58,11 @@ def _from_json(text: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
             "each zone needs a `fuel` from 0 to 100 and a `vent` from 0 to 1."
         ) from None
     return templates, ZONES | zones
+
+
+def _whole_if_it_is(text: str) -> float:
+    """Tools that export tables write 12 as 12.0."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _from_drawings(text: str) -> list[dict[str, Any]]:

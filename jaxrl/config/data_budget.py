@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Container
+from pathlib import Path
 
 from jaxrl.agents.demonstrations.file import FORMAT_VERSION, Demonstrations, write
 from jaxrl.config.groups import Config
@@ -34,10 +35,17 @@ def find_data(config: Config, env: Environment) -> Demonstrations:
     free = getattr(env.options, "free_on_resume", ())
     options = {name: value for name, value in values_of(env.options).items() if name not in free}
     name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count)).encode()).hexdigest()
-    if not (path := cache_dir("demonstrations") / f"{name[:16]}.zip").exists():
+    if not _is_whole(path := cache_dir("demonstrations") / f"{name[:16]}.zip"):
         say(f"Recording {counted(count, 'episode')} of the oracle into {path}, once.")
         write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.success_stat)))
     return Demonstrations.open(path)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return all(chunk for chunk in Demonstrations.open(path).read())
+    except UserError:
+        return False
 
 
 def fit_to_data(config: Config, env: Environment) -> Config:

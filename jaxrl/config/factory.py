@@ -14,12 +14,13 @@ from jaxrl.core.environment import Environment, HostEnv, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.layout import Layout
 from jaxrl.core.settings import is_traced, values_of
-from jaxrl.core.spaces import Discrete, Spec
+from jaxrl.core.spaces import Discrete, Spec, is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks import policy
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.encoder import Torso
+from jaxrl.networks.own_modules import holds_ids
 from jaxrl.runners.agent_checks import check_agent
 from jaxrl.runners.hosted import HostedTrainer
 from jaxrl.runners.offline import OfflineTrainer
@@ -78,6 +79,30 @@ def check_fit(config: Config, env: Environment) -> None:
     agent = make_agent(config, env, Kernels())
     with contextlib.suppress(jax.errors.ConcretizationTypeError):  # A traced setting has no value.
         agent.check()
+
+
+def reading_line(config: Config, env: Environment) -> str:
+    """How each part of the observation, and the action, is read."""
+    spec, options, parts = env.spec, config.network, []
+    theirs = {part.name: part for part in spec.translation.parts} if spec.translation else {}
+    embeds = holds_ids if config.torso else options.embeds
+    for name, space in spec.parts.items():
+        kind = "a category" if isinstance(space, Discrete) else "numbers"
+        kind = "ids" if embeds(space) else "an image" if is_image(space) else kind
+        if bounds := spec.image_range(space):
+            kind += f" from {bounds[0]:g} to {bounds[1]:g}"
+        if name in theirs and (shape := theirs[name].their_shape) != space.shape:
+            kind += f", rearranged from {shape}"
+        parts.append(f"{name and f'{name!r} '}{space} as {kind}")
+    if spec.translation:
+        parts += [f"{name!r} is text, and left out" for name in spec.translation.dropped]
+    actions = f"{spec.action}{', masked' * spec.masked}"
+    if spec.action_scale() and "agent" not in config.sources:
+        actions += ", scaled to its bounds"
+    remarks = list(env.remarks)
+    if options.embedding_size and not any(map(embeds, spec.parts.values())):
+        remarks.append("embedding_size does nothing, since no part is an int16 or int32 Box.")
+    return " ".join([f"Observation: {'; '.join(parts)}. Action: {actions}.", *remarks])
 
 
 def check_own_code(config: Config, env: Environment) -> None:

@@ -1,7 +1,7 @@
 """From the names of a method, an estimator and a network to their settings' defaults."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -130,12 +130,16 @@ def methods_with(setting: str) -> list[str]:
     return [algo for algo in ALGORITHMS if setting in default_config(algo).values()]
 
 
-def refuse_foreign(config: Config, settings: Mapping[str, Any]) -> None:
-    """A real setting of another method is no misspelling of one of this method's."""
-    for name in sorted(settings.keys() - config.values().keys()):
-        if homes := methods_with(name):
-            raise UserError(f"{config.algo} has no {name}, which is for {' and '.join(homes)}.")
-    refuse_unknown(settings, *config.groups.values())
+def refuse_foreign(
+    names: Iterable[str],
+    known: Container[str],
+    families_with: Callable[[str], list[str]] = lambda _: [],
+    spelt: Callable[[str], str] = str,
+) -> None:
+    """A real setting of another method or environment is no misspelling of one that is `known`."""
+    for name in names:
+        if name not in known and (homes := methods_with(name) + families_with(name)):
+            raise UserError(f"{spelt(name)} applies only to {' and '.join(homes)}.")
 
 
 def refuse_replaced(config: Config, names: Iterable[str]) -> None:

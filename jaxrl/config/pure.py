@@ -17,7 +17,7 @@ from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
-from jaxrl.core.settings import INT32_MAX
+from jaxrl.core.settings import INT32_MAX, refuse_unknown
 from jaxrl.runners.env_checks import check_declarations
 from jaxrl.runners.policy import Policy
 from jaxrl.runners.scanned import ScannedRunner
@@ -132,7 +132,8 @@ def make_train(
     defaults = choose_method(algo, sources)
     if defaults.offline:
         raise UserError(f"{defaults.algo} reads its data from a file, so it needs jaxrl.train.")
-    refuse_foreign(defaults, settings)
+    refuse_foreign(settings, defaults.values())
+    refuse_unknown(settings, *defaults.groups.values())
     config, _ = resolve(defaults, sources)
     check_fit(config, env)
     check_own_code(config, env)

@@ -5,11 +5,12 @@ for a word, `010` for eight and `off` for false. Reading events rather than buil
 means that no alias or nesting can grow large.
 """
 
-import codecs
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
 
 from jaxrl.core.errors import UserError
@@ -18,6 +19,7 @@ MAX_BYTES = 2**20
 MAX_KEYS = 500
 MAX_LIST = 100
 MAX_ROWS = 5000
+MAX_MERGE_DEPTH = 8
 
 
 def read_settings(
@@ -46,31 +48,24 @@ def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UserError(f"{path} is over 1 MB, which no file of settings is.")
-        return _decode(data).replace("\N{NO-BREAK SPACE}", " ")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UserError(f"{path} is not a text file.") from None
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path} is over 1 MB, which no file of settings is.")
+    # Unicode wherever it decodes, else Windows's Latin. Guessing from the letters is turned off,
+    # since in a short file it takes Greek for Chinese.
+    usual = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    text = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=1, threshold=99, cp_isolation=usual, preemptive_behaviour=False
+    ).best()
+    if text is None:
+        raise UserError(f"{path} is not a text file.")
+    return str(text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def format_settings(values: Mapping[str, Any]) -> str:
     plain = {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if 0 in data[:2]:
-        return data.decode("utf-16-be" if data[0] == 0 else "utf-16-le")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
 
 
 class _Reader:
@@ -79,6 +74,8 @@ class _Reader:
         framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
         self._events = (event for event in events if not isinstance(event, framing))
         self._anchors: dict[str, Any] = {}
+        self._unused_templates: dict[str, yaml.MarkedYAMLError] = {}
+        self._merging = 0
 
     def document(self, sections: Mapping[str, int]) -> dict[str, Any]:
         values: dict[str, Any] = {}
@@ -89,35 +86,71 @@ class _Reader:
             event = next(self._events)
         if not isinstance(event, yaml.StreamEndEvent):
             raise _problem(event, "expected one set of lines of the form `setting: value`")
+        for problem in self._unused_templates.values():
+            raise problem
         return values
 
     def _mapping(self, sections: Mapping[str, int], depth: int = 1) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         while not isinstance(key := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(key, yaml.ScalarEvent) or len(values) == MAX_KEYS:
+            if not isinstance(key, yaml.ScalarEvent) or len(values) + len(merged) >= MAX_KEYS:
                 raise _problem(key, "this is not a file of settings")
             name, event = key.value.strip(), next(self._events)
             if depth == 1:
                 name = name.lstrip("-").lower().replace("-", "_")
             if name in values:
                 raise _problem(key, f"{name} is set twice")
-            if not (inner := sections.get(name, depth - 1)):
-                values[name] = self._value(event, name)
-            elif isinstance(event, yaml.MappingStartEvent):
-                values[name] = self._mapping({}, inner)
-            elif isinstance(event, yaml.ScalarEvent) and not event.value:
-                values[name] = {}
+            if name == "<<":
+                merged = self._merged(event, depth) | merged
+            elif inner := sections.get(name, depth - 1):
+                values[name] = self._section(event, name, inner)
+            elif isinstance(event, yaml.MappingStartEvent) and event.anchor:
+                # A template, which is there only to be merged in elsewhere.
+                self._unused_templates[event.anchor] = _nested(event, name)
+                self._merged(event, 1)
             else:
-                raise _problem(event, f"{name} must hold indented lines of the form `name: value`")
-        return values
+                values[name] = self._value(event, name)
+        return merged | values
+
+    def _section(self, event: Any, name: str, depth: int) -> dict[str, Any]:
+        if isinstance(event, yaml.MappingStartEvent):
+            section = self._mapping({}, depth)
+            if event.anchor:
+                self._anchors[event.anchor] = section
+            return dict(section)
+        if isinstance(event, yaml.ScalarEvent) and not event.value:
+            return {}
+        known = self._alias(event) if isinstance(event, yaml.AliasEvent) else None
+        if isinstance(known, dict) and {isinstance(x, dict) for x in known.values()} <= {depth > 1}:
+            return dict(known)
+        raise _problem(event, f"{name} must hold indented lines of the form `name: value`")
+
+    def _merged(self, event: Any, depth: int) -> dict[str, Any]:
+        """What follows `<<`: one mapping, or a list in which the earlier ones win."""
+        self._merging += 1
+        if self._merging > MAX_MERGE_DEPTH:
+            raise _problem(event, "this is nested too deeply")
+        merged: dict[str, Any] = {}
+        if isinstance(event, yaml.SequenceStartEvent):
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                merged = self._section(item, "<<", depth) | merged
+        else:
+            merged = self._section(event, "<<", depth)
+        self._merging -= 1
+        return merged
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise _problem(event, f"the alias *{event.anchor} is not defined")
+        self._unused_templates.pop(event.anchor, None)
+        return self._anchors[event.anchor]
 
     def _value(self, event: Any, name: str, in_list: bool = False) -> Any:
         value: Any
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise _problem(event, f"the alias *{event.anchor} is not defined")
-            value = self._anchors[event.anchor]
-            if not (in_list and isinstance(value, list)):
+            value = self._alias(event)
+            if not (isinstance(value, dict) or (in_list and isinstance(value, list))):
                 return value
         if isinstance(event, yaml.ScalarEvent):
             is_null = event.implicit[0] and event.value.lower() in ("", "~", "null")
@@ -132,10 +165,14 @@ class _Reader:
                     self._value(item, f"a row of {name}" if is_table else name, not is_table)
                 )
         else:
-            raise _problem(event, f"{name} is nested, but a setting is one value or one flat list")
+            raise _nested(event, name)
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+
+def _nested(event: Any, name: str) -> yaml.MarkedYAMLError:
+    return _problem(event, f"{name} is nested, but a setting is one value or one flat list")
 
 
 def _problem(event: Any, text: str) -> yaml.MarkedYAMLError:

@@ -2,10 +2,12 @@
 
 import atexit
 import functools
+import glob
 import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -32,5 +34,23 @@ def _throwaway_dir(name: str) -> Path:
 def enable_compilation_cache() -> None:
     """Turns on JAX's persistent cache, unless the user has already pointed it somewhere."""
     if jax.config.jax_compilation_cache_dir is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
+        jax.config.update("jax_compilation_cache_dir", str(folder := cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+        _replace_damaged_programs(folder)
+
+
+def _replace_damaged_programs(folder: Path) -> None:
+    """JAX warns of an entry that it cannot read, and compiles it again in every later run."""
+    from jax._src import compilation_cache
+
+    read = compilation_cache.get_executable_and_time
+
+    def read_or_remove(cache_key: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return read(cache_key, *args, **kwargs)
+        except Exception:  # Whatever the decompressor or XLA makes of it.
+            for path in folder.glob(f"{glob.escape(cache_key)}*"):
+                path.unlink(missing_ok=True)
+            return None, None
+
+    compilation_cache.get_executable_and_time = read_or_remove

@@ -1,12 +1,13 @@
 """Action distributions. The last axis of the parameters is the action's; the rest are a batch."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Discrete, MultiDiscrete, Space
 
 
 def is_key(array: jax.Array) -> bool:
@@ -44,6 +45,32 @@ class Categorical(NamedTuple):
         return -(jnp.exp(log_probs) * self._legal(log_probs, 0)).sum(-1)
 
 
+class MultiCategorical(NamedTuple):
+    """Over several independent choices, padded to [..., choice, the largest size]."""
+
+    choices: Categorical
+
+    @classmethod
+    def split(cls, logits: jax.Array, mask: Any, sizes: tuple[int, ...]) -> "MultiCategorical":
+        """From logits, and any mask, that lie end to end."""
+        size, option = np.array(sizes)[:, None], np.arange(max(sizes))
+        places = size.cumsum(axis=0) - size + np.minimum(option, size - 1)
+        legal = (option < size) & (True if mask is None else mask[..., places])
+        return cls(Categorical(logits[..., places], jnp.asarray(legal)))
+
+    def sample(self, noise: jax.Array) -> jax.Array:
+        return self.choices.sample(noise)
+
+    def mode(self) -> jax.Array:
+        return self.choices.mode()
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return self.choices.log_prob(action).sum(-1)
+
+    def entropy(self) -> jax.Array:
+        return self.choices.entropy().sum(-1)
+
+
 class Gaussian(NamedTuple):
     """Independent normals, not squashed: the environment clips actions to its bounds."""
 
@@ -68,11 +95,13 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to(each, self.mean.shape).sum(-1)
 
 
-type Distribution = Categorical | Gaussian
+type Distribution = Categorical | MultiCategorical | Gaussian
 
 
 def action_noise(space: Space, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
     """What `sample` takes, for the distribution over `space`."""
     if isinstance(space, Discrete):
         return jax.random.gumbel(key, (*batch, space.n))
+    if isinstance(space, MultiDiscrete):
+        return jax.random.gumbel(key, (*batch, *space.shape, max(space.sizes)))
     return jax.random.normal(key, (*batch, math.prod(space.shape)))

@@ -1,6 +1,8 @@
 """The environment contract. Both kinds of environment give the same batched `Step`."""
 
 import abc
+import copy
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -86,6 +88,8 @@ class Environment:
     video_fps: int = 30
     success_stat: str | None = None
     """The episode statistic that is 1 for a success, if that counts for more than the return."""
+    remarks: tuple[str, ...] = ()
+    """Sentences for the start of a run, on how an adapter reads it."""
     test_episodes: int | None = None
     """How many episodes there are, if they are a fixed set."""
 
@@ -96,6 +100,15 @@ class Environment:
     def with_split(self, split: Split) -> "Environment":
         """The same environment on its training or its test levels, if it has such."""
         return self
+
+    def with_reading(self, reading: int) -> "Environment":
+        """The same environment, read by the rules that a stored run was trained with."""
+        if reading == self.spec.reading:
+            return self
+        env = copy.copy(self)
+        # Through its dict, since a user's class may be frozen.
+        vars(env)["spec"] = dataclasses.replace(self.spec, reading=reading)
+        return env
 
     def with_oracle(self) -> "Environment | None":
         """The same environment played by an expert, whose choices are the `executed_action`."""

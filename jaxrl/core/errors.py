@@ -12,6 +12,10 @@ class RunFailed(RuntimeError):
     """A run could not go on. Commands print the message and exit with status 1."""
 
 
+class Diverged(RunFailed):
+    """Every seed that was still learning gave numbers that are not finite."""
+
+
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name; empty if none is near."""
     by_lower = {name.lower(): name for name in known}

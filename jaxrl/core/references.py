@@ -35,6 +35,10 @@ def reference_to(cls: type) -> str:
     return reference
 
 
+def was_handed_over(reference: str) -> bool:
+    return reference in _handed_over
+
+
 def resolve(reference: str) -> Any:
     """Errors inside the user's module keep their traceback."""
     if not is_reference(reference):

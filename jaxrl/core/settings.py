@@ -95,6 +95,8 @@ def read_value(value: Any, annotation: Any) -> Any:
     origin, args = get_origin(annotation), get_args(annotation)
     if isinstance(value, np.ndarray | jax.Array) and not is_traced(value):
         value = np.asarray(value)[()] if value.ndim == 0 else list(np.asarray(value))
+    if isinstance(value, np.generic) and not isinstance(value, numbers.Real):
+        value = value.item()  # Such as a bfloat16.
     if origin is Annotated:
         value = read_value(value, args[0])
         for limit in args[1:]:
@@ -110,9 +112,11 @@ def read_value(value: Any, annotation: Any) -> Any:
                 return choice
         raise ValueError(f"must be one of {', '.join(map(str, args))}")
     if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
+        items = value if isinstance(value, list | tuple | range) else [value]
         if isinstance(value, str) and args[0] is not str:
             items = value.strip("[]() ").replace(",", " ").split()
+        if len(items) == 1 and str(items[0]).lower() in ("none", "null"):
+            return ()
         return tuple(read_value(item, args[0]) for item in items)
     if is_traced(value):
         return _read_traced(value, annotation)

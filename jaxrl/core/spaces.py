@@ -7,6 +7,16 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxrl.core.translation import Translation
+
+# The version of the rules by which an environment is read. A run keeps the one that it began with.
+# The first ignored images' and actions' bounds, and knew fewer of other libraries' conventions.
+READING = 2
+# Box actions within these half-widths, and within reach of 0, suit a standard normal as they are.
+NEAR_UNIT = 0.25, 4.0
+# Wider bounds are a way of saying that there are none.
+WIDEST_BOUND = 1e6
+
 
 @dataclasses.dataclass(frozen=True)
 class Discrete:
@@ -16,8 +26,30 @@ class Discrete:
     shape = ()
     dtype = "int32"
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (self.n,)
+
     def __str__(self) -> str:
         return f"Discrete({self.n})"
+
+
+@dataclasses.dataclass(frozen=True)
+class MultiDiscrete:
+    """An action of several choices, each from 0 to its size - 1. Their masks lie end to end."""
+
+    sizes: tuple[int, ...]
+    dtype = "int32"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", tuple(int(size) for size in self.sizes))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),)
+
+    def __str__(self) -> str:
+        return f"MultiDiscrete({list(self.sizes)})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +83,7 @@ class Box:
         return f"Box({self.shape}, {self.dtype})"
 
 
-type Space = Discrete | Box
+type Space = Discrete | MultiDiscrete | Box
 type ObservationSpace = Space | dict[str, Space]
 
 
@@ -61,13 +93,16 @@ class Spec:
     action: Space
     masked: bool = False
     """Whether each observation comes with a mask of the legal actions."""
+    reading: int = dataclasses.field(default=READING, compare=False)
+    translation: Translation | None = dataclasses.field(default=None, compare=False, repr=False)
+    """From and to the spaces of the library that the environment was written for."""
 
     def observation_shapes(self, *batch: int) -> Any:
         return jax.tree.map(lambda space: shape_of(space, *batch), self.observation)
 
     def mask_shape(self, *batch: int) -> jax.ShapeDtypeStruct | None:
-        if self.masked and isinstance(self.action, Discrete):
-            return jax.ShapeDtypeStruct((*batch, self.action.n), bool)
+        if self.masked and not isinstance(self.action, Box):
+            return jax.ShapeDtypeStruct((*batch, sum(self.action.sizes)), bool)
         return None
 
     @property
@@ -93,17 +128,50 @@ class Spec:
                 fields = (*fields[:2], *(np.asarray(b).astype(str).tolist() for b in fields[2:]))
             return [type(space).__name__, *fields]
 
-        observation = jax.tree.map(describe, self.observation)
-        return {"observation": observation, "action": describe(self.action), "masked": self.masked}
+        return {
+            "observation": jax.tree.map(describe, self.observation),
+            "action": describe(self.action),
+            "masked": self.masked,
+            "reading": self.reading,
+            "translation": self.translation and dataclasses.asdict(self.translation),
+        }
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Spec":
         def build(item: Any) -> Any:
             if isinstance(item, dict):
                 return {name: build(part) for name, part in item.items()}
-            return {"Discrete": Discrete, "Box": Box}[item[0]](*item[1:])
+            kinds = {kind.__name__: kind for kind in (Discrete, MultiDiscrete, Box)}
+            return kinds[item[0]](*item[1:])
 
-        return cls(build(data["observation"]), build(data["action"]), data["masked"])
+        translation = data.get("translation")
+        return cls(
+            build(data["observation"]),
+            build(data["action"]),
+            data["masked"],
+            data.get("reading", 1),
+            translation and Translation.from_json(translation),
+        )
+
+    def image_range(self, space: Space) -> tuple[float, float] | None:
+        """An image's declared bounds, if they leave part of 0 to 255 unused."""
+        if self.reading < 2 or not (isinstance(space, Box) and is_image(space)):
+            return None
+        low, high = max(0.0, float(space.bounds[0].min())), min(255.0, float(space.bounds[1].max()))
+        return (low, high) if 0 < high - low < 255 else None
+
+    def action_scale(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The middle and half-width of each Box action, if a standard normal would miss any."""
+        if self.reading < 2 or not isinstance(self.action, Box):
+            return None
+        low, high = (bound.ravel().astype(float) for bound in self.action.bounds)
+        bounded = (low > -WIDEST_BOUND) & (high < WIDEST_BOUND) & (low < high)
+        half = np.where(bounded, high, 2) / 2 - np.where(bounded, low, 0) / 2
+        middle = np.where(bounded, low + half, np.where(low > 0, low + 1, np.minimum(high, 1) - 1))
+        suits = (low <= 0) & (high >= 0) & (NEAR_UNIT[0] <= half) & (half <= NEAR_UNIT[1])
+        if suits.all():
+            return None
+        return np.where(suits, 0, middle).astype("f"), np.where(suits, 1, half).astype("f")
 
 
 def shape_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
@@ -112,3 +180,11 @@ def shape_of(space: Space, *batch: int) -> jax.ShapeDtypeStruct:
 
 def is_image(space: Space) -> bool:
     return len(space.shape) == 3 and space.dtype == "uint8"
+
+
+def allows_an_action(mask: Any, space: Any) -> Any:
+    """For each row of masks, whether every choice has something legal."""
+    allowed, start = True, 0
+    for size in space.sizes:
+        allowed, start = allowed & mask[..., start : start + size].any(axis=-1), start + size
+    return allowed

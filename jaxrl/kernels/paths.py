@@ -1,13 +1,13 @@
 """Chooses how layers are computed. All paths take the same weights."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.cores import cpu_count
 from jaxrl.core.errors import UserError
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.native import build, product, sparse, trunk
@@ -31,7 +31,7 @@ class Kernels:
     def micro_batch(self) -> int | None:
         """Images per gradient call: on a CPU, few enough that their activations stay near."""
         if self.path == "native":
-            every_core_busy = 2 * trunk.IMAGES_PER_SHARE * (os.cpu_count() or 1)
+            every_core_busy = 2 * trunk.IMAGES_PER_SHARE * cpu_count()
             return max(256 if self.bfloat16 else 128, every_core_busy)
         return 32 if self.path == "portable" else None
 

@@ -7,10 +7,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.distributions import Categorical, Gaussian
+from jaxrl.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from jaxrl.core.environment import Observation
 from jaxrl.core.errors import UserError, counted
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.encoder import Encoder, encode
@@ -66,15 +66,14 @@ class ActorCritic(Network):
             self._head(f"value_{i}", value_scheme, outputs=1, gain=1.0)(value_features)
             for i in range(self.value_heads)
         ]
-        outputs = action.n if isinstance(action, Discrete) else math.prod(action.shape)
+        outputs = math.prod(action.shape) if isinstance(action, Box) else sum(action.sizes)
         scores = self._head("policy", options.init, outputs, gain=0.01)(policy_features)
         if self.q_values and values:
             scores += values[0] - scores.mean(axis=-1, keepdims=True)
         elif self.q_values:
             values = [scores.max(axis=-1, keepdims=True)]
-        policy = Categorical(scores, mask) if isinstance(action, Discrete) else self._normal(scores)
         value = jnp.concatenate(values, axis=-1) if values else None
-        return Outputs(policy, value, policy_features, memory)
+        return Outputs(self._distribution(scores, mask), value, policy_features, memory)
 
     @nn.nowrap
     def _head(self, name: str, scheme: Scheme, outputs: int, gain: float) -> MLP:
@@ -83,11 +82,26 @@ class ActorCritic(Network):
         return MLP(*hidden, outputs, gain, layer_norm=options.layer_norm, name=name)
 
     @nn.nowrap
+    def _distribution(self, scores: jax.Array, mask: Any) -> Distribution:
+        action = self.spec.action
+        if isinstance(action, MultiDiscrete):
+            return MultiCategorical.split(scores, mask, action.sizes)
+        return Categorical(scores, mask) if isinstance(action, Discrete) else self._normal(scores)
+
+    @nn.nowrap
     def _normal(self, mean: jax.Array) -> Gaussian:
         start, size = self.options.start_action, mean.shape[-1]
         if len(start) not in (0, size):
             raise UserError(f"start_action needs {counted(size, 'number')}, one for each action.")
+        log_std = self.param(
+            "log_std", nn.initializers.constant(self.options.start_log_std), (size,)
+        )
+        if scale := self.spec.action_scale():
+            middle, half_width = scale
+            mean, log_std = (
+                mean * half_width + (0 if start else middle),
+                log_std + jnp.log(half_width),
+            )
         if start:  # Added outside the weights, which is the same as starting their bias there.
             mean += jnp.array(start)
-        log_std = nn.initializers.constant(self.options.start_log_std)
-        return Gaussian(mean, self.param("log_std", log_std, (size,)))
+        return Gaussian(mean, log_std)

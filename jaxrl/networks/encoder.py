@@ -15,7 +15,13 @@ from jaxrl.networks.convolutions import Convolutions
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP
 from jaxrl.networks.options import NetworkSettings
-from jaxrl.networks.own_modules import call_own, call_prepared, current_call, kernel_needs
+from jaxrl.networks.own_modules import (
+    call_own,
+    call_prepared,
+    current_call,
+    kernel_needs,
+    with_full_range,
+)
 
 
 class Encoder(nn.Module):
@@ -88,7 +94,7 @@ def encode(network: Any, obs: Observation, training: bool) -> jax.Array:
     """[batch, features], from within a compact method of `network`, which then owns the layers."""
     spec, torso, kernels = network.spec, network.torso, network.kernels
     if torso is None:
-        return _encode_parts(spec, network.options, kernels, obs)
+        return _encode_parts(spec, network.options, kernels, with_full_range(obs, spec))
     return _checked_features(torso, call_own(torso, spec, kernels, training, obs), obs)
 
 

@@ -69,10 +69,23 @@ def holds_ids(space: Space) -> bool:
     return not isinstance(space, Discrete) and space.dtype in ID_TYPES
 
 
+def with_full_range(obs: Observation, spec: Spec) -> Observation:
+    """Stretches images from their declared bounds to 0 and 255, which every trunk expects."""
+
+    def stretched(part: jax.Array, space: Space) -> jax.Array:
+        if not (bounds := spec.image_range(space)):
+            return part
+        share = (part.astype(jnp.float32) - bounds[0]) / (bounds[1] - bounds[0])
+        return jnp.round(255 * share.clip(0, 1)).astype(jnp.uint8)
+
+    return jax.tree.map(stretched, obs, spec.observation)
+
+
 def call_own(
     module: nn.Module, spec: Spec, kernels: Kernels, training: bool, obs: Observation, *others: Any
 ) -> Any:
     """Calls a submodule on the prepared observation and on `others`."""
+    obs = with_full_range(obs, spec)
     prepared = jax.tree.map(_prepared, obs, spec.observation)
     originals = list(zip(jax.tree.leaves(prepared), jax.tree.leaves(obs), strict=True))
     token = current_call.set(Call(kernels, training, originals))

@@ -22,6 +22,14 @@ class Counters:
     """For each seed, the steps of the budget that only filled out whole episodes."""
     best: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     """With keep_best, each seed's best score, and the step that it came at."""
+    failed_at: dict[str, int] = dataclasses.field(default_factory=dict)
+    """For each seed that diverged while others went on, the last step that it learnt from."""
+    unevaluated: list[int] = dataclasses.field(default_factory=list)
+    """The seeds whose evaluation at this step has yet to succeed."""
+
+    @property
+    def ended_at(self) -> dict[str, int]:
+        return self.completed_at | self.failed_at
 
     @property
     def best_steps(self) -> list[int]:
@@ -29,12 +37,12 @@ class Counters:
 
     def timesteps(self, seed: int, run: RunSettings) -> int:
         """The real steps that a seed has learnt from."""
-        used = self.completed_at.get(str(seed), self.update * run.steps_per_update)
+        used = self.ended_at.get(str(seed), self.update * run.steps_per_update)
         return used - self.padding.get(str(seed), 0)
 
     @property
     def complete(self) -> bool:
-        return len(self.completed_at) == len(self.tallies)
+        return len(self.ended_at) == len(self.tallies)
 
     def has_more(self, run: RunSettings) -> bool:
         return self.update < run.total_updates and not self.complete

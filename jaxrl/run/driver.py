@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import shlex
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
+from jaxrl.core.errors import Diverged, RunFailed
 from jaxrl.core.layout import Layout
 from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
@@ -18,9 +20,11 @@ from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
 from jaxrl.run.logging.journal import Journal, Tally
 from jaxrl.run.logging.summary import plot, summarise
+from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.loop import Loop
 from jaxrl.run.signals import Stopped, StopRequest
-from jaxrl.run.storage.checkpoints import CheckpointWriter, import_orbax
+from jaxrl.run.storage.checkpoints import CheckpointWriter, prove_usable
+from jaxrl.run.storage.folder import saved_steps, write_json
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.resume import Saved, restore
@@ -39,27 +43,52 @@ class Driver:
     saved: Saved
     fresh_episodes: bool
     parent: Parent | None = None
+    begin: Callable[[], None] = lambda: None
+    """Changes the folder of a run that is resumed, once nothing is left that could refuse it."""
 
     def run(self) -> dict[str, Any]:
         run = self.config.run
-        all_counters = {
-            seeds: Counters.from_note(checkpoint.note)
-            if checkpoint
-            else Counters([Tally() for _ in seeds])
-            for seeds, checkpoint in self.saved.items()
-        }
-        if unfinished := [
-            seeds for seeds, counters in all_counters.items() if counters.has_more(run)
-        ]:
+        all_counters = {seeds: self._counters(seeds) for seeds in self.saved}
+        if unfinished := [s for s, c in all_counters.items() if c.has_more(run) or c.unevaluated]:
             trainer, evaluator = self._compile()
             with contextlib.closing(trainer):
                 for seeds in unfinished:
-                    self._train(seeds, all_counters[seeds], trainer, evaluator)
-        elif all(counters.complete for counters in all_counters.values()):
-            say("The run has completed its curriculum.")
+                    try:
+                        self._train(seeds, all_counters[seeds], trainer, evaluator)
+                    except Diverged as error:
+                        self._record_failure(error, seeds, all_counters)
         else:
-            say("The run has used its budget. A larger --total-steps extends it.")
+            self.begin()
+            if all(counters.complete for counters in all_counters.values()):
+                say("The run has completed its curriculum.")
+            else:
+                say("The run has used its budget. A larger --total-steps extends it.")
         return hosts.exchange(self._summarise(all_counters) if self.journal.writes else None)[0]
+
+    def _counters(self, seeds: range) -> Counters:
+        if not (checkpoint := self.saved[seeds]):
+            return Counters([Tally() for _ in seeds])
+        counters, run = Counters.from_note(checkpoint.note), self.config.run
+        if counters.unevaluated:  # An earlier resume may have made up for them.
+            done = {(r["seed"], r["timesteps"]) for r in read_rows(self.journal.folder.eval_log)}
+            owed = counters.unevaluated if run.eval_episodes else []
+            counters.unevaluated = [s for s in owed if (s, counters.timesteps(s, run)) not in done]
+        return counters
+
+    def _record_failure(
+        self, error: Diverged, seeds: range, all_counters: dict[range, Counters]
+    ) -> None:
+        """The run fails only with its last seed."""
+        counters = all_counters[seeds]
+        for seed in seeds:
+            counters.failed_at.setdefault(
+                str(seed), counters.update * self.config.run.steps_per_update
+            )
+        if all(len(c.failed_at) == len(group) for group, c in all_counters.items()):
+            if self.journal.writes:
+                write_json(self.journal.folder.failure, {"reason": str(error)})
+            raise error
+        say(f"{error} The seed is recorded as failed, and the others go on.")
 
     def _summarise(self, all_counters: dict[range, Counters]) -> dict[str, Any]:
         run, folder = self.config.run, self.journal.folder
@@ -71,6 +100,7 @@ class Driver:
         steps -= sum(sum(s.padding.values()) for s in all_counters.values())
         ends = {seed: s.timesteps(seed, run) for seeds, s in all_counters.items() for seed in seeds}
         completed = {int(seed) for s in all_counters.values() for seed in s.completed_at}
+        failed = {int(seed) for s in all_counters.values() for seed in s.failed_at}
         facts = {
             **self.journal.clock.totals(),
             "steps_per_sec": steps / train_sec,
@@ -78,7 +108,7 @@ class Driver:
             "precision": self.kernels.precision,
             "layout": str(self.layout),
         }
-        return summarise(folder, self.config, self.env.name, facts, ends, completed)
+        return summarise(folder, self.config, self.env.name, facts, ends, completed, failed)
 
     def _compile(self) -> tuple[Trainer, Evaluator | None]:
         run, started, evaluator = self.config.run, time.perf_counter(), None
@@ -89,7 +119,9 @@ class Driver:
                 env, greedy = self.env.with_split(run.eval_levels), run.eval_actions == "greedy"
                 evaluator = Evaluator(trainer.agent.network, policy, env, run.eval_episodes, greedy)
                 trainer.programs.append(evaluator.program)
-            import_orbax()  # While the compiler has the other cores.
+            with hosts.together():  # While the compiler has the other cores.
+                if self.journal.writes:
+                    prove_usable(self.journal.folder.path)
             trainer.wait()
         self.journal.clock.compile_sec += time.perf_counter() - started
         return trainer, evaluator
@@ -111,9 +143,12 @@ class Driver:
             replays = ReplayFiles(folder.checkpoints_of(seeds), when)
             if checkpoint:
                 state = state._replace(replay=replays.load(checkpoint.step, shapes))
+        self.begin()
+        if replays and checkpoint:
+            replays.remove_after(checkpoint.step)
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
-        with contextlib.ExitStack() as stack:
+        with self._hinting(seeds), contextlib.ExitStack() as stack:
             stop, writer, filmer = stack.enter_context(StopRequest()), None, None
             if self.journal.writes:
                 kept = run.keep_checkpoints, [*folder.earlier_ends(), *counters.milestones]
@@ -144,7 +179,22 @@ class Driver:
         if signal_number := max(hosts.exchange(stop.signal_number)):
             if self.journal.writes:
                 plot(folder, self.config, self.env)
-            how = f"Carry on with --resume {shlex.quote(str(folder.path))}"
-            if jax.process_count() > 1:
-                how += ", on every host, with the same flags for hosts"
-            raise Stopped(f"Saved and stopped at step {loop.steps:,}. {how}", signal_number)
+            message = f"Saved and stopped at step {loop.steps:,}. {self._how_to_resume()}"
+            raise Stopped(message, signal_number)
+
+    @contextlib.contextmanager
+    def _hinting(self, seeds: range) -> Iterator[None]:
+        """Adds to an error what is on disk. A `RunFailed` says that itself."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            steps = saved_steps(self.journal.folder.checkpoints_of(seeds))
+            if steps and not isinstance(error, RunFailed):
+                error.add_note(f"The run is saved at step {steps[-1]:,}. {self._how_to_resume()}")
+            raise
+
+    def _how_to_resume(self) -> str:
+        how = f"Carry on with --resume {shlex.quote(str(self.journal.folder.path))}"
+        if jax.process_count() > 1:
+            how += ", on every host, with the same flags for hosts"
+        return how

@@ -1,9 +1,10 @@
 """The one run loop. Between calls to `advance` it logs, evaluates and saves."""
 
+import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jaxrl.config.groups import Config
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
-from jaxrl.core.errors import RunFailed
+from jaxrl.core.errors import Diverged, UserError
 from jaxrl.core.progress import Progress, say
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
@@ -24,6 +25,7 @@ from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.evaluation import Episodes, Evaluator
+from jaxrl.runners.pools import EMPTY_MASK
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.trainer import Trainer
 
@@ -59,35 +61,53 @@ class Loop:
         return self.counters.timesteps(seed, self.config.run)
 
     def run(self, state: TrainState, signal_number: Callable[[], int]) -> None:
-        """Returns with a checkpoint under way: at the end, or once any host has had a signal."""
+        """Ends with a checkpoint under way: at the budget, after a signal, or with an error."""
         run, counters, saved_at = self.config.run, self.counters, time.monotonic()
         stop = max(hosts.exchange(signal_number()))
+        if counters.unevaluated:
+            self._evaluate(state)
         while counters.has_more(run) and not stop:
             started = time.perf_counter()
-            state, arrays = self.trainer.advance(state)
+            with self._saving_on_error(state, self.trainer.before_advance):
+                state, arrays = self.trainer.advance(state)
             metrics = self._by_seed(arrays)
             trained = time.perf_counter()
-            self._require_finite(state, metrics)
+            with self._saving_on_error(state, self.trainer.before_advance, on_every_host=True):
+                self._drop_failed(metrics)
             counters.update += 1
             counters.train_sec += trained - started
             frontiers = self._record(metrics)
             recorded = time.perf_counter()
-            self._play(state, frontiers)
+            with self._saving_on_error(state):
+                self._play(state, frontiers)
             evaluated = time.perf_counter()
             overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
             overdue |= self.steps in counters.best_steps
             stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
             if overdue or self._due(run.checkpoint_interval) or self.steps in counters.milestones:
-                self._save_replay(state, exiting=False)
-                self._save(state)
+                self._save(state, exiting=False)
                 saved_at = time.monotonic()
             if self.checkpoints:
                 self.checkpoints.check()
             self.journal.clock.bookkeeping_sec += (
                 recorded - trained + time.perf_counter() - evaluated
             )
-        self._save_replay(state, exiting=True)
-        self._save(state)
+        self._save(state, exiting=True)
+
+    @contextlib.contextmanager
+    def _saving_on_error(
+        self,
+        state: TrainState,
+        recover: Callable[[TrainState], TrainState | None] = lambda state: state,
+        on_every_host: bool = False,
+    ) -> Iterator[None]:
+        """Hosts save together, so an error on only one of several cannot be followed by a save."""
+        try:
+            yield
+        except (Exception, SystemExit):
+            if (on_every_host or jax.process_count() == 1) and (whole := recover(state)):
+                self._save(whole, exiting=True)
+            raise
 
     def _by_seed(self, arrays: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """The metrics of each seed that is still learning."""
@@ -100,18 +120,29 @@ class Loop:
         return {
             seed: jax.tree.map(functools.partial(own, index=index), arrays)
             for index, seed in enumerate(self.seeds)
-            if str(seed) not in self.counters.completed_at
+            if str(seed) not in self.counters.ended_at
         }
 
-    def _require_finite(self, state: TrainState, metrics: dict[int, dict[str, Any]]) -> None:
-        if failed := [seed for seed, row in metrics.items() if not row.pop("finite")]:
-            self._save(state)
-            kept = f"The state after update {self.counters.update} is saved."
-            raise RunFailed(
-                f"Update {self.counters.update + 1} of seed {failed[0]} gave a loss or weights "
-                f"that are not finite. {kept if self.counters.update else 'Nothing was saved.'} "
-                "Check the environment's rewards and observations, and the learning rate."
+    def _drop_failed(self, metrics: dict[int, dict[str, Any]]) -> None:
+        """A seed that diverges keeps its last finite state, and the others go on."""
+        if sum(row.pop("empty_mask", False) for row in metrics.values()):
+            raise UserError(EMPTY_MASK)
+        failed = [seed for seed, row in metrics.items() if not row.pop("finite")]
+        for seed in failed:
+            what = (
+                f"Update {self.counters.update + 1} of seed {seed} gave a loss or weights that "
+                "are not finite."
             )
+            if len(failed) == len(metrics) and not self.counters.completed_at:
+                kept = f"The state after update {self.counters.update} is saved."
+                raise Diverged(
+                    f"{what} {kept if self.counters.update else 'Nothing was saved.'} "
+                    "Check the environment's rewards and observations, and the learning rate."
+                )
+            say(f"{what} It is recorded as failed, and the others go on.")
+            self.counters.failed_at[str(seed)] = self.steps
+        for seed in failed:
+            del metrics[seed]
 
     def _due(self, interval: int, seed: int | None = None) -> bool:
         """Whether the last update passed a multiple of `interval` steps, or was the last."""
@@ -170,20 +201,30 @@ class Loop:
         run = self.config.run
         scored = [s for s in frontiers if run.eval_episodes and self._due(run.eval_interval, s)]
         filmed = [s for s in frontiers if run.video_interval and self._due(run.video_interval, s)]
-        if not scored and not filmed:
+        if scored:
+            self.counters.unevaluated = scored
+            self._evaluate(state)
+        if not filmed:
             return
         policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
-        with self.progress.phase("evaluating"):
-            for seed in scored:
-                if self.evaluator:
-                    episodes = self.evaluator(policies[seed], seed)
-                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes)
-                    self._note_if_best(seed, episodes)
         with self.progress.phase("filming"):
             for seed in filmed:
                 shot = policies[seed], seed, self._timesteps(seed), frontiers[seed]
                 if self.filmer and (path := self.filmer.film(*shot)):
                     self.journal.log_video(seed, self._timesteps(seed), path)
+
+    def _evaluate(self, state: TrainState) -> None:
+        policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
+        with self.progress.phase("evaluating"):
+            for seed in list(self.counters.unevaluated):
+                if self.evaluator:
+                    episodes = self.evaluator(policies[seed], seed)
+                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes)
+                    if np.isfinite(episodes.returns).all():
+                        self._note_if_best(seed, episodes)
+                    else:
+                        say(f"Seed {seed}'s evaluation had a reward that is not finite.")
+                self.counters.unevaluated.remove(seed)
 
     def _note_if_best(self, seed: int, episodes: Episodes) -> None:
         """By the environment's goal if it has one, and then by the return."""
@@ -195,13 +236,11 @@ class Loop:
             before[str(seed)] = [score, self.steps]
             self.checkpoints.keep_for_now(self.counters.best_steps)
 
-    def _save_replay(self, state: TrainState, exiting: bool) -> None:
-        if self.replay_files and self.steps:
+    def _save(self, state: TrainState, exiting: bool) -> None:
+        """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
+        if self.replay_files and self.steps and state.replay is not None:
             with self.progress.phase("saving the replay"):
                 self.replay_files.save(self.steps, state.replay, exiting)
-
-    def _save(self, state: TrainState) -> None:
-        """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
         if self.counters.update == self._saved_update:
             return
         network = self.trainer.agent.network

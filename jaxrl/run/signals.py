@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop between two updates."""
+"""Turns Ctrl-C, SIGTERM and their like into a request to stop between two updates."""
 
 import contextlib
 import os
@@ -26,6 +26,10 @@ class StopRequest:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._before[number] = signal.signal(number, self._handle)
+            # A closed terminal, and schedulers' warnings, unless `nohup` or the user has a say.
+            for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    self._before[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -3,21 +3,31 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import time
 from typing import Any
 
+from jaxrl.agents.demonstrations.file import Demonstrations
 from jaxrl.agents.estimators import Estimator
 from jaxrl.config.data_budget import fit_to_data
-from jaxrl.config.factory import check_fit, check_own_code, choose_kernels, seed_groups
+from jaxrl.config.factory import (
+    check_fit,
+    check_own_code,
+    choose_kernels,
+    reading_line,
+    seed_groups,
+)
+from jaxrl.config.fingerprint import fingerprints
 from jaxrl.config.groups import Config
-from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
+from jaxrl.config.methods import Algo, NetworkChoice, is_built_in, refuse_foreign
+from jaxrl.config.named_code import import_named
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.config.yaml_file import format_settings, read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import RunFailed, UserError, counted
 from jaxrl.core.progress import say, silence
-from jaxrl.core.settings import values_of
+from jaxrl.core.settings import refuse_unknown, values_of
 from jaxrl.run.driver import Driver
 from jaxrl.run.logging.journal import Clock, Journal
 from jaxrl.run.logging.tracking import Tracker
@@ -75,6 +85,9 @@ def make_request(
 ) -> Request:
     stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
     named = {name: x for name, x in {"estimator": estimator, "network": network}.items() if x}
+    if resume is not None:
+        chosen = {"env", *named, *(() if is_built_in(algo) else ("agent", "estimator"))}
+        import_named(stored, RunFolder(resume).path, chosen)
     sources = Sources(env.preset, stored=stored, given=settings | named)
     defaults = choose_method(algo, sources)
     for name in defaults.torso_arguments:
@@ -82,13 +95,15 @@ def make_request(
             f"A run stores its network's class and settings, and no setting can hold the {name} "
             f"of this {defaults.torso.owner.__name__}. Make it that field's default in a class."
         )
-    refuse_foreign(defaults, settings)
+    refuse_foreign(settings, defaults.values())
+    refuse_unknown(settings, *defaults.groups.values())
     return Request(resolve(defaults, sources)[0], env, resume=resume)
 
 
 def run_training(request: Request) -> dict[str, Any]:
+    select_device(request.config.run.device)
+    request = dataclasses.replace(request, env=_as_first_read(request))
     config, env, clock = request.config, request.env, Clock()
-    select_device(config.run.device)
     check_fit(config, env)
     if not (writes := hosts.is_leader()):
         silence()
@@ -123,7 +138,7 @@ def run_training(request: Request) -> dict[str, Any]:
     clock.compile_sec += time.perf_counter() - building
     chosen = hosts.exchange(folder and str(folder.path))[0]
     folder = folder or RunFolder(chosen)
-    for notice in filter(None, (fall_back, idle_devices)):
+    for notice in filter(None, (reading_line(config, env), fall_back, idle_devices)):
         say(notice)
     say(f"Path: {kernels}, on {layout}. Run folder: {folder.path}")
 
@@ -137,8 +152,9 @@ def run_training(request: Request) -> dict[str, Any]:
             tracker = Tracker(config, folder.path, run_id, request.values())
             stack.callback(tracker.close)
             journal = Journal(folder, tracker, clock, writes)
+            begin = functools.cache(lambda: _carry_on(folder, request, saved, before))
             driver = Driver(
-                config, env, kernels, layout, journal, saved, request.fresh_episodes, parent
+                config, env, kernels, layout, journal, saved, request.fresh_episodes, parent, begin
             )
             summary = driver.run()
             if writes and run.eval_episodes:
@@ -151,11 +167,24 @@ def run_training(request: Request) -> dict[str, Any]:
             "and --resume carries on from the last."
         ) from error
     if summary["final_eval"] is not None:
-        episodes = counted(run.num_seeds * run.eval_episodes, f"{run.eval_actions} episode")
+        scored = run.num_seeds - len(summary.get("failed_seeds", ()))
+        episodes = counted(scored * run.eval_episodes, f"{run.eval_actions} episode")
         name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
         say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
+    if failed := summary.get("failed_seeds"):
+        say(f"Failed, and left out of that: seed {', '.join(map(str, failed))}.")
     say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
+
+
+def _as_first_read(request: Request) -> Environment:
+    """A run keeps the reading of the environment that it began with, or that its data has."""
+    env, config = request.env, request.config
+    if request.resume is not None:
+        return env.with_reading(RunFolder.existing(request.resume).identity()["reading"])
+    if config.offline and config.update.data:
+        return env.with_reading(Demonstrations.open(config.update.data).spec.reading)
+    return env
 
 
 def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
@@ -185,18 +214,24 @@ def _prepare(
     saved: Saved = dict.fromkeys(groups)
     if before is not None:
         with hosts.together():
-            saved = find_checkpoints(folder, groups, request.config, before)
+            replayed = None if request.fresh_episodes else request.env.spec.action
+            saved = find_checkpoints(folder, groups, request.config, before, replayed)
         steps = [checkpoint and checkpoint.step for checkpoint in saved.values()]
         hosts.require_same({"The last checkpoint": steps}, "Every host must see the same folder.")
         if clocks := [checkpoint.note["clock"] for checkpoint in saved.values() if checkpoint]:
             clock.carry_on(max(clocks, key=lambda totals: totals["elapsed_sec"]))
     with hosts.together():
-        if not hosts.is_leader():
-            return saved
-        if before is None:
-            folder.initialise(request.config.algo, text, parent and parent.record())
-        else:
-            rewind(folder, saved, request.config, before)
-            write_text(folder.config, text)
-        folder.videos.mkdir(exist_ok=True)
+        if before is None and hosts.is_leader():
+            facts: dict[str, Any] = {"reading": request.env.spec.reading}
+            facts |= {"code": code} if (code := fingerprints(request.config)) else {}
+            folder.initialise(request.config.algo, text, parent and parent.record(), **facts)
+            folder.videos.mkdir(exist_ok=True)
     return saved
+
+
+def _carry_on(folder: RunFolder, request: Request, saved: Saved, before: Config | None) -> None:
+    with hosts.together():
+        if before is not None and hosts.is_leader():
+            rewind(folder, saved, request.config, before)
+            write_text(folder.config, format_settings(request.values()))
+            folder.videos.mkdir(exist_ok=True)

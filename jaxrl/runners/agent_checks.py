@@ -19,7 +19,7 @@ from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import action_of, assemble, to_keep
 from jaxrl.core.progress import say
-from jaxrl.core.spaces import Discrete, shape_of
+from jaxrl.core.spaces import Box, Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
 from jaxrl.networks.policy import PolicyState
 from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
@@ -35,7 +35,15 @@ METHODS = {
 # The run's own columns, and what its runners pass to the loop beside an agent's metrics.
 TAKEN_METRICS = (
     *("seed", "update", "timesteps", "episodes", "episode_return", "episode_length", "sps"),
-    *("finite", "padding", "return_sum", "length_sum", "stat_totals", "episode_table"),
+    *(
+        "finite",
+        "empty_mask",
+        "padding",
+        "return_sum",
+        "length_sum",
+        "stat_totals",
+        "episode_table",
+    ),
     *("trial", "reviewed", "milestone", "finished", "frontier"),
 )
 
@@ -213,9 +221,9 @@ def _check_policy(agent: Agent, policy: Any) -> None:
 def _check_action(agent: Agent, source: str, action: Any) -> None:
     space, count = agent.spec.action, agent.num_envs
     shapes = [(count, *space.shape)]
-    if not isinstance(space, Discrete):
+    if isinstance(space, Box):
         shapes.append((count, math.prod(space.shape)))
-    kind = jnp.integer if isinstance(space, Discrete) else jnp.floating
+    kind = jnp.floating if isinstance(space, Box) else jnp.integer
     if action.shape not in shapes or not jnp.issubdtype(action.dtype, kind):
         raise UserError(
             f"{source} must give actions of {space.dtype}{list(shapes[0])}, "

@@ -24,6 +24,8 @@ class BatchState(NamedTuple):
     """What a curriculum remembers of each environment."""
     memory: Any = None
     """What a network remembers. Whoever acts puts it back after each step."""
+    return_error: Any = None
+    """What rounding has left out of `episode_return`, and adds back next time (Kahan's sum)."""
 
 
 class StepRandomness(NamedTuple):
@@ -71,6 +73,7 @@ class Batch(NamedTuple):
             action_mask=self._masks(state),
             episode_return=jnp.zeros(len(keys), jnp.float32),
             episode_length=jnp.zeros(len(keys), jnp.int32),
+            return_error=jnp.zeros(len(keys), jnp.float32) if self.env.spec.reading > 1 else None,
         )
 
     def randomness(self, key: jax.Array, num_steps: int) -> StepRandomness:
@@ -99,14 +102,18 @@ class Batch(NamedTuple):
         env_state, outcome = jax.vmap(self.env.step)(randomness.step_keys, state.env, action)
         reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
+        added = reward if state.return_error is None else reward + state.return_error
+        total = state.episode_return + added
         going_on = BatchState(
             env=env_state,
             obs=self._as_declared(outcome.obs),
             action_mask=self._masks(env_state),
-            episode_return=state.episode_return + reward,
+            episode_return=total,
             episode_length=state.episode_length + 1,
             curriculum=state.curriculum,
         )
+        if state.return_error is not None:
+            going_on = going_on._replace(return_error=added - (total - state.episode_return))
 
         stats = outcome.episode_stats
         if curriculum_state is not None:

@@ -19,6 +19,7 @@ from jaxrl.core.program import Program
 from jaxrl.runners import collector_programs as programs
 from jaxrl.runners.acting import keeps_next_obs
 from jaxrl.runners.collector_programs import Columns, Past
+from jaxrl.runners.pools import require_legal_action
 from jaxrl.runners.state import TrainState
 
 
@@ -148,6 +149,8 @@ class Actor:
         self._open = contextlib.ExitStack()
         self._records: collections.deque[Record] = collections.deque()
         self.past: Any = None
+        self.replay: Any = None
+        """The latest, should an error end a rollout."""
 
     def open(self, seed: int) -> None:
         collector = self._collector
@@ -173,7 +176,8 @@ class Actor:
         started, env_sec = time.perf_counter(), 0.0
         noise, steps, taken, step_metrics = run.draw_noise(agent, key, self.indices), [], [], []
         for t in run.times:
-            obs, mask = self.obs, self._mask
+            obs, mask, self.replay = self.obs, self._mask, replay
+            require_legal_action(mask, run.env.spec.action)
             records, actions, memory = run.act(
                 agent, state, records, t, obs, mask, noise, self.past
             )
@@ -195,6 +199,7 @@ class Actor:
                 )
                 step_metrics.append(metrics)
         self._records.append(records)
+        self.replay = None
 
         last = self.obs, self._mask, self.past
         columns = Columns(

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Outcome, Step
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import Box, Discrete, Spec, shape_of
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec, allows_an_action, shape_of
 from jaxrl.runners.player import RandomPlayer
 from jaxrl.runners.pools import open_pool
 
@@ -27,10 +27,13 @@ def check_declarations(env: Any) -> None:
         if isinstance(spec.observation, dict)
         else [spec.observation]
     )
-    if not parts or not all(isinstance(space, Box | Discrete) for space in [*parts, spec.action]):
+    if not parts or not (
+        all(isinstance(space, Box | Discrete) for space in parts)
+        and isinstance(spec.action, Box | Discrete | MultiDiscrete)
+    ):
         raise UserError(
-            f"{env.name}'s action must be a jaxrl.Box or Discrete, and its observation one of "
-            "those or a flat dict of them."
+            f"{env.name}'s action must be a jaxrl.Box or Discrete, or a MultiDiscrete, and its "
+            "observation one of the first two or a flat dict of them."
         )
     if isinstance(spec.action, Box) and (spec.masked or np.dtype(spec.action.dtype).kind != "f"):
         raise UserError(f"{env.name} has Box actions, which must be floats and cannot be masked.")
@@ -60,10 +63,8 @@ def _check_jax_shapes(env: JaxEnv) -> None:
                 f"{env.name}: the state{jax.tree_util.keystr(path)} is {first.dtype} after reset "
                 f"and {later.dtype} after a step. Start it as a float."
             )
-    if isinstance(env.spec.action, Discrete) and env.spec.masked:
-        _check_shape(
-            env, "action_mask", jax.eval_shape(env.action_mask, state), (env.spec.action.n,)
-        )
+    if mask := env.spec.mask_shape():
+        _check_shape(env, "action_mask", jax.eval_shape(env.action_mask, state), mask.shape)
 
 
 def _pair(env: Environment, method: str, form: str, result: Any) -> tuple[Any, Any]:
@@ -157,8 +158,8 @@ def _check_view(env: Environment, obs: Any, mask: Any, count: int, trial: Trial)
         if ((part < low) | (part > high)).any():
             if isinstance(space, Discrete):
                 raise UserError(f"{env.name}: an observation lay outside {space}.")
-            trial.warnings.add("Observations leave their declared bounds, which training ignores.")
+            trial.warnings.add("Observations leave their declared bounds.")
     if shape := env.spec.mask_shape(count):
         _check_shape(env, "action_mask", mask, shape.shape)
-        if not mask.any(axis=1).all():
+        if not allows_an_action(mask, env.spec.action).all():
             raise UserError(f"{env.name}: an action mask left no action legal.")

@@ -21,6 +21,7 @@ from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_from_memory, next_memory
 from jaxrl.runners.batch import Batch, BatchState, StepRandomness
 from jaxrl.runners.player import Player, PolicyPlayer, move
+from jaxrl.runners.pools import require_legal_action
 
 # Only so that an environment with no time limit cannot hang a run.
 MAX_EPISODE_STEPS = 108_000
@@ -130,8 +131,9 @@ def play_hosted(env: HostEnv, player: Player, size: int, episodes: int, seed: in
         {name: np.full(episodes, np.nan, np.float32) for name in env.stat_names} or None,
     )
     with contextlib.closing(env.open(size, seed)) as pool:
-        for *_, step, episode in turns(pool, player, episodes):
+        for _, mask, _, step, episode in turns(pool, player, episodes):
             playing, ended = episode >= 0, (episode >= 0) & np.asarray(step.ended)
+            require_legal_action(None if mask is None else mask[playing], env.spec.action)
             totals.returns[episode[playing]] = np.asarray(step.episode_return)[playing]
             totals.lengths[episode[playing]] += 1
             for name in env.stat_names if ended.any() else ():

@@ -22,6 +22,9 @@ from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState, join_replay, keep_if_finite
 from jaxrl.runners.trainer import PoolTrainer
 
+# Up to this size, a replay is copied before each rollout, so that an error can be undone exactly.
+SPARE_REPLAY_BYTES = 2**25
+
 
 def learn(
     agent: Agent, state: TrainState, columns: Columns, observed: Any
@@ -95,6 +98,7 @@ class HostedTrainer(PoolTrainer):
             learn, *inputs, outputs=WHOLE, donate=3 if observed else donated
         )
         self._ahead: Collected | None = None
+        self._spare_replay: Any = None
 
     @property
     def collector(self) -> Collector:
@@ -120,6 +124,8 @@ class HostedTrainer(PoolTrainer):
         if state.memory is not None and not self._ahead:
             self.collector.set_memory(fetch(state.memory))
         if self.collector.observe:  # It uses up its copy, and the old state may be needed yet.
+            small = sum(x.nbytes for x in jax.tree.leaves(state.replay)) <= SPARE_REPLAY_BYTES
+            self._spare_replay = jax.tree.map(jnp.copy, state.replay) if small else None
             rollout = self.collect(jax.tree.map(jnp.copy, state.agent), key, state.replay)
             state = state._replace(replay=None)
         else:
@@ -141,6 +147,12 @@ class HostedTrainer(PoolTrainer):
         if not self.collector.observe:  # Otherwise acting and learning are not told apart.
             timings |= {"act_sec": rollout.act_sec, "learn_sec": learn_sec}
         return state, metrics | timings
+
+    def before_advance(self, state: TrainState) -> TrainState | None:
+        """A replay too large to copy keeps the steps of the rollout that was cut short."""
+        replays = self._spare_replay, self.collector.actors[0].replay, state.replay
+        replay = next((replay for replay in replays if replay is not None), None)
+        return super().before_advance(state._replace(replay=replay))
 
     def repeat(self, actions: np.ndarray) -> list[Observation]:
         return self.collector.replay(actions)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Observation, Step
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Box, Space
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_from_memory, reset_memory
 
@@ -31,9 +31,10 @@ class RandomPlayer(Player):
 
     def act(self, obs: Observation, mask: Any = None) -> np.ndarray:
         space, count = self._space, len(jax.tree.leaves(obs)[0])
-        if isinstance(space, Discrete):
-            draws = self._random.random((count, space.n))
-            return np.argmax(draws if mask is None else draws * mask, axis=1)
+        if not isinstance(space, Box):
+            draws = self._random.random((count, sum(space.sizes))) * (1 if mask is None else mask)
+            choices = np.split(draws, np.cumsum(space.sizes)[:-1], axis=1)
+            return np.stack([x.argmax(axis=1) for x in choices], 1).reshape(count, *space.shape)
         low, high = space.bounds
         bounded = np.isfinite(low) & np.isfinite(high)
         return self._random.uniform(

@@ -1,5 +1,6 @@
 """A trained policy, apart from the run that made it."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -13,6 +14,7 @@ from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_action
 from jaxrl.networks.transformer import DecisionTransformer
 from jaxrl.runners.player import Player, PolicyPlayer
+from jaxrl.runners.pools import require_legal_action
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +50,17 @@ class Policy:
     def act(
         self, obs: Observation, *, mask: Any = None, key: jax.Array | None = None
     ) -> np.ndarray:
-        """The action for one observation, or for a batch. Greedy, unless given a key to sample."""
+        """The action for one observation, or for a batch. Greedy, unless given a key to sample.
+
+        Both are in the spaces that the environment was written with.
+        """
         if self.network.options.recurrent or isinstance(self.network, DecisionTransformer):
             raise UserError("This policy remembers its episode, so it acts through `player()`.")
+        if (translation := self.spec.translation) and translation.fits(obs):
+            if mask is None and translation.mask_keys:
+                with contextlib.suppress(UserError):  # Its absence is named below.
+                    mask = translation.mask(obs)
+            obs = translation.observation(obs)
         structure: Any
         spaces, structure = jax.tree.flatten(self.spec.observation)
         if isinstance(self.spec.observation, dict) and (
@@ -69,9 +79,12 @@ class Policy:
                 )
         rows = [x.reshape(-1, *s.shape).astype(s.dtype) for x, s in zip(parts, spaces, strict=True)]
         mask = None if mask is None else np.atleast_2d(np.asarray(mask, bool))
+        if self.spec.masked:
+            require_legal_action(mask, self.spec.action)
         actions = np.asarray(
             _choose(self.network, self.state, structure.unflatten(rows), mask, key)
         )
+        actions = translation.actions(actions) if translation else actions
         return actions if batch else actions[0]
 
 

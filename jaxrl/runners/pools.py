@@ -11,8 +11,12 @@ import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import Discrete, Space
+from jaxrl.core.spaces import Box, Discrete, Space, allows_an_action
 from jaxrl.runners.batch import Batch, BatchState
+
+EMPTY_MASK = (
+    "The environment's action mask left no action legal. It must allow one until the episode ends."
+)
 
 
 class SeededByIndex(HostEnv):
@@ -42,20 +46,26 @@ def checked_actions(actions: Any, space: Space, num_envs: int) -> np.ndarray:
     actions, shape = np.asarray(actions), (num_envs, *space.shape)
     if actions.shape != shape:
         raise UserError(f"Actions must have shape {shape}, not {actions.shape}.")
-    if isinstance(space, Discrete):
-        if actions.dtype.kind not in "iu" or actions.min() < 0 or actions.max() >= space.n:
-            raise UserError(f"Actions must be integers from 0 to {space.n - 1}, not {actions}.")
+    if not isinstance(space, Box):
+        last = space.n - 1 if isinstance(space, Discrete) else np.array(space.sizes) - 1
+        if actions.dtype.kind not in "iu" or actions.min() < 0 or (actions > last).any():
+            raise UserError(f"Actions must be integers from 0 to {last}, not {actions}.")
         return actions.astype(np.int32)
     if actions.dtype.kind not in "iuf" or np.isnan(actions).any():
         raise UserError(f"Actions must be numbers, not {actions}.")
     return np.clip(actions, *space.bounds).astype(space.dtype)
 
 
+def require_legal_action(masks: Any, space: Space) -> None:
+    if masks is not None and not allows_an_action(masks, space).all():
+        raise UserError(EMPTY_MASK)
+
+
 class EpisodeTotals:
     """Keeps each running episode's return and length."""
 
     def __init__(self, num_envs: int) -> None:
-        self._returns = np.zeros(num_envs, np.float32)
+        self._returns = np.zeros(num_envs)  # float32 would drift over a long episode.
         self._lengths = np.zeros(num_envs, np.int32)
 
     def step(
@@ -66,11 +76,13 @@ class EpisodeTotals:
         truncated: np.ndarray,
         final_obs: Observation,
         action_mask: np.ndarray | None = None,
+        raw_reward: np.ndarray | None = None,
     ) -> Step:
-        """Counts one step and returns it whole."""
+        """Counts one step and returns it whole. Returns add up `raw_reward`, if that differs."""
+        self._returns += reward if raw_reward is None else raw_reward
+        self._lengths += 1
         reward, ended = reward.astype(np.float32), terminated | truncated
-        returns, lengths = self._returns + reward, self._lengths + 1
-        self._returns, self._lengths = returns.copy(), lengths.copy()
+        returns, lengths = self._returns.astype(np.float32), self._lengths.copy()
         self._returns[ended] = self._lengths[ended] = 0
         truncated = truncated & ~terminated
         return Step(obs, reward, terminated, truncated, final_obs, returns, lengths, action_mask)

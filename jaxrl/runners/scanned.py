@@ -19,6 +19,7 @@ from jaxrl.core.experience import (
     to_keep,
 )
 from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
+from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.batch import Batch
@@ -53,6 +54,8 @@ class ScannedRunner:
         after = after.with_agent(agent_state)._replace(key=key, updates=state.updates + 1)
 
         metrics = {**metrics, **episode_totals(steps)}
+        if steps.action_mask is not None:
+            metrics["empty_mask"] = ~steps.action_mask.all()
         if self.whole_episodes:
             metrics["padding"] = (rollout.valid == 0).sum()
         if self.logs_episodes and self.env.episode_log:
@@ -119,17 +122,20 @@ class ScannedRunner:
                 whole, step_metrics = agent.observe(whole, obs, mask, decision, step, observe_key)
                 agent_state, replay = split_replay(whole)
             carry = agent_state, replay, after, playing & ~step.ended
-            return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics)
+            legal = None if mask is None else allows_an_action(mask, agent.spec.action)
+            return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics, legal)
 
         first: Any = *start, jnp.ones_like(start[-1].episode_length, bool)
-        end, (records, steps, step_metrics) = jax.lax.scan(one_step, first, drawn)
+        end, (records, steps, step_metrics, legal) = jax.lax.scan(one_step, first, drawn)
         agent_state, replay, envs, _ = end
         last_value = None
         if records.final_value is not None:
             last = envs.obs, envs.action_mask, envs.memory
             last_value = bootstrap_value(agent, agent_state, *last)
         rollout = assemble(records, steps, last_value)
-        return (agent_state, replay, envs), rollout, to_keep(steps, False), step_metrics
+        # Of each mask, the log needs only whether it allowed anything.
+        steps = to_keep(steps, False)._replace(action_mask=legal)
+        return (agent_state, replay, envs), rollout, steps, step_metrics
 
     def _decide(self, agent: Agent, state: Any, envs: Any, noise: Any, playing: jax.Array) -> Any:
         """With whole episodes, the network rests once every environment has ended its own."""

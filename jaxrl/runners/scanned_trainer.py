@@ -14,7 +14,7 @@ from jaxrl.core.layout import ENVS, SEEDS, WHOLE
 from jaxrl.networks.policy import PolicyState
 from jaxrl.runners.scanned import ScannedRunner
 from jaxrl.runners.settings import RunSettings
-from jaxrl.runners.state import TrainState, choose_state
+from jaxrl.runners.state import TrainState
 from jaxrl.runners.trainer import Trainer
 
 
@@ -70,6 +70,4 @@ class ScannedTrainer(Trainer):
     def _train_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         if self.num_seeds == 1:
             return self.runner.step(agent, state)
-        after, metrics = self.layout.over_seeds(self.runner.step, (None, 0))(agent, state)
-        # A checkpoint holds all seeds at one update, so one that fails holds the others back.
-        return choose_state(~metrics["finite"].all(), state, after), metrics
+        return self.layout.over_seeds(self.runner.step, (None, 0))(agent, state)

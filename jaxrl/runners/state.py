@@ -60,6 +60,8 @@ def keep_if_finite(
     """Decided inside the program, because afterwards the old state's buffers are gone."""
     watched = [metrics.get("loss"), metrics.get("grad_norm"), new.agent.policy]
     finite = jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(watched)])).all()
+    if "empty_mask" in metrics:
+        finite &= ~metrics["empty_mask"]
     return choose_state(~finite, old, new), {**metrics, "finite": finite}
 
 

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.agents.agent import Agent
@@ -43,6 +44,20 @@ class Trainer(abc.ABC):
         If the metric `finite` is false, the update was thrown away and the state is the old one,
         apart from its replay.
         """
+
+    def before_advance(self, state: TrainState) -> TrainState | None:
+        """What can be saved after an `advance` that raised, or whose update was thrown away.
+
+        `state` is the one that it was given, or the one that it returned.
+        """
+        if any(x.is_deleted() for x in jax.tree.leaves(state._replace(replay=None))):
+            return None
+        replay = jax.tree.leaves(state.replay)
+        floats = (x for x in replay if jnp.issubdtype(x.dtype, jnp.floating))
+        usable = not any(x.is_deleted() for x in replay) and all(
+            jnp.isfinite(x).all() for x in floats
+        )
+        return state if usable else state._replace(replay=None)
 
     def policies(self, state: TrainState) -> list[PolicyState]:
         """Each seed's policy, as NumPy arrays. Every host must call this."""

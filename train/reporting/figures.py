@@ -1,5 +1,6 @@
 """The report's figures, as PNG and as PDF with embedded, editable text."""
 
+import dataclasses
 import math
 import textwrap
 from collections import Counter
@@ -13,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.core.statistics import Interval, mean_band
+from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.storage.folder import replacing
 from train.reporting.comparison import Comparison, by_method
 from train.reporting.runs import Run
@@ -34,19 +36,25 @@ STYLE: Any = {
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
 CURVE_POINTS = 100
+# The figure of scores shows no more than these. The tables have everything.
+MOST_PAIRS, MOST_METHODS = 10, 40
 
 
 def draw(runs: list[Run], comparisons: list[Comparison], out: Path) -> None:
     # Beside an aggregate of several tasks, each task's own scores are left to the table.
     overall = [c for c in comparisons if c.unit != "return"]
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE), fonts_for(_names(runs)):
         _save(_scores(overall or comparisons, _styles(runs)), out / "scores")
     draw_curves(runs, "Training return", out / "curves")
 
 
 def draw_curves(runs: list[Run], quantity: str, stem: Path) -> None:
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE), fonts_for(_names(runs)):
         _save(_curves(runs, quantity), stem)
+
+
+def _names(runs: list[Run]) -> list[str]:
+    return [name for run in runs for name in (run.task, run.method)]
 
 
 def _styles(runs: list[Run]) -> dict[str, Any]:
@@ -110,7 +118,8 @@ def _curves(runs: list[Run], quantity: str) -> Figure:
         Counter((run.task, run.method) for run in runs).values(),
     )
     count = "-".join(map(str, sorted({min(seeds), max(seeds)})))
-    caption = f"Mean of {count} seeds, with a 95% interval" if max(seeds) > 1 else "One seed each"
+    caption = f"mean of {count} seeds, with a 95% interval" if max(seeds) > 1 else "one seed each"
+    caption = f"While training: {caption}"
     figure.legend(
         handles, names, title=caption, loc="outside lower center", ncols=columns, frameon=False
     )
@@ -129,6 +138,7 @@ def _band(curves: list[np.ndarray]) -> tuple[np.ndarray, Interval]:
 
 
 def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
+    comparisons = [_within_limits(c) for c in comparisons]
     heights = [1.2 + 0.32 * max(len(c.runs), len(c.improvement)) for c in comparisons]
     across = 3 if any(c.improvement for c in comparisons) else 2
     figure = Figure(figsize=(2.2 * across + 0.4, sum(heights)), layout="constrained")
@@ -155,6 +165,19 @@ def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
         elif across == 3:
             panels[2].set_axis_off()
     return figure
+
+
+def _within_limits(c: Comparison) -> Comparison:
+    """Of many methods, the best; and of many pairs, those with the best of all."""
+    ranked = sorted(c.runs, key=lambda method: -c.iqm[method].estimate)
+    shown, title = [m for m in c.runs if m in ranked[:MOST_METHODS]], c.title
+    pairs = {pair: x for pair, x in c.improvement.items() if set(pair) <= set(shown)}
+    if len(pairs) > MOST_PAIRS:
+        pairs = {pair: x for pair, x in pairs.items() if ranked[0] in pair}
+    if len(shown) < len(ranked):
+        title += f": the best {len(shown)} of {len(ranked)} methods"
+    parts: Any = {name: {m: getattr(c, name)[m] for m in shown} for name in ("runs", "iqm", "mean")}
+    return dataclasses.replace(c, title=title, improvement=pairs, **parts)
 
 
 def _intervals(

@@ -17,6 +17,7 @@ from envs.registry import FAMILIES
 from jaxrl.config.groups import INCIDENTAL, RunSettings
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError, counted
+from jaxrl.core.progress import say
 from jaxrl.core.settings import option_types, override
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
@@ -73,15 +74,44 @@ def find_folders(paths: Iterable[Path]) -> list[RunFolder]:
     found: dict[Path, Path] = {}
     for path in paths:
         inside = sorted(file.parent for file in path.rglob("run.json")) if path.is_dir() else []
-        for folder in inside or [path]:
+        if trials := [folder for folder in inside if _is_tuning(folder, path)]:
+            say(f"Left out: {counted(len(trials), 'run')} that a study's settings were tuned on.")
+        for folder in [f for f in inside if f not in trials] if inside else [path]:
             found.setdefault(folder.resolve(), folder)
     return [RunFolder.existing(found[resolved]) for resolved in sorted(found)]
 
 
+def _is_tuning(folder: Path, asked: Path) -> bool:
+    """Whether it is a tuning cell, `tuning/ENV/METHOD/CHOICE`, of a study at or beneath `asked`."""
+    within = folder.relative_to(asked).parts
+    if within[-4:-3] != ("tuning",):
+        return False
+    study = folder.parents[3]
+    return "=" in within[-1] or (study / "results.json").exists()
+
+
+def failed_seeds(folders: list[RunFolder], runs: list[Run]) -> list[str]:
+    """Those of finished runs that have no score."""
+    scored = {(run.folder, run.seed) for run in runs}
+    return [
+        f"seed {seed} of {folder.path}"
+        for folder in folders
+        if folder.summary.exists() or folder.failure.exists()
+        for seed in override(RunSettings(), read_settings(folder.config)).seeds
+        if (folder.path, seed) not in scored
+    ]
+
+
 def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Path]]:
     """The named seeds of the finished runs, and the folders of the unfinished."""
-    unfinished = [folder.path for folder in folders if not folder.summary.exists()]
+    unfinished = [
+        folder.path
+        for folder in folders
+        if not (folder.summary.exists() or folder.failure.exists())
+    ]
     runs = [run for f in folders if f.summary.exists() for run in read_folder(f, metric)]
+    if not runs and not unfinished:
+        raise UserError("No run has a score: they diverged, or were only for tuning.")
     if not runs:
         names = " ".join(shlex.quote(str(path)) for path in unfinished)
         raise UserError(f"No run has finished. These can carry on with --resume: {names}")
@@ -107,8 +137,8 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     settings = {"agent": None, "network": None, **settings, "total_steps": str(run.rounded_steps)}
     if metric == "train":
         settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
-    completed_at = _completed_at(folder)
-    for seed in run.seeds:
+    completed_at, failed = _ends(folder, "completed_at"), _ends(folder, "failed_at")
+    for seed in [seed for seed in run.seeds if seed not in failed]:
         end = completed_at.get(seed, run.rounded_steps)
         rows = [row for row in train if row["seed"] == seed and row.get("episodes", 0) > 0]
         if metric == "eval":
@@ -125,8 +155,10 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
                 if r["timesteps"] > (1 - TRAINING_TAIL) * end
             ]
             lack = "ended no episode in the last tenth of its training"
-        if not final or not np.isfinite(final).all():
+        if not final:
             raise UserError(f"Seed {seed} in {folder.path} {lack}.")
+        if not np.isfinite(final).all():
+            continue
         values, weights = np.transpose(final)
         curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
         yield Run(
@@ -154,14 +186,12 @@ def uneven_options(runs: list[Run]) -> dict[str, list[str]]:
     return {task: names for task, names in uneven.items() if names}
 
 
-def _completed_at(folder: RunFolder) -> dict[int, int]:
-    """The seeds that a curriculum ended before their budget did."""
-    if not folder.curriculum_log.exists():
-        return {}
+def _ends(folder: RunFolder, how: str) -> dict[int, int]:
+    """The steps at which seeds ended before their budget did."""
     try:
-        seeds = json.loads(folder.summary.read_bytes())["seeds"]
-        return {row["seed"]: row["completed_at"] for row in seeds if "completed_at" in row}
-    except (ValueError, KeyError, TypeError):
+        seeds = json.loads(folder.summary.read_bytes()).get("seeds", ())
+        return {row["seed"]: row[how] for row in seeds if how in row}
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
 
 

@@ -17,6 +17,11 @@ SCORES = {
     "train": "A run is one seed, and its score the mean training return "
     "over the last tenth of its budget.",
 }
+CURVES = {
+    "eval": "The curves show the return while training, exploration included. The scores and "
+    "verdicts are from the final evaluations, so the two can differ.",
+    "train": "The curves show the return while training, exploration included, as the scores do.",
+}
 UNITS = {
     "normalised score": "Returns are mapped to 0 and 1 by Procgen's published ranges.",
     "relative score": "Where a task has no published range, its worst run here is 0 and its best "
@@ -45,13 +50,30 @@ def markdown(
     ]
     lines += ["", "## Protocol", "", *table(("Task", "Method", "Runs", "Each run"), rows)]
     return "\n".join(
-        [*lines, "", "![Learning curves](curves.png)", "", "![Scores](scores.png)", ""]
+        [
+            *lines,
+            "",
+            "![Learning curves](curves.png)",
+            "",
+            CURVES[metric],
+            "",
+            "![Scores](scores.png)",
+            "",
+        ]
     )
 
 
 def left_out(unfinished: list[Path]) -> list[str]:
     names = ", ".join(escaped(str(path)) for path in unfinished)
     return ["", f"Left out as unfinished: {names}."] if unfinished else []
+
+
+def failures(seeds: list[str]) -> list[str]:
+    names = ", ".join(map(escaped, seeds))
+    warning = "A method's score flatters it by as much as it has such seeds."
+    return (
+        ["", f"Left out because their numbers were not finite: {names}. {warning}"] if seeds else []
+    )
 
 
 def cautions(uneven: dict[str, list[str]]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from envs import registry
 from jaxrl.config.factory import check_fit, check_own_code
 from jaxrl.config.groups import INCIDENTAL, Config
-from jaxrl.config.methods import default_config, methods_with
+from jaxrl.config.methods import default_config, refuse_foreign
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
@@ -94,7 +94,10 @@ def _spell_out(values: dict[str, Any]) -> Grid:
     _require_distinct([entry.name for entry in entries], "environments")
     _require_distinct(list(methods), "methods")
     groups = [group for config in configs.values() for group in config.groups.values()]
-    _refuse_unused(shared | tune, [*groups, *(entry.options for entry in entries)])
+    groups += [entry.options for entry in entries]
+    known = {name for group in groups for name in option_types(group)}
+    refuse_foreign(shared | tune, known, registry.families_with)
+    refuse_unknown(shared | tune, *groups)
 
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
@@ -133,14 +136,6 @@ def _check_sections(
     ends = outline.seed + outline.num_seeds, outline.tuning_seed + outline.num_tuning_seeds
     if tune and max(starts) < min(ends):
         raise UserError("Settings would be chosen on seeds that are reported. Change tuning_seed.")
-
-
-def _refuse_unused(values: dict[str, Any], groups: list[Any]) -> None:
-    known = {name for group in groups for name in option_types(group)}
-    for name in sorted(values.keys() - known):
-        if homes := methods_with(name) + registry.families_with(name):
-            raise UserError(f"Nothing in the study has {name}, which is for {' and '.join(homes)}.")
-    refuse_unknown(values, *groups)
 
 
 def _default_config(name: str, method: dict[str, Any]) -> Config:

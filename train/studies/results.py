@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl.config.data_budget import DERIVED
+from jaxrl.config.fingerprint import fingerprints
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import as_json
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, check_format, write_text
 from jaxrl.run.storage.resume import settings_then_and_now
@@ -58,9 +60,13 @@ class Results:
             _require_same(f"{cell.name} in {self.path}", record["asked"], cell.asked)
         elif folder.identity_file.exists():
             _require_same(folder.path, *_decisive_settings(folder, cell.request))
-        if folder.summary.exists() and not (record and record["shown"] == shown):
+        if folder.summary.exists() and not (
+            record and record["scores"] and record["shown"] == shown
+        ):
             record = self._cells[cell.name] = {"shown": shown} | self._read(cell, folder)
-        if record and record["shown"]["metric"] != shown["metric"]:
+        if not record and folder.failure.exists():
+            record = self._cells[cell.name] = {"shown": shown, **_failure(cell, folder)}
+        if record and record["scores"] and record["shown"]["metric"] != shown["metric"]:
             raise UserError(
                 f"{self.path} has no {shown['metric']} scores, and {folder.path} is gone."
             )
@@ -69,11 +75,36 @@ class Results:
     def save(self, command: str) -> None:
         """A line for each cell keeps the file small and its changes readable."""
         lines = (
-            f"{json.dumps(name)}:{json.dumps(cell, separators=(',', ':'))}"
+            f"{json.dumps(name)}:{as_json(cell, separators=(',', ':'))}"
             for name, cell in sorted(self._cells.items())
         )
         head = json.dumps({"format_version": FORMAT_VERSION, "command": command})[:-1]
         write_text(self.path, f'{head}, "cells": {{\n{",\n".join(lines)}\n}}}}\n')
+
+    def failed_seeds(self, cell: Cell) -> list[int]:
+        scores = self._cells[cell.name]["scores"]
+        return [seed for seed in cell.request.config.run.seeds if str(seed) not in scores]
+
+    def changed_code(self, cells: Iterable[Cell]) -> list[str]:
+        """A sentence for each method whose own code is no longer what its cells ran."""
+        changes = {}
+        for cell in cells:
+            if not cell.request.config.sources:
+                continue
+            folder, now = self.folder(cell), fingerprints(cell.request.config)
+            record = (
+                folder.identity()
+                if folder.identity_file.exists()
+                else self._cells.get(cell.name, {})
+            )
+            for kind, then in record.get("code", {}).items():
+                if now.get(kind, then) != then:
+                    changes[cell.method, kind] = (
+                        f"The code of {cell.method}'s {kind} has changed since some of its cells "
+                        "ran. Their scores are those of the old code: choose another --out to "
+                        "train them again."
+                    )
+        return list(changes.values())
 
     def runs(self, cells: Iterable[Cell], column: str = "episode_return") -> list[Run]:
         """One for each seed of finished `cells`, with the curve of `column`."""
@@ -98,13 +129,23 @@ class Results:
             origin = {name: summary[name] for name in ORIGIN}
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
+        if not runs:
+            return _failure(cell, folder)
         return {
             "asked": cell.asked,
+            **({"code": code} if (code := folder.identity().get("code")) else {}),
             "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
             "curves": curves,
             **origin,
         }
+
+
+def _failure(cell: Cell, folder: RunFolder) -> dict[str, Any]:
+    """The record of a cell in which no seed has a score."""
+    protocol = {"env": cell.request.env.name, "total_steps": cell.request.config.run.rounded_steps}
+    record = {"asked": cell.asked, "failed": True, "protocol": protocol, "scores": {}, "curves": {}}
+    return record | {"code": folder.identity().get("code", {})}
 
 
 def _binned(rows: list[dict[str, float]], seed: int, column: str) -> list[list[float]]:
@@ -127,7 +168,7 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
         record["shown"]["metric"],
         int(record["protocol"]["total_steps"]),
     )
-    if not (scores and all(needed) and np.isfinite(scores).all()):
+    if not ((scores or record["failed"]) and all(needed) and np.isfinite(scores).all()):
         raise ValueError
     for by_seed in record["curves"].values():
         for curve in by_seed.values():

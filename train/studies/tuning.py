@@ -12,18 +12,27 @@ from train.studies.results import Results
 
 type Merits = dict[str, dict[str, float]]
 """By method and then by choice."""
+FAILED = -np.inf
 
 
 def merits(grid: Grid, results: Results) -> Merits:
-    """Mean scores, mapped so that an environment's worst tuning run is 0 and its best is 1."""
-    scores = [np.array([run.score for run in results.runs([cell])]) for cell in grid.tuning]
+    """Mean scores, mapped so that an environment's worst tuning run is 0 and its best is 1.
+
+    A choice with which any seed failed ranks below all others.
+    """
+    scores = {
+        cell.name: np.array([run.score for run in results.runs([cell])]) for cell in grid.tuning
+    }
     by_env: dict[str, dict[str, np.ndarray]] = collections.defaultdict(dict)
-    for cell, own in zip(grid.tuning, scores, strict=True):
-        by_env[cell.request.env.name][cell.name] = own
+    for cell in filter(lambda cell: len(scores[cell.name]), grid.tuning):
+        by_env[cell.request.env.name][cell.name] = scores[cell.name]
     shares: dict[str, dict[str, list[float]]] = collections.defaultdict(dict)
-    for cell, own in zip(grid.tuning, scores, strict=True):
-        low, high = observed_range(by_env[cell.request.env.name])
-        shares[cell.method].setdefault(cell.choice, []).append((own.mean() - low) / (high - low))
+    for cell in grid.tuning:
+        share = FAILED
+        if not results.failed_seeds(cell):
+            low, high = observed_range(by_env[cell.request.env.name])
+            share = (scores[cell.name].mean() - low) / (high - low)
+        shares[cell.method].setdefault(cell.choice, []).append(share)
     return {
         m: {choice: float(np.mean(x)) for choice, x in own.items()} for m, own in shares.items()
     }
@@ -51,7 +60,10 @@ def markdown(grid: Grid, merit: Merits) -> Iterator[str]:
     rows = []
     for method, own in merit.items():
         best = max(own, key=own.__getitem__)
-        texts = {choice: f"{escaped(choice)}: {x:.2f}" for choice, x in own.items()}
+        texts = {
+            choice: f"{escaped(choice)}: {'failed' if x == FAILED else f'{x:.2f}'}"
+            for choice, x in own.items()
+        }
         texts[best] = f"**{texts[best]}**"
         rows.append((escaped(method), "; ".join(texts.values())))
     yield from ("", *table(("Method", "Settings tried"), rows))

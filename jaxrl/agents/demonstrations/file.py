@@ -9,7 +9,6 @@ import hashlib
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import as_json, local_path
 from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Discrete, Spec, shape_of
 
@@ -69,6 +69,8 @@ def write(path: Path, env: Environment, episodes: Iterable[Episode]) -> None:
                 for name, array in chunk.items():
                     with archive.open(f"{count}/{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, array)
+                if not np.isfinite(chunk["reward"]).all():
+                    raise UserError(f"{env.name} gave a reward that is not finite.")
                 to_go, lengths = returns_to_go(chunk, bool(env.success_stat)), chunk["length"]
                 returns += to_go[lengths.cumsum() - lengths].tolist()
                 largest = max(largest, float(abs(to_go).max()))
@@ -77,7 +79,7 @@ def write(path: Path, env: Environment, episodes: Iterable[Episode]) -> None:
                 raise UserError("No episode was kept, so there is nothing to write.")
             header |= {"chunks": count, "episodes": len(returns), "steps": steps}
             header |= {"mean_return": np.mean(returns), "best_return": max(returns)}
-            archive.writestr(HEADER, json.dumps(header | {"largest_return": largest}, indent=2))
+            archive.writestr(HEADER, as_json(header | {"largest_return": largest}, indent=2))
         partial.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
@@ -127,7 +129,7 @@ class Demonstrations:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Demonstrations":
-        with _reading(path := Path(path).expanduser()) as archive:
+        with _reading(path := local_path(path)) as archive:
             header = json.loads(archive.read(HEADER))
             if header["kind"] != KIND:
                 raise ValueError(f"it holds {header['kind']}")
@@ -139,6 +141,7 @@ class Demonstrations:
             sums = sorted((member.filename, member.CRC) for member in archive.infolist())
             checksum = hashlib.sha256(str([s for s in sums if s[0] != HEADER]).encode()).hexdigest()
             header |= {"path": path, "checksum": checksum[:16]}
+            header["settings"] = {**header["settings"]}
             header["spec"] = Spec.from_json(header["spec"])
             return cls(**{field.name: header[field.name] for field in dataclasses.fields(cls)})
 
@@ -182,10 +185,7 @@ def _reading(path: Path) -> Iterator[zipfile.ZipFile]:
         raise
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (
-        *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError),
-        *(ValueError, LookupError, TypeError),
-    ) as error:
+    except Exception as error:  # A damaged archive or array header can raise nearly anything.
         raise UserError(
             f"{path} is damaged, or is no file of `python -m train.record`: {error}"
         ) from None

@@ -17,6 +17,7 @@ import jaxlib
 from jaxrl.core.cache import cache_dir
 
 SOURCES = Path(__file__).parent
+CHECKSUM_BYTES = hashlib.sha256().digest_size
 FLAGS = (
     "-std=c++17",
     "-O3",
@@ -71,14 +72,22 @@ def library(shape: tuple[int, ...], bfloat16: bool, source: str = "handlers.cc")
     recipe += [source, *(path.read_text(encoding="utf-8") for path in sources)]
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:20]
     path = cache_dir("kernels") / f"{Path(source).stem}-{digest}.so"
-    if not path.exists():
+    if not _is_whole(path):
         # Racing processes each build their own copy; the rename shows only whole files.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             built = Path(folder) / path.name
             include = ["-isystem", jax.ffi.include_dir()]
             _run([*command, *include, "-shared", str(SOURCES / source), "-o", str(built)])
+            code = built.read_bytes()
+            built.write_bytes(code + hashlib.sha256(code).digest())  # Loaders ignore what follows.
             built.replace(path)
     return path
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a damaged library would end the process."""
+    data = path.read_bytes() if path.is_file() else b""
+    return hashlib.sha256(data[:-CHECKSUM_BYTES]).digest() == data[-CHECKSUM_BYTES:]
 
 
 @functools.cache

@@ -1,11 +1,14 @@
 """What a run leaves when it ends: `curves.png` and `summary.json`."""
 
+import math
 import statistics
+from collections.abc import Collection
 from typing import Any
 
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.run.logging.curves import draw_curves
+from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_columns, read_rows
 from jaxrl.run.storage.folder import FORMAT_VERSION, RunFolder, replacing, write_json
@@ -14,7 +17,7 @@ from jaxrl.run.storage.folder import FORMAT_VERSION, RunFolder, replacing, write
 def plot(folder: RunFolder, config: Config, env: Environment) -> None:
     if train := read_rows(folder.train_log):
         title = f"{config.run.label or config.algo.upper()} on {env.name}"
-        with replacing(folder.curves) as partial:
+        with fonts_for([title, *train[0]]), replacing(folder.curves) as partial:
             draw_curves(
                 partial, title, train, read_rows(folder.eval_log), read_rows(folder.curriculum_log)
             )
@@ -32,20 +35,24 @@ def summarise(
     facts: dict[str, Any],
     ends: dict[int, int],
     completed: set[int],
+    failed: Collection[int] = (),
 ) -> dict[str, Any]:
     """`facts` are those that the logs do not hold, such as timings.
 
-    `ends` holds each seed's last step, and `completed` those whose curriculum is complete.
+    `ends` holds each seed's last step, and `completed` those whose curriculum is complete. Those
+    that `failed` are left out of the means.
     """
     evals, seeds = read_rows(folder.eval_log), []
     for seed, steps in ends.items():
-        scores = {row["timesteps"]: row["eval_mean"] for row in evals if row["seed"] == seed}
+        rows = [row for row in evals if row["seed"] == seed and math.isfinite(row["eval_mean"])]
+        scores = {row["timesteps"]: row["eval_mean"] for row in rows}
         best = max(scores.values(), default=None)
         seeds.append({"seed": seed, "final_eval": scores.get(steps), "best_eval": best})
         seeds[-1] |= {"completed_at": steps} if seed in completed else {}
+        seeds[-1] |= {"final_eval": None, "failed_at": steps} if seed in failed else {}
 
     def over_seeds(name: str) -> float | None:
-        values: list[Any] = [seed[name] for seed in seeds]
+        values: list[Any] = [seed[name] for seed in seeds if "failed_at" not in seed]
         return None if None in values else statistics.fmean(values)
 
     summary = {
@@ -58,6 +65,7 @@ def summarise(
         "final_eval": over_seeds("final_eval"),
         "best_eval": over_seeds("best_eval"),
         "seeds": seeds,
+        **({"failed_seeds": sorted(failed)} if failed else {}),
         **facts,
         **provenance(),
     }

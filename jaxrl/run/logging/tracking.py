@@ -69,7 +69,7 @@ class Tracker:
             config={**self._config, "seed": seed},
             dir=self._folder,
             mode="offline" if options.wandb_offline else None,
-            resume=None if options.wandb_offline else "allow",
+            resume="allow",
             reinit="create_new",
             settings=wandb.Settings(
                 console="off",

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.progress import Progress, say
-from jaxrl.core.spaces import Discrete
+from jaxrl.core.spaces import Box, Space
 from jaxrl.runners.collector import observation_checksum
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.trainer import PoolTrainer
@@ -38,23 +38,44 @@ class Position:
     env_sec: float = 0.0
 
 
+class ActionFile:
+    """The rollouts that a position covers."""
+
+    def __init__(self, folder: Path, position: Position, space: Space, *rollout: int) -> None:
+        """`rollout` is the number of its steps and of its environments."""
+        self.path = folder / f"actions-{position.first_update}-{position.pool_seed}.bin"
+        stored = np.float32 if isinstance(space, Box) else np.min_scalar_type(max(space.sizes) - 1)
+        self.row = np.dtype((np.dtype(stored).newbyteorder("<"), (*rollout, *space.shape)))
+        self._position = position
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for _ in range(self._position.updates):
+                if len(data := file.read(self.row.itemsize)) < self.row.itemsize:
+                    return
+                yield np.frombuffer(data, self.row)[0]
+
+    def is_whole(self) -> bool:
+        crc = 0
+        for actions in self:
+            crc = zlib.crc32(actions.data, crc)
+        return crc == self._position.actions_crc
+
+
 class ActionLog:
     def __init__(self, folder: Path, trainer: PoolTrainer, position: Position) -> None:
         self._trainer, self._position, space = trainer, position, trainer.env.spec.action
-        self._path = folder / f"actions-{position.first_update}-{position.pool_seed}.bin"
-        stored = np.min_scalar_type(space.n - 1) if isinstance(space, Discrete) else np.float32
-        shape = (trainer.num_steps, trainer.num_envs, *space.shape)
-        self._rollout = np.dtype((np.dtype(stored).newbyteorder("<"), shape))
+        self._file = ActionFile(folder, position, space, trainer.num_steps, trainer.num_envs)
+        self._path = self._file.path
         self._last_obs: list[Any] = []
 
     def replay(self) -> None:
         """Opens the trainer's pool, and brings it to where the log's position was noted."""
         trainer, position = self._trainer, self._position
-        crc = 0
-        for actions in self._rollouts():
-            crc = zlib.crc32(actions.data, crc)
         with hosts.together():
-            if crc != position.actions_crc:
+            if not self._file.is_whole():
                 raise UserError(f"The actions in {self._path} are missing or damaged. {WAY_OUT}")
         trainer.open_pool(position.pool_seed)
         if not position.updates:
@@ -67,7 +88,7 @@ class ActionLog:
         started = time.perf_counter()
         with Progress(position.updates * stride, stride) as progress:
             progress.note("replaying")
-            for index, rollout in enumerate(self._rollouts(), 1):
+            for index, rollout in enumerate(self._file, 1):
                 self._last_obs = trainer.repeat(rollout)
                 progress.update(index * stride, index * stride / (time.perf_counter() - started))
         if self._observation_checksum() != position.observation_checksum:
@@ -78,7 +99,7 @@ class ActionLog:
 
     def append(self, env_sec: float) -> None:
         """Adds the trainer's last rollout. Anything that a killed run left past it is cut off."""
-        position, data = self._position, self._trainer.actions.astype(self._rollout.base).tobytes()
+        position, data = self._position, self._trainer.actions.astype(self._file.row.base).tobytes()
         if hosts.is_leader():
             with self._path.open("ab") as file:
                 file.truncate(position.updates * len(data))
@@ -95,15 +116,6 @@ class ActionLog:
             with self._path.open("ab") as file:
                 os.fsync(file.fileno())
         return dataclasses.asdict(self._position)
-
-    def _rollouts(self) -> Iterator[np.ndarray]:
-        if not self._path.exists():
-            return
-        with self._path.open("rb") as file:
-            for _ in range(self._position.updates):
-                if len(data := file.read(self._rollout.itemsize)) < self._rollout.itemsize:
-                    return
-                yield np.frombuffer(data, self._rollout)[0]
 
     def _observation_checksum(self) -> int:
         return sum(hosts.exchange(observation_checksum(self._last_obs)))

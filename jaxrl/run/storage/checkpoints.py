@@ -23,6 +23,9 @@ from jaxrl.core.progress import say
 from jaxrl.run.storage.folder import check_format, saved_steps
 from jaxrl.run.storage.migrations import CHECKPOINT_VERSION, up_to_date
 from jaxrl.run.storage.named_arrays import Arrays
+from jaxrl.run.storage.orbax_paths import plainly_named, readable_state
+
+FULL_DISK = "No space left on device", "Disk quota exceeded", "File too large"
 
 
 class Checkpoint(NamedTuple):
@@ -52,7 +55,9 @@ class CheckpointWriter:
         )
         with self._explained():
             folder.mkdir(parents=True, exist_ok=True)
-            self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+            self._open = contextlib.ExitStack()
+            plain = self._open.enter_context(plainly_named(folder))
+            self._manager = ocp.CheckpointManager(plain, options=options)
 
     def save(self, step: int, arrays: Arrays, note: dict[str, Any]) -> None:
         args = import_orbax().args
@@ -80,7 +85,7 @@ class CheckpointWriter:
 
     def close(self) -> None:
         """Waits for the last save."""
-        with self._explained():
+        with self._open, self._explained():
             self._manager.close()
 
     @contextlib.contextmanager
@@ -94,6 +99,24 @@ class CheckpointWriter:
             ) from error
 
 
+def prove_usable(folder: Path) -> None:
+    """Saves a small checkpoint inside `folder` and reads it back, before any training is spent."""
+    with tempfile.TemporaryDirectory(prefix=".trial-", dir=folder) as trial:
+        try:
+            with contextlib.closing(CheckpointWriter(Path(trial), keep=1)) as writer:
+                writer.save(1, {"trial": np.arange(3)}, {})
+            _read(Path(trial, "1"))
+        except Exception as error:
+            if _cause(error) in FULL_DISK:
+                raise RunFailed(
+                    f"Cannot write a checkpoint in {folder}: {_cause(error)}."
+                ) from error
+            raise UserError(
+                f"A checkpoint cannot be saved in {folder} and read back ({_cause(error)}). Its "
+                "file system must let folders be renamed."
+            ) from error
+
+
 def set_aside_after(folder: Path, step: int) -> None:
     """Renames later checkpoints, which are damaged, so that those steps can be saved again."""
     for later in filter(lambda saved: saved > step, saved_steps(folder)):
@@ -103,19 +126,25 @@ def set_aside_after(folder: Path, step: int) -> None:
 
 def read_latest(folder: Path) -> Checkpoint | None:
     """The newest checkpoint that is whole; None if none was ever saved. Changes no file."""
-    steps = saved_steps(folder)
+    return next(read_newest_first(folder), None)
+
+
+def read_newest_first(folder: Path) -> Iterator[Checkpoint]:
+    steps, found = saved_steps(folder), False
     for step in reversed(steps):
         try:
-            return _read(folder / str(step))
+            checkpoint = _read(folder / str(step))
         except UserError:
             raise
         except Exception as error:  # A truncated file can surface as a bare Exception.
             say(
                 f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}), and is passed over."
             )
-    if steps:
+        else:
+            found = True
+            yield checkpoint
+    if steps and not found:
         raise UserError(f"Every checkpoint in {folder} is damaged.")
-    return None
 
 
 def read_step(folder: Path, step: int) -> Checkpoint:
@@ -134,11 +163,14 @@ def _read(path: Path) -> Checkpoint:
     check_format(note, path, CHECKPOINT_VERSION)
     index = note.pop("arrays")
     arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
-    with import_orbax().StandardCheckpointer(
-        multiprocessing_options=_this_process_alone()
-    ) as reader:
+    with (
+        readable_state(path / "state") as state,
+        import_orbax().StandardCheckpointer(
+            multiprocessing_options=_this_process_alone()
+        ) as reader,
+    ):
         stored = {name: array for name, array in arrays.items() if array.size}
-        arrays |= reader.restore((path / "state").absolute(), stored)
+        arrays |= reader.restore(state, stored)
     for name, (*_, crc) in index.items():
         if _crc(arrays[name]) != crc:
             raise ValueError(f"{name} does not match its checksum")
@@ -185,7 +217,7 @@ def _cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     text = " ".join(str(error).split()) or type(error).__name__
-    for known in ("No space left on device", "Disk quota exceeded", "File too large"):
+    for known in FULL_DISK:
         if known in text:
             return known
     return text if len(text) <= 120 else text[:117] + "..."

@@ -7,21 +7,22 @@ import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl.core.errors import UserError
+from jaxrl.core.files import PathLike, as_json, local_path
+from jaxrl.core.spaces import READING
 
 FORMAT_VERSION = 1
-
-type PathLike = str | os.PathLike[str]
 
 
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.identity_file = self.path / "run.json"
         self.config = self.path / "config.yaml"
         self.train_log = self.path / "train.csv"
@@ -29,10 +30,13 @@ class RunFolder:
         self.curriculum_log = self.path / "curriculum.csv"
         self.episode_log = self.path / "episodes.csv"
         self.summary = self.path / "summary.json"
+        self.failure = self.path / "failure.json"
         self.curves = self.path / "curves.png"
         self.checkpoints = self.path / "checkpoints"
         self.videos = self.path / "videos"
         self._lock = self.path / ".lock"
+        self._made: list[Path] = []
+        """What this process has added, the innermost first."""
 
     @classmethod
     def existing(cls, path: PathLike) -> "RunFolder":
@@ -52,12 +56,14 @@ class RunFolder:
     @classmethod
     def fresh(cls, label: str) -> "RunFolder":
         """An empty folder under `runs/` that no other run has taken."""
+        missing = _missing(Path("runs"))
         stem = f"{re.sub(r'[^\w.-]+', '_', label)[:80]}-{time.strftime('%Y%m%d-%H%M%S')}"
         for attempt in itertools.count(1):
             folder = cls(Path("runs", stem if attempt == 1 else f"{stem}-{attempt}"))
             with folder._explained(), contextlib.suppress(FileExistsError):
                 folder.path.mkdir(parents=True)
                 break
+        folder._made = [folder.path, *missing]
         return folder
 
     def require_unused(self) -> None:
@@ -73,6 +79,7 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """The system frees the lock however the process ends, so none is ever stale."""
         with self._explained():
+            self._made = _missing(self._lock) + self._made
             self.path.mkdir(parents=True, exist_ok=True)
             file = self._lock.open("a")
         with file:
@@ -82,20 +89,36 @@ class RunFolder:
                 raise UserError(f"{self.path} is in use by a run that is still going.") from None
             except OSError:
                 pass  # Some cluster file systems have no locks.
-            yield
+            try:
+                yield
+            except UserError:
+                self._undo()
+                raise
 
-    def initialise(self, algo: str, config_text: str, parent: Any = None) -> None:
+    def _undo(self) -> None:
+        """A refusal leaves nothing behind, unless training had begun."""
+        if self.identity_file in self._made:
+            if self.train_log.exists() or self.seed_groups():
+                return
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+        for path in self._made:
+            with contextlib.suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+
+    def initialise(self, algo: str, config_text: str, parent: Any = None, **facts: Any) -> None:
         self.require_unused()
+        self._made = [self.videos, self.identity_file, self.config, *self._made]
         write_text(self.config, config_text)
         identity = {"format_version": FORMAT_VERSION, "algo": algo, "id": secrets.token_hex(6)}
+        identity |= {"reading": READING, **facts}
         write_json(self.identity_file, identity | ({"parent": parent} if parent else {}))
 
     def identity(self) -> dict[str, Any]:
-        """The run's `format_version`, `algo` and `id`, and its `parent` if it had one."""
+        """The run's `format_version`, `algo`, `id` and `reading`, and any `parent` and `code`."""
         try:
             identity = json.loads(self.identity_file.read_bytes())
             check_format(identity, self.path)
-            return identity | {name: identity[name] for name in ("algo", "id")}
+            return {"reading": 1} | identity | {name: identity[name] for name in ("algo", "id")}
         except UserError:
             raise
         except (OSError, ValueError, KeyError, TypeError):
@@ -135,6 +158,10 @@ class RunFolder:
             raise UserError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from None
 
 
+def _missing(path: Path) -> list[Path]:
+    return [each for each in (path, *path.parents) if not os.path.lexists(each)]
+
+
 def saved_steps(folder: Path) -> list[int]:
     """The steps of the finished checkpoints in `folder`, oldest first."""
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
@@ -161,8 +188,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, data: Any) -> None:
-    write_text(path, json.dumps(data, indent=2, ensure_ascii=False) + "\n")
+    write_text(path, as_json(data, indent=2, ensure_ascii=False) + "\n")

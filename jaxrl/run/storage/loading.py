@@ -9,6 +9,7 @@ from jaxrl.agents.agent import Setup
 from jaxrl.config.factory import make_network, make_torso
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
+from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.progress import say
@@ -81,6 +82,9 @@ def _own_config(
     if not (description.get("own_network") or description.get("own_torso")):
         return None
     stored = read_settings(folder.config)
+    needed = ("agent", "estimator", "network") if description.get("own_network") else ("network",)
+    chosen = [key for key, given in {"agent": agent, "network": network}.items() if given]
+    import_named({key: stored.get(key) for key in needed}, folder.path, chosen)
     network = stored.get("network") and (network or stored["network"])
     if description.get("own_network"):
         config = default_config(agent or stored["agent"], stored.get("estimator"), network)

@@ -21,6 +21,20 @@ from jaxrl.runners.devices import hosts
 
 ALWAYS_SAVED_BYTES = 256 * 2**20
 
+DAMAGE = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def replay_path(folder: Path, step: int) -> Path:
+    return folder / f"replay-{step}.npz"
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except DAMAGE:
+        return False
+
 
 class ReplayFiles:
     def __init__(self, folder: Path, when: str) -> None:
@@ -46,9 +60,11 @@ class ReplayFiles:
                     np.lib.format.write_array(file, array, allow_pickle=False)
         self._remove_all_but(kept)
 
-    def load(self, step: int, shapes: Any) -> Any:
+    def remove_after(self, step: int) -> None:
         if hosts.is_leader():
             self._remove_all_but([saved for saved in saved_steps(self._folder) if saved <= step])
+
+    def load(self, step: int, shapes: Any) -> Any:
         if not (path := self._path(step)).exists():
             say(
                 "No replay was saved with this checkpoint, so learning waits for it to fill again, "
@@ -59,13 +75,13 @@ class ReplayFiles:
         try:
             with np.load(path, allow_pickle=False) as file:
                 return unflatten(file, shapes)
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        except DAMAGE as error:
             raise UserError(
                 f"{path} is damaged ({error}). Move it away to resume with an empty replay."
             ) from None
 
     def _path(self, step: int) -> Path:
-        return self._folder / f"replay-{step}.npz"
+        return replay_path(self._folder, step)
 
     def _remove_all_but(self, steps: list[int]) -> None:
         for path in set(self._folder.glob("replay-*.npz")) - set(map(self._path, steps)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
 from jaxrl.core.settings import override, values_of
+from jaxrl.core.spaces import Space
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.tables import keep_rows
-from jaxrl.run.storage.action_log import ActionLog, Position
-from jaxrl.run.storage.checkpoints import Checkpoint, read_latest, set_aside_after
-from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage import replay_file
+from jaxrl.run.storage.action_log import ActionFile, ActionLog, Position
+from jaxrl.run.storage.checkpoints import Checkpoint, read_newest_first, set_aside_after
+from jaxrl.run.storage.folder import RunFolder, saved_steps
 from jaxrl.run.storage.named_arrays import unflatten
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.trainer import PoolTrainer, Trainer
@@ -64,9 +67,10 @@ def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Conf
 
 
 def find_checkpoints(
-    folder: RunFolder, groups: list[range], config: Config, before: Config
+    folder: RunFolder, groups: list[range], config: Config, before: Config, actions: Space | None
 ) -> Saved:
-    saved = {group: read_latest(folder.checkpoints_of(group)) for group in groups}
+    """`actions` is their space, unless they will not be replayed."""
+    saved = {g: _latest_with_its_parts(folder.checkpoints_of(g), config, actions) for g in groups}
     if None in saved.values() and folder.summary.exists():
         raise UserError(
             f"{folder.path} finished, but its checkpoints are gone, so it cannot resume."
@@ -90,9 +94,39 @@ def find_checkpoints(
     return saved
 
 
+def _latest_with_its_parts(
+    folder: Path, config: Config, actions: Space | None
+) -> Checkpoint | None:
+    """If none has a whole replay and actions, the latest: restoring it says what can be done."""
+    run, checkpoints = config.run, read_newest_first(folder)
+
+    def damaged_part(checkpoint: Checkpoint, needs_replay: bool) -> Path | None:
+        replay = replay_file.replay_path(folder, checkpoint.step)
+        if (needs_replay or replay.exists()) and not replay_file.is_whole(replay):
+            return replay
+        if actions is None or not (position := checkpoint.note["actions"]):
+            return None
+        file = ActionFile(folder, Position(**position), actions, run.num_steps, run.num_envs)
+        return None if file.is_whole() else file.path
+
+    latest = next(checkpoints, None)
+    if not latest or latest.step >= run.rounded_steps or not (part := damaged_part(latest, False)):
+        return latest
+    has_replay = replay_file.replay_path(folder, latest.step).exists()
+    for earlier in checkpoints:
+        if not damaged_part(earlier, has_replay):
+            say(f"{part} is damaged, so the run goes back to step {earlier.step:,}.")
+            return earlier
+    return latest
+
+
 def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> None:
     """Removes what came after the checkpoints, since it is about to happen again."""
     steps = {group: checkpoint.step if checkpoint else 0 for group, checkpoint in saved.items()}
+    old_end = before.run.rounded_steps
+    had_finished = folder.summary.exists() and any(
+        old_end in saved_steps(folder.checkpoints_of(group)) for group in saved
+    )
     for group, step in steps.items():
         set_aside_after(folder.checkpoints_of(group), step)
     reached = {
@@ -102,11 +136,10 @@ def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> N
     }
     for log in (folder.train_log, folder.eval_log, folder.curriculum_log, folder.episode_log):
         keep_rows(log, reached)
-    old_end = before.run.rounded_steps
-    had_finished = folder.summary.exists() and max(steps.values()) == old_end
     if had_finished and config.run.rounded_steps > old_end:
         folder.summary.replace(folder.earlier_summary(old_end))
     folder.summary.unlink(missing_ok=True)
+    folder.failure.unlink(missing_ok=True)
 
 
 def restore(

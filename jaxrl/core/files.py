@@ -1,0 +1,39 @@
+"""Paths that users give, and the JSON that we write."""
+
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core.errors import UserError
+
+type PathLike = str | os.PathLike[str]
+
+# `Path` turns a URL's two slashes into one.
+URL = re.compile(r"[a-z][a-z0-9+.-]*://|(gs|gcs|s3a?|az|abfss?|hdfs|https?|file):/", re.IGNORECASE)
+
+
+def local_path(path: PathLike) -> Path:
+    """A URL would otherwise become a local folder with a name like `gs:`."""
+    if URL.match(text := os.fspath(path)) and not os.path.exists(text):
+        raise UserError(
+            f"{text} is a URL, and jaxrl needs a path. Mount the bucket and name a folder in it. "
+            "A checkpoint is finished by renaming its folder, which gcsfuse must be allowed to do: "
+            "`gcsfuse --rename-dir-limit 100000 BUCKET FOLDER`."
+        )
+    return Path(text).expanduser()
+
+
+def as_json(data: Any, **options: Any) -> str:
+    """JSON has no NaN or infinity, so those become null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {name: finite(value) for name, value in item.items()}
+        if isinstance(item, list | tuple):
+            return [finite(value) for value in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(data), allow_nan=False, **options)

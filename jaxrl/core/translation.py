@@ -1,0 +1,110 @@
+"""Between another library's spaces and ours. A run saves this, so that its policy speaks both."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.errors import UserError
+
+type Keys = tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """How one array of an observation is found and converted."""
+
+    keys: Keys
+    """The way to it through dicts and tuples."""
+    their_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+    dtype: str
+    axes: tuple[int, ...] = ()
+    """Their axes in our order, if that differs."""
+    start: int = 0
+    factor: float | None = None
+    """What brings an image that is not uint8 to the range from 0 to 255."""
+
+    @property
+    def name(self) -> str:
+        """Names end up in the paths of checkpointed arrays, where a slash would mean a folder."""
+        return ".".join(map(str, self.keys)).replace("/", ".")
+
+    def fits(self, array: np.ndarray) -> bool:
+        kinds = "biuf" if self.factor or self.dtype == "float32" else "biu"
+        return array.dtype.kind in kinds and self.their_shape in (array.shape, array.shape[1:])
+
+    def read(self, observation: Any, batch: tuple[int, ...] | None = None) -> np.ndarray:
+        """A copy. Given the `batch` axes, stray axes of length 1 are forgiven."""
+        array, rank = np.asarray(find(observation, self.keys)), len(self.their_shape)
+        if batch is None:
+            batch = array.shape[: max(0, array.ndim - rank)]
+        if array.shape != (*batch, *self.their_shape):
+            if _without_ones(array.shape) != _without_ones((*batch, *self.their_shape)):
+                raise UserError(
+                    f"The observation{self.name and f' {self.name!r}'} is declared with the shape "
+                    f"{self.their_shape}, and has {array.shape}."
+                )
+            array = array.reshape((*batch, *self.their_shape))
+        if self.axes:
+            array = array.transpose(*range(len(batch)), *(len(batch) + a for a in self.axes))
+        if self.start:
+            array = array - self.start
+        if self.factor:
+            array = np.clip(np.rint(array * self.factor), 0, 255)
+        return np.array(array, self.dtype, order="C").reshape((*batch, *self.shape))
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation:
+    parts: tuple[Part, ...]
+    action_shape: tuple[int, ...]
+    action_dtype: str
+    action_start: tuple[int, ...] = ()
+    """Their number for each of our actions 0."""
+    mask_keys: Keys | None = None
+    """The way to the action mask, if that is inside the observation."""
+    dropped: tuple[str, ...] = ()
+    """Parts that are text."""
+
+    def observation(self, theirs: Any, batch: tuple[int, ...] | None = None) -> Any:
+        parts = {part.name: part.read(theirs, batch) for part in self.parts}
+        return parts.get("", parts)
+
+    def mask(self, theirs: Any) -> np.ndarray | None:
+        return None if self.mask_keys is None else np.array(find(theirs, self.mask_keys), bool)
+
+    def actions(self, ours: np.ndarray) -> np.ndarray:
+        """Of a batch."""
+        actions = ours.reshape(len(ours), *self.action_shape)
+        if any(self.action_start):
+            actions = actions + np.reshape(self.action_start, self.action_shape)
+        return actions.astype(self.action_dtype, copy=False)
+
+    def fits(self, observation: Any) -> bool:
+        """Whether this is one observation in their spaces, or a batch."""
+        try:
+            return all(part.fits(np.asarray(find(observation, part.keys))) for part in self.parts)
+        except ValueError:
+            return False
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Translation":
+        def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+            return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
+
+        parts = [Part(**with_tuples(part)) for part in data["parts"]]
+        return cls(**with_tuples(data | {"parts": parts}))
+
+
+def find(observation: Any, keys: Keys) -> Any:
+    for key in keys:
+        try:
+            observation = observation[key]
+        except (LookupError, TypeError):
+            raise UserError(f"The observation lacks its declared part {key!r}.") from None
+    return observation
+
+
+def _without_ones(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
