@@ -13,7 +13,7 @@ from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.config.pure import Training, make_train
 from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical
-from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Step
+from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Published, Step
 from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.experience import Rollout
 from jaxrl.core.settings import Range
@@ -52,6 +52,7 @@ __all__ = [
     "Policy",
     "PolicyState",
     "Pool",
+    "Published",
     "Range",
     "Rollout",
     "RunFailed",

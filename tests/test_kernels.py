@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -238,3 +239,16 @@ def test_a_dense_layer_on_bools_under_vmap():
         for k in (Kernels("native"), Kernels())
     )
     assert_same(ours, theirs, 1e-5)
+
+
+def test_padding_after_is_tensorflows_pool(monkeypatch, compiler):
+    frames = np.random.default_rng(0).integers(0, 256, (2, 12, 10, 3), np.uint8)
+    weights = ImpalaTrunk((16, 16), "torch", Kernels()).init(jax.random.key(0), frames)
+
+    def run(*options):
+        trunk = ImpalaTrunk((16, 16), "torch", *options)
+        return value_and_gradient(lambda w: trunk.apply(w, frames), weights)
+
+    ours = run(Kernels("native"), "after")
+    monkeypatch.setattr(xla, "max_pool", lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"))
+    assert_same(ours, run(Kernels()), 1e-5)

@@ -17,6 +17,7 @@ from jaxrl.agents.estimators.base import Transitions
 from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
 from jaxrl.agents.ppo import PPO, Samples
 from jaxrl.core.distributions import Categorical, Gaussian, action_noise
+from jaxrl.core.experience import Rollout
 from jaxrl.core.normalisers import Moments, RewardScale, standardise
 
 
@@ -133,6 +134,8 @@ def test_loss_by_hand(value_clip, value_loss):
     loss, metrics = jax.tree.map(jnp.mean, agent.loss(None, outputs, samples, None))
     assert loss == pytest.approx(0.4 + 0.5 * value_loss - 0.01 * np.log(2))
     assert metrics["approx_kl"] == pytest.approx(1 - np.log(2))
+    as_torchrl = PPO(None, PPO.Settings(kl_estimate="k1"), GAE()).loss(None, outputs, samples, None)
+    assert as_torchrl[1]["approx_kl"].mean() == pytest.approx(-np.log(2))
     assert metrics["clip_fraction"] == 1
 
 
@@ -172,3 +175,31 @@ def test_packing_changes_nothing_in_an_optimisers_steps(monkeypatch):
             adam.update(gradient, plain),
         )
         chex.assert_trees_all_close(ours, theirs)
+
+
+def test_reward_scale_by_step_is_vec_normalizes():
+    rng = np.random.default_rng(0)
+    reward, ended = rng.exponential(size=(9, 4)), rng.random((9, 4)) < 0.3
+    returns, seen, expected = np.zeros(4), [], []
+    for reward_t, ended_t in zip(reward, ended, strict=True):
+        seen.append(returns := 0.9 * returns + reward_t)
+        expected.append(np.clip(reward_t / np.std(seen), -10, 10))
+        returns = returns * ~ended_t
+    ones = jnp.ones((9, 4))
+    rollout = Rollout(*[None] * len(Rollout._fields))._replace(
+        reward=jnp.array(reward), terminated=ended, truncated=ended & False, valid=ones
+    )
+    agent = PPO(None, PPO.Settings(reward_norm_gamma=0.9, reward_norm_every="step"), GAE())
+    scale, scaled = agent._scale_rewards(RewardScale.start(4), rollout, 0.1 * ones)
+    np.testing.assert_allclose(scaled, expected, 1e-5)
+    np.testing.assert_allclose(scale.returns, returns, 1e-5)
+
+
+def test_tensorflows_adam_follows_its_documented_rule():
+    optimiser = PPO(None, PPO.Settings(adam_form="tensorflow"), GAE()).make_optimiser()
+    state, m, v = optimiser.init(jnp.zeros(3)), 0, 0
+    for t, gradient in enumerate(np.random.default_rng(0).normal(0, 1e-4, (4, 3)), 1):
+        direction, state = optimiser.update(jnp.array(gradient), state)
+        m, v = 0.9 * m + 0.1 * gradient, 0.999 * v + 0.001 * gradient**2
+        expected = np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-5)
+        np.testing.assert_allclose(direction, expected, 1e-4)

@@ -1,5 +1,6 @@
 """Plays the policy of a run folder, or of a reference's file: UGTC's model.pt, or Pyre's .npz."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from jaxrl.core.progress import Progress, say
 from jaxrl.core.settings import Index, Range, override, settings, values_of
 from jaxrl.core.statistics import mean_interval
 from jaxrl.run.logging.video import film, import_av
-from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
 from jaxrl.runners.devices.plan import select_device
 from jaxrl.runners.env_checks import check_declarations
@@ -34,11 +35,13 @@ from train.reference_flags import renamed
 class EvaluateOptions:
     """The evaluation."""
 
+    protocol: Literal["run", "standard"] | None = None
+    """run takes actions, levels and episodes from the run: the default if it played both levels."""
     episodes: Annotated[int, Range(1, 100_000)] | None = None
     """Episodes for each of the run's seeds: 100, or all of a fixed set, such as the tracks."""
     actions: Literal["greedy", "sampled"] = "greedy"
     """How actions are picked."""
-    levels: Literal["test", "train"] = "test"
+    levels: Literal["test", "train", "both"] = "test"
     """Which levels are played, where there are levels."""
     seed: Index = 0
     """Seeds the levels and the sampling."""
@@ -56,6 +59,8 @@ class EvaluateOptions:
     """Also film one episode, into the run's videos/ folder or beside the model's file."""
     json: bool = False
     """Print the result as JSON, with every episode's return."""
+    save: bool = False
+    """Keep that JSON, in the run's evaluations/ folder or beside the model's file."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
     """Where to compute."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -66,7 +71,7 @@ type Policies = Callable[[str], dict[str, Policy]]
 
 
 def main(argv: list[str]) -> dict[str, Any]:
-    paths, words = flags.split_paths(argv, switches=("video", "json", "latest"))
+    paths, words = flags.split_paths(argv, switches=("video", "json", "save", "latest"))
     # The trainers' names for the same things work too.
     words = {name.removeprefix("eval_"): values for name, values in words.items()}
     prog, groups = "python -m train.evaluate RUN", {"options": EvaluateOptions()}
@@ -76,7 +81,8 @@ def main(argv: list[str]) -> dict[str, Any]:
         )
         raise UserError("Name one run folder, or one model file.")
     classes = {name: flags.single(words, name) for name in ("agent", "network")}
-    stored, policies, videos = _open(paths[0], latest="latest" in words, **classes)
+    stored, policies, home = _open(paths[0], latest="latest" in words, **classes)
+    is_run = RunFolder(home).identity_file.exists()
     if "help" in words and "env" not in words and names_code("env", stored.get("env")):
         flags.show_help(groups, prog, __doc__)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
@@ -87,6 +93,7 @@ def main(argv: list[str]) -> dict[str, Any]:
     )
     import_named({"env": name}, paths[0], chosen=words)
     entry = registry.find(str(name))
+    groups["options"] = _protocol(stored, flags.single(words, "protocol"))
     # What is asked for now replaces what the run's own evaluations played.
     stored = {
         k: v for k, v in stored.items() if k == (n := k.removeprefix("eval_")) or n not in words
@@ -96,7 +103,8 @@ def main(argv: list[str]) -> dict[str, Any]:
     if options.video:
         import_av()
     enable_compilation_cache()
-    env = entry.make({}, values_of(env_options)).with_split(options.levels)
+    env = entry.make({}, values_of(env_options))
+    env = env.with_split("train" if options.levels == "train" else "test")
     check_declarations(env)
     tasks = getattr(env, "num_tasks", None) if options.actions == "greedy" else None
     options = dataclasses.replace(
@@ -108,17 +116,36 @@ def main(argv: list[str]) -> dict[str, Any]:
     if options.target_return is not None:
         loaded = {name: policy.asked_for(options.target_return) for name, policy in loaded.items()}
     result = _evaluate(loaded, env, options)
+    if options.levels == "both":
+        result["train"] = _evaluate(loaded, env.with_split("train"), options)
+        result["gap"] = result["train"]["mean"] - result["mean"]
     print(
         as_json(result, ensure_ascii=False) if options.json else "\n".join(_lines(result)),
         flush=True,
     )
+    if not {"protocol", "actions"} & words.keys() and options.actions != stored.get(
+        "eval_actions", options.actions
+    ):
+        say(
+            f"The run's own evaluations {stored['eval_actions']} their actions: add --protocol run."
+        )
+    if options.save:
+        _save(result, options, home / "evaluations" if is_run else home)
     if options.video:
-        _film_all(loaded, env, options, videos)
+        _film_all(loaded, env, options, home / "videos" if is_run else home)
     return result
 
 
+def _protocol(stored: dict[str, Any], asked: str | None) -> EvaluateOptions:
+    """The defaults of the flags."""
+    if asked == "run" or (asked is None and stored.get("eval_levels") == "both"):
+        own = {name: stored.get(f"eval_{name}") for name in ("actions", "levels", "episodes")}
+        return override(EvaluateOptions(), {k: v for k, v in own.items() if v not in (None, "0")})
+    return EvaluateOptions()
+
+
 def _open(path: Path, **loading: Any) -> tuple[dict[str, Any], Policies, Path]:
-    """The stored settings, a way to load the policies by name, and the folder for videos."""
+    """The stored settings, a way to load the policies by name, and the folder that they are in."""
     if path.is_dir() and (path / "model.pt").is_file() and not RunFolder(path).config.exists():
         path /= "model.pt"
     if path.suffix.lower() == ".npz" and not path.is_dir():
@@ -138,7 +165,7 @@ def _open(path: Path, **loading: Any) -> tuple[dict[str, Any], Policies, Path]:
     def policies(precision: str) -> dict[str, Policy]:
         return {f"seed {s}": load(path, seed=s, precision=precision, **loading) for s in seeds}
 
-    return read_settings(folder.config), policies, folder.videos
+    return read_settings(folder.config), policies, folder.path
 
 
 def _evaluate(
@@ -192,6 +219,29 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
             yield "  mean " + ", ".join(means)
     if len(result["policies"]) > 1:
         yield f"all {len(result['policies'])} seeds: {shown(result, 'seeds')}"
+    if "train" in result:
+        yield from _lines(result["train"])
+        yield f"training levels less test levels: {result['gap']:.4g}"
+
+
+def _save(result: dict[str, Any], options: EvaluateOptions, folder: Path) -> None:
+    stem = f"evaluation-{options.levels}-{options.actions}-{options.seed}"
+    with _new_file(folder, stem, "json") as path:
+        write_json(path, {**result, "levels": options.levels, "seed": options.seed})
+    say(f"Saved: {path}")
+
+
+@contextlib.contextmanager
+def _new_file(folder: Path, stem: str, suffix: str) -> Iterator[Path]:
+    """An earlier one stays, since it may be of another track or map."""
+    takes = itertools.chain([stem], (f"{stem}-take{n}" for n in itertools.count(2)))
+    paths = (folder / f"{take}.{suffix}" for take in takes)
+    path = next(path for path in paths if not path.exists())
+    try:
+        folder.mkdir(exist_ok=True)
+        yield path
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _film_all(
@@ -201,20 +251,13 @@ def _film_all(
         parts = (
             name.replace(" ", ""),
             policy.timesteps,
-            options.levels,
+            options.levels.replace("both", "test"),
             options.actions,
             options.seed,
         )
         stem = "-".join(str(part) for part in parts if part is not None)
-        # An earlier one may show another track or map.
-        takes = itertools.chain([stem], (f"{stem}-take{n}" for n in itertools.count(2)))
-        paths = (folder / f"{take}.mp4" for take in takes)
-        path = next(path for path in paths if not path.exists())
-        try:
-            folder.mkdir(exist_ok=True)
+        with _new_file(folder, stem, "mp4") as path:
             film(policy, env, options.seed, options.actions == "greedy", path)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}.") from None
         say(f"Video: {path}")
 
 

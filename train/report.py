@@ -13,6 +13,7 @@ from train import flags
 from train.command import run
 from train.reporting import tables
 from train.reporting.comparison import compare
+from train.reporting.generalisation import gaps
 from train.reporting.runs import Run, failed_seeds, find_folders, read_runs, uneven_options
 
 
@@ -48,15 +49,16 @@ def write(
     runs: list[Run], metric: str, out: Path, before: Iterable[str] = (), after: Iterable[str] = ()
 ) -> None:
     """`before` and `after` are lines of Markdown."""
-    comparisons = compare(runs)
-    text = tables.markdown(runs, comparisons, metric, before) + "".join(f"{x}\n" for x in after)
+    comparisons, held_out = compare(runs), list(gaps(runs)) if metric == "eval" else []
+    text = tables.markdown(runs, comparisons, held_out, metric, before)
+    text += "".join(f"{line}\n" for line in after)
 
     from train.reporting.figures import draw
 
     try:
         out.mkdir(parents=True, exist_ok=True)
         write_text(out / "report.md", text)
-        write_text(out / "report.csv", tables.statistics_csv(comparisons))
+        write_text(out / "report.csv", tables.statistics_csv(comparisons, held_out))
         write_text(out / "runs.csv", tables.runs_csv(runs))
         draw(runs, comparisons, out)
     except OSError as error:

@@ -43,7 +43,8 @@ def main(argv: list[str]) -> None:
         raise UserError("Name one study file, such as studies/quick.yaml.")
     if options.status + options.slurm + (options.cell is not None) > 1:
         raise UserError("--status, --cell and --slurm each go alone.")
-    grid, out = read_grid(file := paths[0]), local_path(options.out or f"runs/{file.stem}")
+    out = local_path(options.out or f"runs/{paths[0].stem}")
+    grid = read_grid(file := paths[0], out)
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
     study = Study(grid, Results(out, grid.outline))

@@ -2,7 +2,8 @@
 
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs or pictures.
+dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs, replication, published
+or pictures.
 """
 
 import functools
@@ -20,8 +21,10 @@ from benchmarks.learning import (
     pictures,
     pqn_returns,
     procgen_returns,
+    published_logs,
     pyre_evacuations,
     racer_laps,
+    replication,
     supported_pairs,
 )
 from benchmarks.speed.upkeep import measure
@@ -44,7 +47,11 @@ class LearningOptions:
     reuse: bool = False
     """For starpilot and bigfish, train only the methods that the results in --out lack."""
     peer_python: str | None = None
-    """For pqn-minatar, an interpreter that has purejaxql."""
+    """An interpreter that has purejaxql, for pqn-minatar, or PyTorch, for replication."""
+    only: str = "*"
+    """For replication, the runs to train, as a pattern such as 'starpilot-*'."""
+    logs: str | None = None
+    """For published, a checkout of openai/train-procgen."""
     floor_plans: str | None = None
     """For Pyre, the reference's floor plans, which do not ship with this project."""
 
@@ -82,6 +89,8 @@ def main(argv: list[str]) -> None:
         ),
         "defaults": functools.partial(recorded, "defaults", default_settings.check),
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
+        "replication": functools.partial(replication.check, options.only, options.peer_python),
+        "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,
         "racer-quick": racer_laps.racer_quick,

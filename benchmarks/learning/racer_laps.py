@@ -19,8 +19,8 @@ from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.runners.env_checks import play_randomly
 from jaxrl.runners.pools import JaxPool
 
-SEEDS = (0, 1, 2)
-PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 1_500_000
+SEEDS, REFERENCE_SEEDS = (0, 1, 2), (42, 43)
+PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 2_000_000
 TRIALS = {
     "ten": "--levels train",
     "unseen": "--levels test",
@@ -45,23 +45,28 @@ def racer_quick(runs: Path, out: Path) -> None:
 
 
 def racer_reference(runs: Path, out: Path) -> None:
-    """The published settings, to completion or 1.5M steps. It takes hours, and resumes.
+    """The published settings, until a seed completes. Each takes hours, and resumes.
 
     If a signal stops it, the results so far are written.
     """
-    folder, env = RunFolder(runs / "racer-reference"), envs.make("racer", preset="reference")
     about = {"command": "python -m benchmarks.learning racer-reference", **provenance()}
-    try:
-        summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS)
-        about |= summary["seeds"][0] | {name: summary[name] for name in KEPT}
-    except Stopped:
-        about["stopped_at"] = jaxrl.load(folder.path).timesteps
-        raise
-    finally:
-        if folder.curriculum_log.exists():
-            shutil.copy(folder.curriculum_log, out / "racer-reference.csv")
-            _draw_progress(folder, out / "racer-reference.png")
-            write_json(out / "racer-reference.json", about)
+    env, seeds = envs.make("racer", preset="reference"), list[dict[str, Any]]()
+    for seed in REFERENCE_SEEDS:
+        folder = RunFolder(runs / f"racer-reference-{seed}")
+        try:
+            summary = finished_run(folder.path, env, "ppo", total_steps=REFERENCE_STEPS, seed=seed)
+            seeds.append(summary["seeds"][0] | {name: summary[name] for name in KEPT})
+        except Stopped:
+            seeds.append({"seed": seed, "stopped_at": jaxrl.load(folder.path).timesteps})
+            raise
+        finally:
+            if folder.curriculum_log.exists():
+                shutil.copy(folder.curriculum_log, out / f"racer-reference-{seed}-trials.csv")
+                shutil.copy(folder.train_log, out / f"racer-reference-{seed}-train.csv")
+                _draw_progress(folder, out / f"racer-reference-{seed}.png")
+                write_json(out / "racer-reference.json", about | {"seeds": seeds})
+        if "completed_at" in seeds[-1]:
+            return
 
 
 def carracing(runs: Path, out: Path) -> None:

@@ -5,6 +5,8 @@ whole minibatches. The frames come from the parent's own pool through `frames.py
 the comparison play the same games at the same cost.
 """
 
+import collections
+import statistics
 from typing import Any
 
 import numpy as np
@@ -73,6 +75,8 @@ class Trainer:
         if job["compile"]:
             self.network = torch.compile(self.network, dynamic=False)
         self.obs = self.stored(pool.reset())
+        self.updates, self.returns = 0, np.zeros(job["num_envs"])
+        self.seen: dict[str, list[Any]] = collections.defaultdict(list)
 
     def stored(self, frames: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(frames).to(self.device)
@@ -89,6 +93,9 @@ class Trainer:
             policy = Categorical(logits=logits, validate_args=False)
             action = policy.sample()
             obs, reward, done = self.pool.step(action.cpu().numpy())
+            self.returns += reward
+            self.seen["episode_return"].extend(self.returns[done])
+            self.returns[done] = 0
             outcome = (torch.from_numpy(x).float().to(self.device) for x in (reward, done))
             rows.append((action, policy.log_prob(action), values, *outcome))
             self.obs = self.stored(obs)
@@ -107,6 +114,7 @@ class Trainer:
         sigma = values[:-1, :, 1:].std(-1)
         self.uncertainty = 0.99 * self.uncertainty + 0.01 * sigma.mean().item()
         gate = torch.sigmoid(-5 * (sigma / (self.uncertainty + 1e-8) - 1))
+        self.seen["mean_gate"], self.seen["sigma"] = [gate.mean()], [sigma.mean()]
         blend = gate * traces[:-1, :, 1] + (1 - gate) * traces[:-1, :, 0]
         return (blend - blend.mean()) / (blend.std() + 1e-8), (traces + pair)[:-1]
 
@@ -119,10 +127,21 @@ class Trainer:
         surrogate = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage).mean()
         fast = 0.5 * (values[:, 0] - target[:, 0]).square().mean()
         slow = 0.5 * (values[:, 1:] - target[:, 1:]).square().mean()
-        return surrogate - 0.01 * policy.entropy().mean() + 0.5 * (fast + slow)
+        entropy = policy.entropy().mean()
+        if self.job.get("logs"):
+            log_ratio = ratio.detach().log()
+            self.seen["value_loss"].append((fast + slow).item())
+            self.seen["entropy"].append(entropy.item())
+            self.seen["approx_kl"].append((ratio - 1 - log_ratio).mean().item())
+            self.seen["clip_fraction"].append(((ratio - 1).abs() > 0.2).float().mean().item())
+        return surrogate - 0.01 * entropy + 0.5 * (fast + slow)
 
     def train_once(self) -> dict[str, float]:
-        data = self.collect()
+        self.seen.clear()
+        if self.job.get("anneal_lr"):
+            left = 1 - self.updates / (self.job["total_steps"] // self.job["steps_per_update"])
+            self.optimiser.param_groups[0]["lr"] = self.job["learning_rate"] * left
+        data, self.updates = self.collect(), self.updates + 1
         for _ in range(self.job["epochs"]):
             order = torch.randperm(len(data[0]), device=self.device)
             for minibatch in order.chunk(self.job["num_minibatches"]):
@@ -133,7 +152,9 @@ class Trainer:
                 nn.utils.clip_grad_norm_(self.network.parameters(), 0.5)
                 self.optimiser.step()
         loss.item()  # Waits for the device.
-        return {"overhead_sec": self.pool.take_overhead()}
+        seen = self.seen if self.job.get("logs") else {}
+        means = {name: statistics.fmean(map(float, x)) for name, x in seen.items() if x}
+        return {"overhead_sec": self.pool.take_overhead(), **means}
 
 
 def main(trainer: Any) -> None:

@@ -7,6 +7,10 @@ gae_lambda: 0.95
 advantage_norm: minibatch
 value_clip: 0.2
 reward_norm: true
+reward_norm_gamma: 0.99  # Its normaliser was never told the agent's 0.999.
+reward_norm_every: step
+adam_form: tensorflow
+pool_padding: after
 head_sizes: []
 init: glorot
 eval_actions: sampled

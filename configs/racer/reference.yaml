@@ -16,6 +16,8 @@ gamma: 0.99
 entropy_coef: 0.01
 value_coef: 1.0  # Its 0.5 weighs the whole squared error.
 target_kl: 0.1
+kl_estimate: k1
+precision: float32
 reward_norm: false
 obs_norm: false
 channels: [16, 32, 32]

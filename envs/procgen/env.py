@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from envs.adapters.envpool_batch import EnvPoolBatch, import_envpool
-from jaxrl.core.environment import Split
+from envs.procgen import published
+from jaxrl.core.environment import Published, Split
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX, Index, settings
 from jaxrl.core.spaces import Box, Discrete, Spec
@@ -91,6 +92,10 @@ class Procgen(SeededByIndex):
         other = copy.copy(self)
         other._split = split
         return other
+
+    def published_returns(self) -> Published | None:
+        options = self._options
+        return published.returns(self.name, options.distribution_mode, options.num_levels)
 
     def open_seeded(self, seeds: list[int]) -> EnvPoolBatch:
         levels = self._options.levels(self._split)

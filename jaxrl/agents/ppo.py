@@ -94,6 +94,8 @@ class PPO(Agent):
     """Lower the rate in a straight line toward 0 over the budget."""
     adam_eps: Positive = 1e-5
     """Adam's ε."""
+    adam_form: Literal["pytorch", "tensorflow"] = "pytorch"
+    """Whether ε is added after Adam's bias correction, or before it."""
     max_grad_norm: Positive = 0.5
     """Longer gradients are scaled down to this norm."""
     gamma: Fraction = 0.99
@@ -106,6 +108,10 @@ class PPO(Agent):
     """Over what advantages are standardised."""
     reward_norm: bool = True
     """Divide rewards by the running deviation of the discounted return."""
+    reward_norm_gamma: Fraction | None = None
+    """The discount of that return; by default γ."""
+    reward_norm_every: Literal["rollout", "step"] = "rollout"
+    """How often that deviation is brought up to date."""
     obs_norm: bool = True
     """Standardise observations that are not images with running statistics."""
     bootstrap_time_limits: bool = True
@@ -116,6 +122,8 @@ class PPO(Agent):
     """How far a value may move from the one recorded while acting."""
     target_kl: Positive | None = None
     """Skip the remaining epochs once the update's mean approximate KL passes this."""
+    kl_estimate: Literal["k3", "k1"] = "k3"
+    """With r the probability ratio, the mean of r - 1 - log r, or of -log r as TorchRL has it."""
 
     def init(self, key: jax.Array, num_envs: int) -> PPOState:
         policy = self._with_loss_layers(self.init_policy(key), jax.random.fold_in(key, 1))
@@ -175,7 +183,7 @@ class PPO(Agent):
         if gamma is None:
             gamma = jnp.full_like(reward, self.gamma)
         if reward_scale is not None:
-            reward_scale, reward = reward_scale.apply(reward, gamma, rollout.ended, rollout.valid)
+            reward_scale, reward = self._scale_rewards(reward_scale, rollout, gamma)
         nothing_follows = rollout.terminated if self.bootstrap_time_limits else rollout.ended
         steps = Transitions(
             reward=reward,
@@ -203,7 +211,7 @@ class PPO(Agent):
             **self.policy_terms(log_prob, batch),
             "value_loss": self.value_loss(outputs.value, batch),
             "entropy": outputs.policy.entropy(),
-            "approx_kl": jnp.exp(log_ratio) - 1 - log_ratio,
+            "approx_kl": (jnp.exp(log_ratio) - 1 if self.kl_estimate == "k3" else 0) - log_ratio,
         }
         loss = (
             metrics["policy_loss"]
@@ -311,6 +319,12 @@ class PPO(Agent):
         )
         gradient, metrics = total((gradient, metrics))
         return gradient, metrics | {"collections": self.layout.mean(collections)}
+
+    def _scale_rewards(self, scale: RewardScale, rollout: Rollout, gamma: jax.Array) -> Any:
+        if self.reward_norm_gamma is not None:
+            gamma = jnp.full_like(gamma, self.reward_norm_gamma)
+        apply = scale.apply_by_step if self.reward_norm_every == "step" else scale.apply
+        return apply(rollout.reward, gamma, rollout.ended, rollout.valid)
 
     def _loss_terms(self, policy: PolicyState, outputs: Outputs, batch: Samples, key: Any) -> Any:
         layers = {"params": policy.params.get(LOSS_LAYERS, {})}

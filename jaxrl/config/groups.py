@@ -43,10 +43,13 @@ INCIDENTAL = frozenset(
 FREE_ON_RESUME = INCIDENTAL | {"total_steps", "precision"}
 
 
+def written_by_a_run(values: Mapping[str, Any]) -> bool:
+    return {"channels", "keep_checkpoints", "wandb_id"} <= values.keys()
+
+
 def brought_up_to_date(values: dict[str, Any]) -> dict[str, Any]:
     """A run's own config.yaml keeps its network: no preset turns on a setting that came later."""
-    written_by_a_run = {"channels", "keep_checkpoints", "wandb_id"} <= values.keys()
-    return values_of(NetworkSettings()) | values if written_by_a_run else values
+    return values_of(NetworkSettings()) | values if written_by_a_run(values) else values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -121,7 +124,7 @@ class Config:
                 f"recurrent is for PPO, UGTC, A2C and other agents that have act_with_memory, "
                 f"not for {self.agent.algo}."
             )
-        if run.keep_best and run.eval_episodes and run.eval_levels == "test":
+        if run.keep_best and run.eval_episodes and run.eval_levels != "train":
             raise UserError(
                 "keep_best would choose a checkpoint on the test levels, which inflates its score "
                 "there. Set eval_levels to train, or turn keep_best off."

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.ppo import PPO
-from jaxrl.config.groups import Config
+from jaxrl.config.groups import Config, written_by_a_run
 from jaxrl.core.settings import option_types
 
 PPO_SETTINGS = frozenset(option_types(PPO.Settings))
@@ -13,6 +13,25 @@ PPO_SETTINGS = frozenset(option_types(PPO.Settings))
 TUNED_FOR_PPO = (PPO_SETTINGS | {"num_steps"}) - {
     *("gamma", "reward_norm", "obs_norm", "bootstrap_time_limits")
 }
+
+# Presets set these, and the first release did not have them.
+LATER_SETTINGS = frozenset(
+    [
+        *("layer_norm", "pool_padding", "adam_form", "kl_estimate"),
+        *("reward_norm_gamma", "reward_norm_every"),
+    ]
+)
+
+
+def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
+    """`preset` as it was for the run that wrote `stored`, so that its method stays the same."""
+    if not written_by_a_run(stored) or LATER_SETTINGS & stored.keys():
+        return dict(preset)
+    return {
+        name: as_known_to(stored, value) if isinstance(value, Mapping) else value
+        for name, value in preset.items()
+        if name not in LATER_SETTINGS
+    }
 
 
 def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:

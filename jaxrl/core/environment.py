@@ -65,6 +65,15 @@ class Outcome(NamedTuple):
     episode_stats: Any = None
 
 
+class Published(NamedTuple):
+    """Others' runs on the same task, to draw behind a run's own curve."""
+
+    label: str
+    steps: np.ndarray
+    returns: np.ndarray
+    """[run, step]"""
+
+
 @settings
 class NoOptions:
     """This environment has no options."""
@@ -112,6 +121,10 @@ class Environment:
 
     def with_oracle(self) -> "Environment | None":
         """The same environment played by an expert, whose choices are the `executed_action`."""
+        return None
+
+    def published_returns(self) -> Published | None:
+        """Training returns that have been published for this very task."""
         return None
 
     def conclude(self, run_dir: Path) -> None:

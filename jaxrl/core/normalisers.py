@@ -112,3 +112,10 @@ class RewardScale(NamedTuple):
         moments = self.moments.add(history, weight)
         scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
         return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)
+
+    def apply_by_step(self, *rollout: jax.Array) -> tuple["RewardScale", jax.Array]:
+        """As `apply`, but each step is scaled by what was known then, as `VecNormalize` does."""
+        scale, scaled = jax.lax.scan(
+            lambda scale, step: scale.apply(*step), self, [x[:, None] for x in rollout]
+        )
+        return scale, scaled[:, 0]

@@ -50,7 +50,8 @@ class Encoder(nn.Module):
             design = layers, activation, options.init, self.kernels, options.layer_norm
             x = Convolutions(*design, name="convs")(x)
         elif is_image(self.space):
-            x = nn.relu(ImpalaTrunk(options.channels, options.init, self.kernels, name="trunk")(x))
+            blocks = options.channels, options.init, self.kernels, options.pool_padding
+            x = nn.relu(ImpalaTrunk(*blocks, name="trunk")(x))
         elif isinstance(self.space, Discrete) and x.ndim == 1:
             x = jax.nn.one_hot(x, self.space.n)
         if options.image_pooling and is_image(self.space):

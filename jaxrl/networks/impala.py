@@ -1,6 +1,7 @@
 """The convolutional trunk of IMPALA (Espeholt et al., 2018)."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -26,6 +27,7 @@ class ImpalaTrunk(nn.Module):
     scheme: Scheme = "glorot"
     kernels: Kernels | None = None
     """By default those of the run."""
+    pool_padding: Literal["both", "after"] = "both"
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -46,19 +48,30 @@ class ImpalaTrunk(nn.Module):
                 name = f"block_{block}_conv_{index}"
                 layers.append(Weights((3, 3, inputs, outputs), self.scheme, name=name)())
                 inputs = outputs
-        if kernels.path == "native" and is_uint8:
-            # Scaling the first kernel instead leaves the pixels exact in bfloat16.
-            layers[0] = (layers[0][0] / 255, layers[0][1])
-            return native.trunk(layers, images, kernels.bfloat16)
+        if self.pool_padding == "both":
+            return _blocks(layers, images, kernels)
+        # Pooled from the far corner, the windows are those of padding only after.
+        mirrored = [(kernel[::-1, ::-1], bias) for kernel, bias in layers]
+        return _blocks(mirrored, images[:, ::-1, ::-1], kernels)[:, ::-1, ::-1]
 
-        def conv(x: jax.Array, index: int) -> jax.Array:
-            kernel, bias = layers[index]
-            y = kernels.conv(x, kernel, stride=1, padding=1)
-            return y + bias.astype(y.dtype)
 
-        z = images / 255 if is_uint8 else images
-        for entry in range(0, len(layers), CONVS_PER_BLOCK):
-            z = kernels.max_pool(conv(z, entry))
-            for unit in (entry + 1, entry + 3):
-                z += conv(nn.relu(conv(nn.relu(z), unit)), unit + 1)
-        return z.astype(jnp.float32)
+def _blocks(
+    layers: list[tuple[jax.Array, jax.Array]], images: jax.Array, kernels: Kernels
+) -> jax.Array:
+    is_uint8 = images.dtype == jnp.uint8
+    if kernels.path == "native" and is_uint8:
+        # Scaling the first kernel instead leaves the pixels exact in bfloat16.
+        (kernel, bias), *rest = layers
+        return native.trunk([(kernel / 255, bias), *rest], images, kernels.bfloat16)
+
+    def conv(x: jax.Array, index: int) -> jax.Array:
+        kernel, bias = layers[index]
+        y = kernels.conv(x, kernel, stride=1, padding=1)
+        return y + bias.astype(y.dtype)
+
+    z = images / 255 if is_uint8 else images
+    for entry in range(0, len(layers), CONVS_PER_BLOCK):
+        z = kernels.max_pool(conv(z, entry))
+        for unit in (entry + 1, entry + 3):
+            z += conv(nn.relu(conv(nn.relu(z), unit)), unit + 1)
+    return z.astype(jnp.float32)

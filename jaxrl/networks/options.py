@@ -17,7 +17,7 @@ Activation = Literal["tanh", "relu", "leaky_relu"]
 TORSO_SETTINGS = (
     *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
     *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
-    *("encoder_activation", "merge_sizes"),
+    *("encoder_activation", "merge_sizes", "pool_padding"),
 )
 
 
@@ -27,6 +27,8 @@ class NetworkSettings:
 
     channels: tuple[Count, ...] = (16, 32, 32)
     """Channels of each IMPALA block, for images."""
+    pool_padding: Literal["both", "after"] = "both"
+    """Where their max-pools pad an even side: as PyTorch does, or as TensorFlow's SAME."""
     conv_channels: tuple[Count, ...] = ()
     """Channels of plain convolutions, in place of IMPALA's blocks and on any other grid too."""
     conv_sizes: tuple[Count, ...] = ()

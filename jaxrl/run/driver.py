@@ -50,11 +50,11 @@ class Driver:
         run = self.config.run
         all_counters = {seeds: self._counters(seeds) for seeds in self.saved}
         if unfinished := [s for s, c in all_counters.items() if c.has_more(run) or c.unevaluated]:
-            trainer, evaluator = self._compile()
+            trainer, evaluators = self._compile()
             with contextlib.closing(trainer):
                 for seeds in unfinished:
                     try:
-                        self._train(seeds, all_counters[seeds], trainer, evaluator)
+                        self._train(seeds, all_counters[seeds], trainer, evaluators)
                     except Diverged as error:
                         self._record_failure(error, seeds, all_counters)
         else:
@@ -110,24 +110,25 @@ class Driver:
         }
         return summarise(folder, self.config, self.env.name, facts, ends, completed, failed)
 
-    def _compile(self) -> tuple[Trainer, Evaluator | None]:
-        run, started, evaluator = self.config.run, time.perf_counter(), None
+    def _compile(self) -> tuple[Trainer, list[Evaluator]]:
+        run, started, evaluators = self.config.run, time.perf_counter(), []
         with Progress.waiting("compiling"):
             trainer = make_trainer(self.config, self.env, self.kernels, self.layout)
             if run.eval_episodes and self.journal.writes:
-                policy = trainer.policy_shapes
-                env, greedy = self.env.with_split(run.eval_levels), run.eval_actions == "greedy"
-                evaluator = Evaluator(trainer.agent.network, policy, env, run.eval_episodes, greedy)
-                trainer.programs.append(evaluator.program)
+                player = trainer.agent.network, trainer.policy_shapes
+                games = run.eval_episodes, run.eval_actions == "greedy"
+                envs = map(self.env.with_split, run.eval_splits)
+                evaluators = [Evaluator(*player, env, *games) for env in envs]
+                trainer.programs += [evaluator.program for evaluator in evaluators]
             with hosts.together():  # While the compiler has the other cores.
                 if self.journal.writes:
                     prove_usable(self.journal.folder.path)
             trainer.wait()
         self.journal.clock.compile_sec += time.perf_counter() - started
-        return trainer, evaluator
+        return trainer, evaluators
 
     def _train(
-        self, seeds: range, counters: Counters, trainer: Trainer, evaluator: Evaluator | None
+        self, seeds: range, counters: Counters, trainer: Trainer, evaluators: list[Evaluator]
     ) -> None:
         run, folder, checkpoint = self.config.run, self.journal.folder, self.saved[seeds]
         if len(self.saved) > 1:
@@ -165,7 +166,7 @@ class Driver:
                 trainer=trainer,
                 curriculum=env.curriculum if env else None,
                 episode_log=env.episode_log if env else None,
-                evaluator=evaluator,
+                evaluators=evaluators,
                 success_stat=self.env.success_stat,
                 filmer=filmer,
                 journal=self.journal,

@@ -40,7 +40,8 @@ class Loop:
     trainer: Trainer
     curriculum: Curriculum | None
     episode_log: EpisodeLog | None
-    evaluator: Evaluator | None
+    evaluators: list[Evaluator]
+    """One for each of the run's `eval_splits`."""
     filmer: Filmer | None
     journal: Journal
     checkpoints: CheckpointWriter | None
@@ -217,9 +218,9 @@ class Loop:
         policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
         with self.progress.phase("evaluating"):
             for seed in list(self.counters.unevaluated):
-                if self.evaluator:
-                    episodes = self.evaluator(policies[seed], seed)
-                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes)
+                if self.evaluators:
+                    episodes, *others = (play(policies[seed], seed) for play in self.evaluators)
+                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes, *others)
                     if np.isfinite(episodes.returns).all():
                         self._note_if_best(seed, episodes)
                     else:

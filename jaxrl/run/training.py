@@ -171,6 +171,8 @@ def run_training(request: Request) -> dict[str, Any]:
         episodes = counted(scored * run.eval_episodes, f"{run.eval_actions} episode")
         name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
         say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
+    if (on_train_levels := summary.get("final_train_eval")) is not None:
+        say(f"That is on test levels. On training levels: {on_train_levels:.4g}.")
     if failed := summary.get("failed_seeds"):
         say(f"Failed, and left out of that: seed {', '.join(map(str, failed))}.")
     say(f"Curves: {folder.curves}")

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from jaxrl.core.environment import Split
 from jaxrl.core.settings import Count, Index, NonNegative, Range, Steps, settings
 
 
@@ -49,8 +50,8 @@ class RunSettings:
     """Episodes in each evaluation; 0 turns evaluation off."""
     eval_actions: Literal["greedy", "sampled"] = "greedy"
     """How evaluation picks actions."""
-    eval_levels: Literal["test", "train"] = "test"
-    """Which levels evaluation plays, where there are levels."""
+    eval_levels: Literal["test", "train", "both"] = "test"
+    """Which levels evaluation plays, where there are levels. With both, the score is the test's."""
     keep_best: bool = False
     """Keep the checkpoint whose evaluation was best, and load that one. Needs train levels."""
     video_interval: Steps = 0
@@ -73,6 +74,11 @@ class RunSettings:
     @property
     def rounded_steps(self) -> int:
         return self.total_updates * self.steps_per_update
+
+    @property
+    def eval_splits(self) -> tuple[Split, ...]:
+        """The first gives the score."""
+        return ("test", "train") if self.eval_levels == "both" else (self.eval_levels,)
 
     @property
     def seeds(self) -> range:

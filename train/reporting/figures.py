@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.core.statistics import Interval, mean_band
+from jaxrl.run.logging.curves import draw_band
 from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.storage.folder import replacing
 from train.reporting.comparison import Comparison, by_method
@@ -35,7 +36,7 @@ STYLE: Any = {
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.")
-CURVE_POINTS = 100
+CURVE_POINTS, RETURN = 100, "Training return"
 # The figure of scores shows no more than these. The tables have everything.
 MOST_PAIRS, MOST_METHODS = 10, 40
 
@@ -45,7 +46,7 @@ def draw(runs: list[Run], comparisons: list[Comparison], out: Path) -> None:
     overall = [c for c in comparisons if c.unit != "return"]
     with matplotlib.rc_context(STYLE), fonts_for(_names(runs)):
         _save(_scores(overall or comparisons, _styles(runs)), out / "scores")
-    draw_curves(runs, "Training return", out / "curves")
+    draw_curves(runs, RETURN, out / "curves")
 
 
 def draw_curves(runs: list[Run], quantity: str, stem: Path) -> None:
@@ -83,6 +84,7 @@ def _curves(runs: list[Run], quantity: str) -> Figure:
     columns = max(1, min(len(styles), 45 * across // (8 + max(map(len, styles)))))
     height = 2.5 * down + 0.2 * math.ceil(len(styles) / columns) + 0.4
     figure = Figure(figsize=(3.2 * across + 0.8, height), layout="constrained")
+    bands: dict[str, Any] = {}
     for index, task in enumerate(tasks):
         axes = figure.add_subplot(down, across, index + 1, title=textwrap.fill(task, 36))
         for method, group in by_method(runs, task).items():
@@ -104,6 +106,10 @@ def _curves(runs: list[Run], quantity: str) -> Figure:
                         alpha=0.2,
                         linewidth=0,
                     )
+        own = [run for run in runs if run.task == task and len(run.curve)]
+        if quantity == RETURN and own and (published := own[0].published()):
+            draw_band(axes, published, until=max(run.curve[-1, 0] for run in own))
+            bands |= {published.label: x for x in axes.get_legend_handles_labels()[0]}
         axes.set(
             xlim=(0, None),
             xlabel="Environment steps",
@@ -121,7 +127,12 @@ def _curves(runs: list[Run], quantity: str) -> Figure:
     caption = f"mean of {count} seeds, with a 95% interval" if max(seeds) > 1 else "one seed each"
     caption = f"While training: {caption}"
     figure.legend(
-        handles, names, title=caption, loc="outside lower center", ncols=columns, frameon=False
+        [*handles, *bands.values()],
+        [*names, *bands],
+        title=caption,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
     )
     return figure
 

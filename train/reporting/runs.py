@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from envs.procgen import GAMES, ProcgenOptions
+from envs.procgen import GAMES, ProcgenOptions, published
 from envs.procgen.scores import SCORE_RANGES
 from envs.registry import FAMILIES
 from jaxrl.config.groups import INCIDENTAL, RunSettings
 from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.environment import Published, Split
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
 from jaxrl.core.settings import option_types, override
@@ -24,6 +25,10 @@ from jaxrl.run.storage.folder import RunFolder
 
 # The training score is the mean return over this last share of the budget.
 TRAINING_TAIL = 0.1
+LACKS = {
+    "eval": "has no final evaluation. Try --metric train",
+    "train": "ended no episode in the last tenth of its training",
+}
 TASK_SETTINGS = frozenset([*option_types(ProcgenOptions), "eval_levels"])
 NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator", "data"}
 NOT_THE_METHOD |= {
@@ -46,6 +51,8 @@ class Run:
     """It had finished once, and was then given a larger budget."""
     task: str = ""
     method: str = ""
+    train_score: float | None = None
+    """On the training levels: the final evaluation there, or else the training return."""
 
     @property
     def env(self) -> str:
@@ -61,8 +68,35 @@ class Run:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
             text += f", then {counted(int(episodes), f'{actions} episode')}"
             if self.env in (*GAMES, "racer", "minihack"):
-                text += f" on {self.settings.get('eval_levels')} levels"
+                levels = str(self.settings.get("eval_levels")).replace("both", "test and train")
+                text += f" on {levels} levels"
+        if self.env in GAMES and "num_levels" in self.settings:
+            train, test = (self._count(name) or "all" for name in ("num_levels", "test_num_levels"))
+            text += f"; training levels: {train}, test levels: {test}"
         return text
+
+    @property
+    def tests_generalisation(self) -> bool:
+        """Whether it trained on some of Procgen's levels, and was scored on others."""
+        held_out = self.settings.get("eval_levels") in ("test", "both")
+        known = self.score_range and self.train_score is not None
+        return bool(known and held_out and self._count("num_levels"))
+
+    def published(self, split: Split = "train") -> Published | None:
+        if self.env not in GAMES or "num_levels" not in self.settings:
+            return None
+        sampled = self.settings.get("eval_actions") == "sampled"
+        if split == "test" and (self._count("test_num_levels") or not sampled):
+            return None
+        mode = str(self.settings.get("distribution_mode"))
+        return published.returns(self.env, mode, self._count("num_levels"), split)
+
+    def normalised(self, score: Any) -> Any:
+        span = self.score_range
+        return span and (score - span[0]) / (span[1] - span[0])
+
+    def _count(self, name: str) -> int:
+        return int(self.settings.get(name, 0))
 
     @property
     def score_range(self) -> tuple[float, float] | None:
@@ -141,35 +175,25 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     for seed in [seed for seed in run.seeds if seed not in failed]:
         end = completed_at.get(seed, run.rounded_steps)
         rows = [row for row in train if row["seed"] == seed and row.get("episodes", 0) > 0]
-        if metric == "eval":
-            final = [
-                (r.get("eval_mean", math.nan), 1.0)
-                for r in evals
-                if (r["seed"], r["timesteps"]) == (seed, end)
-            ]
-            lack = "has no final evaluation. Try --metric train"
-        else:
-            final = [
-                (r["episode_return"], r["episodes"])
-                for r in rows
-                if r["timesteps"] > (1 - TRAINING_TAIL) * end
-            ]
-            lack = "ended no episode in the last tenth of its training"
-        if not final:
-            raise UserError(f"Seed {seed} in {folder.path} {lack}.")
-        if not np.isfinite(final).all():
+        last = [r for r in evals if (r["seed"], r["timesteps"]) == (seed, end)]
+        tail = [r for r in rows if r["timesteps"] > (1 - TRAINING_TAIL) * end]
+        training = _mean(tail, "episode_return", weight="episodes")
+        score = _mean(last, "eval_mean") if metric == "eval" else training
+        if score is None:
+            raise UserError(f"Seed {seed} in {folder.path} {LACKS[metric]}.")
+        if not math.isfinite(score):
             continue
-        values, weights = np.transpose(final)
         curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
+        extended = bool(folder.earlier_ends())
+        train_score = _mean(last, "eval_train_mean") if run.eval_levels == "both" else training
         yield Run(
-            folder.path,
-            seed,
-            algo,
-            settings,
-            float(np.average(values, weights=weights)),
-            curve,
-            bool(folder.earlier_ends()),
+            folder.path, seed, algo, settings, score, curve, extended, train_score=train_score
         )
+
+
+def _mean(rows: list[dict[str, float]], column: str, weight: str = "") -> float | None:
+    values, weights = [r.get(column, math.nan) for r in rows], [r.get(weight, 1) for r in rows]
+    return float(np.average(values, weights=weights)) if rows else None
 
 
 def uneven_options(runs: list[Run]) -> dict[str, list[str]]:

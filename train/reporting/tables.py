@@ -10,6 +10,7 @@ from typing import Any
 from jaxrl.core.statistics import RESAMPLES, Interval
 from train.markdown import escaped, table
 from train.reporting.comparison import Comparison
+from train.reporting.generalisation import Gap
 from train.reporting.runs import Run
 
 SCORES = {
@@ -27,12 +28,20 @@ UNITS = {
     "relative score": "Where a task has no published range, its worst run here is 0 and its best "
     "is 1, so these scores compare only within this report.",
 }
+GENERALISATION = (
+    "Mean normalised scores. The training score is the final evaluation on training levels, or "
+    "without one the training return over the last tenth. The gap is training less test."
+)
 # With fewer, one method sweeps the other by chance too often: 1 time in 10 with three runs each.
 LEAST_RUNS = 4
 
 
 def markdown(
-    runs: list[Run], comparisons: list[Comparison], metric: str, remarks: Iterable[str]
+    runs: list[Run],
+    comparisons: list[Comparison],
+    gaps: list[Gap],
+    metric: str,
+    remarks: Iterable[str],
 ) -> str:
     lines = [
         "# Report",
@@ -43,6 +52,13 @@ def markdown(
     ]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
+    if gaps:
+        scores = [
+            (escaped(task), escaped(method), count, *(_shown(x, ".3f") for x in intervals))
+            for task, method, count, *intervals in gaps
+        ]
+        header = "Task", "Method", "Runs", "Training score", "Test score", "Gap"
+        lines += ["", "## Generalisation", "", GENERALISATION, "", *table(header, scores)]
     protocols = Counter((run.task, run.method, run.protocol) for run in runs)
     rows = [
         (escaped(task), escaped(method), count, escaped(text))
@@ -102,7 +118,7 @@ def _section(c: Comparison) -> Iterator[str]:
         yield from table(("A", "B", "Probability of improvement", "Is A better than B?"), pairs)
 
 
-def statistics_csv(comparisons: list[Comparison]) -> str:
+def statistics_csv(comparisons: list[Comparison], gaps: list[Gap]) -> str:
     rows: list[Any] = [
         ("task", "unit", "statistic", "method", "versus", "runs", "estimate", "low", "high")
     ]
@@ -111,15 +127,15 @@ def statistics_csv(comparisons: list[Comparison]) -> str:
             rows += [(c.title, c.unit, name, m, "", c.runs[m], *x) for m, x in intervals.items()]
         for (a, b), x in c.improvement.items():
             rows.append((c.title, "probability", "improvement", a, b, c.runs[a], *x))
+    for gap in gaps:
+        for name in ("train", "test", "gap"):
+            about = gap.task, "normalised score", name, gap.method, "", gap.runs
+            rows.append((*about, *getattr(gap, name)))
     return _csv(rows)
 
 
 def runs_csv(runs: list[Run]) -> str:
-    def normalised(run: Run) -> float | None:
-        span = run.score_range
-        return span and (run.score - span[0]) / (span[1] - span[0])
-
-    rows = [(r.task, r.method, r.seed, r.score, normalised(r), str(r.folder)) for r in runs]
+    rows = [(r.task, r.method, r.seed, r.score, r.normalised(r.score), str(r.folder)) for r in runs]
     return _csv([("task", "method", "seed", "score", "normalised_score", "folder"), *rows])
 
 

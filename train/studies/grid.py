@@ -12,6 +12,7 @@ from envs import registry
 from jaxrl.config.factory import check_fit, check_own_code
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
+from jaxrl.config.presets import as_known_to
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
@@ -65,16 +66,20 @@ class Grid:
         return len(self.tuning) + len(self.candidates)
 
 
-def read_grid(path: Path) -> Grid:
-    """Every cell is checked now, so that a mistake does not wait for its turn."""
+def read_grid(path: Path, out: Path | None = None) -> Grid:
+    """Every cell is checked now, so that a mistake does not wait for its turn.
+
+    A study that has begun in `out` keeps the presets that it began with.
+    """
     values = read_settings(path, sections=SECTIONS)
+    begun = out and next(out.glob("*/*/*/**/config.yaml"), None)
     try:
-        return _spell_out(values)
+        return _spell_out(values, read_settings(begun) if begun else {})
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _spell_out(values: dict[str, Any]) -> Grid:
+def _spell_out(values: dict[str, Any], begun: dict[str, Any]) -> Grid:
     for name in values.keys() & default_config("ppo").values().keys() - {*SET_BY_THE_STUDY}:
         raise UserError(f"{name} belongs under `settings`.")
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
@@ -109,7 +114,7 @@ def _spell_out(values: dict[str, Any]) -> Grid:
         given = {name: x for name, x in shared.items() if name in known} | own
         tried = {name: x for name, x in tune.items() if name in known and name not in own}
         choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
-        make = functools.partial(_cell, made, entry, outline, method)
+        make = functools.partial(_cell, made, entry, outline, begun, method)
         cells = [make(given | final, x) for x in choices]
         _check_own_code(cells[0])
         _require_distinct([cell.choice for cell in cells], "values to tune")
@@ -149,6 +154,7 @@ def _cell(
     made: dict[tuple[str, str], Environment],
     entry: registry.Entry,
     outline: Outline,
+    begun: dict[str, Any],
     method: str,
     given: dict[str, Any],
     choice: dict[str, Any],
@@ -161,7 +167,7 @@ def _cell(
     try:
         # Checking an environment traces it, so cells share one wherever they can.
         if (key := (entry.name, json.dumps(options))) not in made:
-            made[key] = entry.make(entry.preset(outline.preset), options)
+            made[key] = entry.make(as_known_to(begun, entry.preset(outline.preset)), options)
             check_declarations(made[key])
         request = make_request(made[key], algo, values, estimator, network=network)
         check_fit(request.config, request.env)

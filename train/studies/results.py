@@ -28,6 +28,8 @@ PROTOCOL = (
     "eval_episodes",
     "eval_actions",
     "eval_levels",
+    "num_levels",
+    "test_num_levels",
 )
 ORIGIN = ("commit", "processor", "devices", "precision", "elapsed_sec")
 
@@ -115,7 +117,8 @@ class Results:
             for seed, score in record["scores"].items():
                 curve = np.reshape(record["curves"].get(column, {}).get(seed, []), (2, -1)).T
                 facts = record["asked"]["algo"], record["protocol"], score, curve, False
-                runs.append(Run(Path(cell.name), int(seed), *facts, task, cell.method))
+                train_score = record.get("train_scores", {}).get(seed)
+                runs.append(Run(Path(cell.name), int(seed), *facts, task, cell.method, train_score))
         return runs
 
     def _read(self, cell: Cell, folder: RunFolder) -> dict[str, Any]:
@@ -131,11 +134,13 @@ class Results:
             raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
         if not runs:
             return _failure(cell, folder)
+        held_out = {str(run.seed): run.train_score for run in runs if run.tests_generalisation}
         return {
             "asked": cell.asked,
             **({"code": code} if (code := folder.identity().get("code")) else {}),
             "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
+            **({"train_scores": held_out} if held_out else {}),
             "curves": curves,
             **origin,
         }

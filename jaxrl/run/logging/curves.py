@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.environment import Published
+
 type Rows = list[dict[str, float]]
 
 PANELS = {
@@ -33,7 +35,14 @@ MOST_PANELS = 10
 EVALUATED = {"Episode return": "eval_mean", "Episode length": "eval_length"}
 
 
-def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) -> None:
+def draw_curves(
+    path: Path,
+    title: str,
+    train: Rows,
+    evals: Rows,
+    trials: Rows,
+    published: Published | None = None,
+) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -56,6 +65,18 @@ def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) 
             _lines(axes, rows, column, "training" if index == 0 else column, color=f"C{colour}")
         if evals and name in EVALUATED:
             _lines(axes, evals, EVALUATED[name], "evaluation", color="C1", marker="o", linestyle="")
+        if index == 0 and evals and "eval_train_mean" in evals[0]:
+            _lines(
+                axes,
+                evals,
+                "eval_train_mean",
+                "evaluation on training levels",
+                color="C2",
+                marker="o",
+                linestyle="",
+            )
+        if index == 0 and published:
+            draw_band(axes, published, until=max(row["timesteps"] for row in train))
         if axes.lines and (index == 0 or len(columns) > 1):
             axes.legend(frameon=False, fontsize="small")
         if name == "Uncertainty" and any(row.get("sigma", 0) > 0 for row in train):
@@ -66,6 +87,15 @@ def draw_curves(path: Path, title: str, train: Rows, evals: Rows, trials: Rows) 
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
     figure.savefig(path, dpi=100, format="png")
+
+
+def draw_band(axes: Any, published: Published, until: float) -> None:
+    """From the worst published run to the best, behind the lines."""
+    steps = np.unique(np.minimum(published.steps, until))
+    if len(steps) > 1:
+        returns = np.array([np.interp(steps, published.steps, run) for run in published.returns])
+        style = {"color": "grey", "alpha": 0.3, "linewidth": 0, "zorder": 0}
+        axes.fill_between(steps, returns.min(0), returns.max(0), label=published.label, **style)
 
 
 def _own_metrics(columns: Iterable[str], panels: int) -> list[str]:

@@ -112,7 +112,9 @@ class Journal:
         numbered = {"episode": range(first, first + count), **columns, **position}
         append_columns(self.folder.episode_log, numbered)
 
-    def log_evaluation(self, seed: int, steps: int, episodes: Episodes) -> None:
+    def log_evaluation(
+        self, seed: int, steps: int, episodes: Episodes, on_train_levels: Episodes | None = None
+    ) -> None:
         returns = np.asarray(episodes.returns, float)
         row = {
             "seed": seed,
@@ -122,6 +124,8 @@ class Journal:
             "eval_length": float(np.mean(episodes.lengths)),
             **{f"eval_{name}": mean for name, mean in episodes.mean_stats().items()},
         }
+        if on_train_levels:
+            row["eval_train_mean"] = float(np.mean(on_train_levels.returns, dtype=float))
         append_row(self.folder.eval_log, row)
         self.tracker.log(row)
 

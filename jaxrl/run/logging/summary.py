@@ -18,9 +18,8 @@ def plot(folder: RunFolder, config: Config, env: Environment) -> None:
     if train := read_rows(folder.train_log):
         title = f"{config.run.label or config.algo.upper()} on {env.name}"
         with fonts_for([title, *train[0]]), replacing(folder.curves) as partial:
-            draw_curves(
-                partial, title, train, read_rows(folder.eval_log), read_rows(folder.curriculum_log)
-            )
+            evals, trials = read_rows(folder.eval_log), read_rows(folder.curriculum_log)
+            draw_curves(partial, title, train, evals, trials, env.published_returns())
     if isinstance(env, JaxEnv) and env.episode_log and (table := read_columns(folder.episode_log)):
         figure = env.episode_log.draw(table, read_rows(folder.eval_log))
         for kind in ("png", "svg"):
@@ -48,6 +47,9 @@ def summarise(
         scores = {row["timesteps"]: row["eval_mean"] for row in rows}
         best = max(scores.values(), default=None)
         seeds.append({"seed": seed, "final_eval": scores.get(steps), "best_eval": best})
+        if config.run.eval_levels == "both":
+            on_train_levels = {row["timesteps"]: row["eval_train_mean"] for row in rows}
+            seeds[-1]["final_train_eval"] = on_train_levels.get(steps)
         seeds[-1] |= {"completed_at": steps} if seed in completed else {}
         seeds[-1] |= {"final_eval": None, "failed_at": steps} if seed in failed else {}
 
@@ -64,6 +66,7 @@ def summarise(
         "total_timesteps": max(ends.values()),
         "final_eval": over_seeds("final_eval"),
         "best_eval": over_seeds("best_eval"),
+        **{name: over_seeds(name) for name in seeds[0].keys() & {"final_train_eval"}},
         "seeds": seeds,
         **({"failed_seeds": sorted(failed)} if failed else {}),
         **facts,

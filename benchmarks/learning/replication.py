@@ -1,0 +1,73 @@
+"""Trains the runs that are held against published and reference curves, and keeps their logs.
+
+Together they take many hours, so each is kept as it ends, and only the missing ones are trained.
+"""
+
+import fnmatch
+import functools
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import envs
+from benchmarks.learning import replication_figures, ugtc_curves
+from benchmarks.learning.published_logs import STEPS_PER_UPDATE
+from benchmarks.learning.runs import KEPT, finished_run
+from jaxrl.core.errors import UserError
+from jaxrl.core.progress import say
+from jaxrl.run.storage.folder import RunFolder, write_json
+
+# Each undoes one thing that the published PPO does, or that it does in float32.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "normaliser-gamma": {"reward_norm_gamma": None},
+    "normaliser-timing": {"reward_norm_every": "rollout"},
+    "adam": {"adam_form": "pytorch"},
+    "pooling": {"pool_padding": "both"},
+    "float32": {"precision": "float32"},
+}
+
+type Trial = Callable[[Path], dict[str, Any]]
+"""Leaves `train.csv` in a folder, and returns the facts of the run."""
+
+
+def _ppo(game: str, updates: int, folder: Path, **settings: Any) -> dict[str, Any]:
+    settings = {
+        "precision": "bfloat16",
+        "total_steps": updates * STEPS_PER_UPDATE["easy"],
+        **settings,
+    }
+    summary = finished_run(
+        folder, envs.make(game, preset="easy"), "ppo", eval_interval=0, **settings
+    )
+    return {name: summary[name] for name in KEPT}
+
+
+def trials(peer_python: str | None) -> dict[str, Trial]:
+    ppo = functools.partial(functools.partial, _ppo)
+    return {
+        **{f"starpilot-seed{seed}": ppo("starpilot", 64, seed=seed) for seed in (1, 2, 3)},
+        **{f"variant-{name}": ppo("starpilot", 10, **x) for name, x in VARIANTS.items()},
+        "bigfish-seed1": ppo("bigfish", 128),
+        "coinrun-seed1": ppo("coinrun", 64),
+        "ugtc-jaxrl": ugtc_curves.ours,
+        "ugtc-pytorch": functools.partial(ugtc_curves.pytorch, peer_python),
+    }
+
+
+def check(only: str, peer_python: str | None, runs: Path, out: Path) -> None:
+    (out := out / "replication").mkdir(exist_ok=True)
+    known = trials(peer_python)
+    if not (names := fnmatch.filter(known, only)):
+        raise UserError(f"No run is named like {only!r}. They are {', '.join(known)}.")
+    for name in names:
+        if not (log := out / f"{name}.csv").exists():
+            say(f"\nThe run {name}.")
+            facts = known[name](folder := runs / name)
+            command = f"python -m benchmarks.learning replication --only {name}"
+            write_json(out / f"{name}.json", {"command": command, **facts})
+            shutil.copy(RunFolder(folder).train_log, log)
+    for name, figure in replication_figures.figures(out).items():
+        figure.savefig(out / f"{name}.png", dpi=100)
+    print(json.dumps(replication_figures.means(out), indent=2))
