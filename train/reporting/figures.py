@@ -109,7 +109,7 @@ def _curves(runs: list[Run], quantity: str) -> Figure:
         own = [run for run in runs if run.task == task and len(run.curve)]
         if quantity == RETURN and own and (published := own[0].published()):
             draw_band(axes, published, until=max(run.curve[-1, 0] for run in own))
-            bands |= {published.label: x for x in axes.get_legend_handles_labels()[0]}
+            bands |= dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
         axes.set(
             xlim=(0, None),
             xlabel="Environment steps",
