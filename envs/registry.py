@@ -58,6 +58,11 @@ def _gymnax(name: str, options: Any) -> Environment:
     return adapter.from_id(name, options)
 
 
+def _procgen(name: str, options: procgen.ProcgenOptions) -> Environment:
+    engine = _import("procgen.jax_env").JaxProcgen if options.engine == "jax" else procgen.Procgen
+    return engine(name, options)
+
+
 def _racer(name: str, options: RacerOptions) -> Environment:
     return _import("racer.env").Racer(name, options)
 
@@ -90,10 +95,7 @@ ENTRIES = [
     Entry(
         "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)
     ),
-    *(
-        Entry(game, procgen.Procgen, ("procgen",), procgen.ProcgenOptions())
-        for game in procgen.GAMES
-    ),
+    *(Entry(game, _procgen, ("procgen",), procgen.ProcgenOptions()) for game in procgen.GAMES),
     *(
         Entry(name, _gymnax, gymnax_ids.preset_folders(name), gymnax_ids.options_for(name))
         for name in gymnax_ids.IDS

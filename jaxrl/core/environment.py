@@ -143,6 +143,11 @@ class JaxEnv(Environment, abc.ABC):
     episode_log: EpisodeLog | None = None
     costly_reset: bool = False
     """Reset only where an episode ended, a few at a time. Otherwise each step resets all."""
+    steps_for_each_reset: int | None = None
+    """Before a rollout, start one spare episode for each environment and each this many steps.
+
+    The rollout then makes none. An environment that runs out of spares starts over with its first.
+    """
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:

@@ -86,6 +86,14 @@ class Batch(NamedTuple):
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
         return StepRandomness(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
 
+    def spares(self, key: jax.Array, num_steps: int) -> BatchState | None:
+        """[environment, spare] episodes for a rollout, if the environment wants them made early."""
+        if not (steps_each := self.env.steps_for_each_reset) or self.env.curriculum:
+            return None
+        shape = self.num_envs, 1 + num_steps // steps_each
+        made = self.reset_each(jax.random.split(key, math.prod(shape)))
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), made)
+
     def step_with_key(
         self, key: jax.Array, state: BatchState, action: Any
     ) -> tuple[BatchState, Step]:
@@ -173,3 +181,8 @@ class Batch(NamedTuple):
 
     def _as_declared(self, obs: Observation) -> Observation:
         return jax.tree.map(lambda x, space: x.astype(space.dtype), obs, self.env.spec.observation)
+
+
+def next_spares(spares: BatchState, used: jax.Array) -> BatchState:
+    """For each environment, the one that follows the `used` that it has had."""
+    return jax.tree.map(lambda x: jax.vmap(lambda own, n: own[n % len(own)])(x, used), spares)

@@ -22,7 +22,7 @@ from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
-from jaxrl.runners.batch import Batch
+from jaxrl.runners.batch import Batch, next_spares
 from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
 
@@ -78,32 +78,38 @@ class ScannedRunner:
         # Drawn for the whole batch, so that the episodes are the same on any number of devices.
         act_key, env_key = jax.random.split(play_key)
         noise = draw_noise(agent, act_key, agent.num_steps, agent.num_envs)
-        randomness = Batch(self.env, agent.num_envs).randomness(env_key, agent.num_steps)
+        batch = Batch(self.env, agent.num_envs)
+        randomness = batch.randomness(env_key, agent.num_steps)
+        spares = batch.spares(jax.random.fold_in(play_key, 3), agent.num_steps)
         drawn = noise, randomness, jax.random.split(observe_key, agent.num_steps)
 
         play: Any = self._play
         # XLA partitions any other agent's `observe` by itself.
         if agent.experience == "rollouts" or agent.per_device:
             carried = WHOLE, BY_ENV if agent.per_device else WHOLE, BY_ENV
-            inputs = WHOLE, WHOLE, carried, (BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE)
+            inputs = WHOLE, WHOLE, carried, (BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE), BY_ENV
             outputs = carried, BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE
             play = agent.layout.on_each(play, inputs, outputs)
         start = state.agent, state.replay, envs
-        end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn)
+        end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn, spares)
 
         rollout = rollout._replace(step_metrics=step_metrics)
         if self.whole_episodes:
             rollout, steps = first_episodes(rollout, steps)
         return state._replace(agent=end[0], replay=end[1], env=end[2]), rollout, steps
 
-    def _play(self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any) -> Any:
+    def _play(
+        self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any, spares: Any
+    ) -> Any:
         """The scan over time, on one device's environments."""
         batch = Batch(self.env, agent.num_envs)
 
         def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
-            (agent_state, replay, envs, playing), (noise, randomness, observe_key) = carry, drawn
+            (agent_state, replay, envs, ended), (noise, randomness, observe_key) = carry, drawn
+            if spares is not None:
+                randomness = randomness._replace(reset=next_spares(spares, ended))
             obs, mask = envs.obs, envs.action_mask
-            decision, memory = self._decide(agent, agent_state, envs, noise, playing)
+            decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
             action = to_environment(action_of(decision), agent.spec.action)
             after, step = batch.step(randomness, envs, action, curriculum_state)
             after = after._replace(memory=reset_memory(memory, step.ended))
@@ -121,11 +127,11 @@ class ScannedRunner:
                 whole = join_replay(agent_state, replay)
                 whole, step_metrics = agent.observe(whole, obs, mask, decision, step, observe_key)
                 agent_state, replay = split_replay(whole)
-            carry = agent_state, replay, after, playing & ~step.ended
+            carry = agent_state, replay, after, ended + step.ended
             legal = None if mask is None else allows_an_action(mask, agent.spec.action)
             return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics, legal)
 
-        first: Any = *start, jnp.ones_like(start[-1].episode_length, bool)
+        first: Any = *start, jnp.zeros_like(start[-1].episode_length)
         end, (records, steps, step_metrics, legal) = jax.lax.scan(one_step, first, drawn)
         agent_state, replay, envs, _ = end
         last_value = None

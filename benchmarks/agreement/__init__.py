@@ -1,0 +1,1 @@
+"""Our Procgen beside the original, step by step."""

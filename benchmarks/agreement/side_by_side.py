@@ -1,0 +1,117 @@
+"""Plays the original's levels in both, with the same actions, and counts what differs."""
+
+import collections
+import json
+import subprocess
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import envs
+from benchmarks.agreement.players import Players
+from benchmarks.speed.timing import PEERS
+from envs.procgen import SPEC
+from envs.procgen.engine.entities import Entities
+from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
+from jaxrl.core.errors import RunFailed
+
+GAMES_AT_ONCE = 32
+
+
+class Theirs(NamedTuple):
+    reward: np.ndarray
+    starting: np.ndarray
+    level: np.ndarray
+    frames: np.ndarray
+
+
+def compare(python: str, game: str, mode: str, episodes: int, seed: int) -> dict[str, Any]:
+    """It goes on for at least one time limit. An episode is left once its outcome has differed."""
+    env: Any = envs.make(game, engine="jax", distribution_mode=mode)
+    job = json.dumps({"game": game, "mode": mode, "count": GAMES_AT_ONCE, "seed": seed})
+    command = [python, "-W", "ignore", str(PEERS / "original_procgen.py"), job]
+    tally = Tally(env)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as original:
+        for step, _ in enumerate(_play(env, original, tally, seed)):
+            if tally.counts["episodes"] >= episodes and step > env.game.time_limit:
+                return tally.result()
+    raise AssertionError
+
+
+class Tally:
+    def __init__(self, env: JaxProcgen) -> None:
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._env, self._first, self._fullest = env, dict[str, Any](), 0
+        self._agreeing = np.ones(GAMES_AT_ONCE, bool)
+        self._look = jax.jit(jax.vmap(self._what_shows))
+
+    def outcomes(self, states: State, result: Any, theirs: Theirs) -> None:
+        timed_out = (np.asarray(states.time) >= self._env.game.time_limit) & ~result.over
+        wrong = (result.reward != theirs.reward) | ((result.over | timed_out) != theirs.starting)
+        self._note_first("outcome", states, wrong := wrong & self._agreeing)
+        self._agreeing &= ~wrong
+        events = {"wins": result.won, "time_outs": timed_out, "overflow": result.overflow}
+        self.counts.update({k: int(np.sum(v * self._agreeing)) for k, v in events.items()})
+        self.counts.update(episodes=int(theirs.starting.sum()), wrong_episodes=int(wrong.sum()))
+        self._agreeing |= theirs.starting
+
+    def frames(self, states: State, theirs: Theirs) -> None:
+        frames, rotated, entities = jax.device_get(self._look(states))
+        self._fullest = max(self._fullest, int(entities.max()))
+        pixels = np.zeros(GAMES_AT_ONCE, int)
+        for index in np.flatnonzero((frames != theirs.frames).reshape(len(frames), -1).any(1)):
+            pixels[index] = (frames[index] != theirs.frames[index]).any(-1).sum()
+        for kind, among in {"upright": ~rotated, "rotated": rotated}.items():
+            among = among & self._agreeing
+            self.counts[f"{kind}_frames"] += int(among.sum())
+            self.counts[f"{kind}_frames_that_differ"] += int((pixels[among] > 0).sum())
+            self.counts[f"{kind}_pixels_that_differ"] += int(pixels[among].sum())
+            self._note_first(f"{kind}_frame", states, among & (pixels > 0))
+
+    def result(self) -> dict[str, Any]:
+        return {**self.counts, "most_entities": self._fullest, "first_difference": self._first}
+
+    def _what_shows(self, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The frame, whether anything in it is rotated, and the entities in the fullest table."""
+        groups = self._env.game.scene(state.game, state.time, FRAME_SIDE).sprites
+        rotated = jnp.concatenate([(s.layer >= 0) & (s.du_dy != 0) for s in groups]).any()
+        tables = [part.alive.sum() for part in state.game if isinstance(part, Entities)]
+        return self._env.frame(state), rotated, jnp.stack(tables).max()
+
+    def _note_first(self, what: str, states: State, where: np.ndarray) -> None:
+        if where.any() and what not in self._first:
+            level, time = (int(x[where.argmax()]) for x in (states.level, states.time))
+            self._first[what] = {"level": level, "step": time}
+
+
+def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[None]:
+    def restart(states: State, index: jax.Array, level: jax.Array) -> State:
+        return jax.tree.map(lambda x, new: x.at[index].set(new), states, env.start(level))
+
+    restart, advance = jax.jit(restart), jax.jit(jax.vmap(env.advance))
+    players, theirs = Players(env, GAMES_AT_ONCE, seed), _read(original)
+    states = jax.jit(jax.vmap(env.start))(theirs.level)
+    while True:
+        tally.frames(states, theirs)
+        actions = players.act(states, theirs.starting)
+        original.stdin.write(actions.astype(np.uint8).tobytes())
+        original.stdin.flush()
+        states, result = advance(states, actions)
+        tally.outcomes(states, jax.device_get(result), theirs := _read(original))
+        for index in np.flatnonzero(theirs.starting):
+            states = restart(states, index, theirs.level[index])
+        yield
+
+
+def _read(original: Any) -> Theirs:
+    def array(dtype: str, *shape: int) -> np.ndarray:
+        empty = np.empty((GAMES_AT_ONCE, *shape), dtype)
+        if original.stdout.readinto(empty.data.cast("B")) < empty.nbytes:
+            raise RunFailed("The original stopped. Its interpreter needs procgen and numpy<2.")
+        return empty
+
+    frame = SPEC.observation.shape
+    return Theirs(array("float32"), array("bool"), array("int32"), array("uint8", *frame))

@@ -1,0 +1,106 @@
+"""Tables of boxes that move, in the order in which they were made. Up is positive."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+TYPES = {
+    **dict.fromkeys(("alive", "mirrored", "doomed"), "bool"),
+    **dict.fromkeys(("kind", "picture", "age", "health", "timer"), "int32"),
+}
+
+
+class Entities(NamedTuple):
+    """One entity, or an array of them. A game leaves out the columns that it does not use."""
+
+    alive: Any = None
+    x: Any = None
+    y: Any = None
+    rx: Any = None
+    """Half of the width."""
+    ry: Any = None
+    vx: Any = None
+    vy: Any = None
+    kind: Any = None
+    picture: Any = None
+    mirrored: Any = None
+    rotation: Any = None
+    """Of its picture, in radians clockwise. Its box does not turn."""
+    age: Any = None
+    health: Any = None
+    timer: Any = None
+    doomed: Any = None
+    """It goes at the next clearing, and until then is still there."""
+
+    @classmethod
+    def of(cls, alive: Any = True, **columns: Any) -> "Entities":
+        """Broadcasts the columns, and gives each its type."""
+        columns = {name: x for name, x in columns.items() if x is not None} | {"alive": alive}
+        typed = (jnp.asarray(x, TYPES.get(name, "float32")) for name, x in columns.items())
+        return cls(**dict(zip(columns, jnp.broadcast_arrays(*typed), strict=True)))
+
+    @classmethod
+    def empty(cls, capacity: int, *columns: str) -> "Entities":
+        return cls.of(jnp.zeros(capacity, bool), **dict.fromkeys(columns, 0))
+
+    def new(self, alive: Any = True, **columns: Any) -> "Entities":
+        """Entities that can join this table. Columns that are not given are 0."""
+        zeros = {name: 0 for name, x in self._asdict().items() if x is not None and name != "alive"}
+        return Entities.of(alive, **zeros | columns)
+
+    def at(self, index: Any) -> "Entities":
+        return jax.tree.map(lambda column: jnp.asarray(column).at[index].get(mode="clip"), self)
+
+    def flat(self) -> "Entities":
+        return jax.tree.map(jnp.ravel, self)
+
+    def only(self, condition: jax.Array) -> "Entities":
+        return self._replace(alive=self.alive & condition)
+
+    def drifted(self) -> "Entities":
+        return self._replace(x=self.x + self.vx, y=self.y + self.vy)
+
+    def touches(self, other: "Entities", margin: float = 0.0) -> jax.Array:
+        across = abs(self.x - other.x) < self.rx + other.rx + margin
+        return (
+            self.alive
+            & other.alive
+            & across
+            & (abs(self.y - other.y) < self.ry + other.ry + margin)
+        )
+
+    def within(self, side: float) -> jax.Array:
+        """Whether any of it is in a square world."""
+        across = (self.x + self.rx >= 0) & (self.x - self.rx <= side)
+        return across & (self.y + self.ry >= 0) & (self.y - self.ry <= side)
+
+    def newest_first(self, limit: int) -> tuple["Entities", jax.Array, jax.Array]:
+        """Up to `limit` of the living, their rows or -1, and how many more there are."""
+        from_the_end, count = first_rows(self.alive[::-1], limit)
+        rows = len(self.alive) - 1 - from_the_end
+        return self.at(rows)._replace(alive=rows >= 0), rows, jnp.maximum(count - limit, 0)
+
+    def joined_by(self, *newcomers: "Entities") -> tuple["Entities", jax.Array]:
+        """The living of them all, in order, and how many of those the table had no room for."""
+        parts = [part.flat() for part in (self, *newcomers)]
+        everyone = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
+        rows, count = first_rows(everyone.alive, capacity := len(self.alive))
+        table = everyone.at(rows)._replace(alive=jnp.arange(capacity) < count)
+        return table, jnp.maximum(count - capacity, 0)
+
+
+def first_rows(mask: jax.Array, limit: int) -> tuple[jax.Array, jax.Array]:
+    """The first `limit` indices at which `mask` holds, then its length; and how many hold in all."""
+    ranks, indices = mask.cumsum(dtype=jnp.int32), jnp.arange(len(mask), dtype=jnp.int32)
+    rows = jnp.full(limit, len(mask), jnp.int32)
+    return rows.at[jnp.where(mask, ranks - 1, limit)].set(indices, mode="drop"), ranks[-1]
+
+
+def last_row(mask: jax.Array) -> jax.Array:
+    """Along the last axis, or -1. Collisions are looked for from the newest entity back."""
+    return jnp.where(mask, jnp.arange(mask.shape[-1], dtype=jnp.int32), -1).max(-1)
+
+
+def choose(condition: jax.Array, then: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), then, otherwise)

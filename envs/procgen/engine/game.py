@@ -1,0 +1,68 @@
+"""What a game's file provides."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from envs.procgen.engine.arithmetic import mul
+from envs.procgen.engine.art import Art
+from envs.procgen.engine.movement import Controls
+from envs.procgen.engine.painter import Scene
+from envs.procgen.engine.random_numbers import Draws
+
+AGENT_RADIUS = np.float32(0.4)
+WIN_REWARD = 10.0
+
+
+class Result(NamedTuple):
+    reward: jax.Array
+    over: jax.Array
+    won: jax.Array
+    overflow: Any = 0
+    """How many entities found their table full."""
+
+
+class Opening(NamedTuple):
+    """What every level draws first, whether or not its game uses it."""
+
+    backdrop_shift: jax.Array
+    backdrop: jax.Array
+    x: jax.Array
+    """A random place for the agent."""
+    y: jax.Array
+
+    @classmethod
+    def draw(cls, draws: Draws, backdrops: int, side: int) -> "Opening":
+        shift, backdrop = draws.uniform(), draws.below(backdrops)
+        x, y = (mul(draws.uniform(), side - 2 * AGENT_RADIUS) + AGENT_RADIUS for _ in "xy")
+        return cls(shift, backdrop, x, y)
+
+
+class Game(abc.ABC):
+    """One game in one mode. Its state is a pytree of its own, and time counts from 0."""
+
+    modes: ClassVar = ("easy", "hard")
+    time_limit: ClassVar = 1000
+    level_draws: ClassVar[int]
+    """The most random numbers that `start` takes."""
+    step_draws: ClassVar = 0
+    """The same for `step`."""
+    art: Art
+
+    def __init__(self, mode: str) -> None:
+        self.easy = mode == "easy"
+
+    @abc.abstractmethod
+    def start(self, draws: Draws) -> Any: ...
+
+    @abc.abstractmethod
+    def step(
+        self, state: Any, controls: Controls, time: jax.Array, draws: Draws
+    ) -> tuple[Any, Result]:
+        """`time` counts this step."""
+
+    @abc.abstractmethod
+    def scene(self, state: Any, time: jax.Array, side: int) -> Scene:
+        """For a frame of `side` pixels."""

@@ -1,0 +1,122 @@
+"""How the agent, and whatever else walls can stop, moves: in substeps, along one axis at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from envs.procgen.engine.arithmetic import divide, in_float64, mul
+from envs.procgen.engine.entities import Entities, choose
+
+# A body's corners are tested this far out, so that it can slide along a wall.
+CORNER = 0.98
+LEAST_SUBSTEPS, MOVES = 4, 9
+
+type Terrain = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+"""Whether each point blocks a body, and whether it turns the body back."""
+type Nudge = Callable[[Entities, jax.Array, jax.Array], tuple[Entities, jax.Array, Any]]
+"""Takes bodies and their shifts. Gives them moved, which were blocked, and a flag of its own."""
+
+
+class Controls(NamedTuple):
+    x: jax.Array
+    """-1, 0 or 1, as is `y`."""
+    y: jax.Array
+    special: jax.Array
+    """From 1 to 6, or 0 for none. The agent is then not steered."""
+    coin: jax.Array
+    """Tossed each step, for a body that is as fast along one axis as along the other."""
+
+    @classmethod
+    def of(cls, action: jax.Array, coin: jax.Array) -> "Controls":
+        x, y = (jnp.where(action < MOVES, n - 1.0, 0) for n in jnp.divmod(action, 3))
+        return cls(x, y, jnp.maximum(action - MOVES + 1, 0), coin)
+
+    def x_first(self, body: Entities, steered: bool = False) -> jax.Array:
+        """The faster axis goes first, but for the agent the one that it is steered along."""
+        faster = jnp.where(abs(body.vx) == abs(body.vy), self.coin, abs(body.vx) > abs(body.vy))
+        return (faster | (self.x != 0)) & (self.y == 0) if steered else faster
+
+    def facing(self, agent: Entities) -> Entities:
+        return agent._replace(mirrored=jnp.where(self.x == 0, agent.mirrored, self.x < 0))
+
+
+def fly(agent: Entities, controls: Controls, top_speed: float, side: float) -> Entities:
+    """A step in an empty square world. Speed goes halfway to what is asked, and loses a tenth."""
+
+    def walls(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (x < 0) | (y < 0) | (x >= side) | (y >= side), jnp.zeros_like(x, bool)
+
+    vx, vy = (
+        _slowed(0.5 * speed + 0.5 * top_speed * wanted)
+        for speed, wanted in ((agent.vx, controls.x), (agent.vy, controls.y))
+    )
+    agent = agent._replace(vx=vx, vy=vy)
+    x_first = controls.x_first(agent, steered=True)
+    return move(agent, x_first, lambda *shift: (*nudge(walls, *shift), False))[0]
+
+
+def move(
+    body: Entities, x_first: jax.Array, nudged: Nudge, most_substeps: int = LEAST_SUBSTEPS
+) -> tuple[Entities, jax.Array]:
+    """One step's travel, and whether any nudge raised its flag.
+
+    It ends early in a corner. Each speed keeps the share of its substeps that were not blocked.
+    """
+    substeps = jnp.maximum(
+        _quarter_cells(mul(body.vx, body.vx) + mul(body.vy, body.vy)), LEAST_SUBSTEPS
+    )
+    share = divide(1, substeps)
+
+    def along(is_x: jax.Array, body: Entities) -> tuple[Entities, jax.Array, Any]:
+        dx, dy = mul(body.vx, share), mul(body.vy, share)
+        return nudged(body, jnp.where(is_x, dx, 0), jnp.where(is_x, 0, dy))
+
+    def substep(index: jax.Array, carry: Any) -> Any:
+        body, free_x, free_y, going, flagged = carry
+        going &= index < substeps
+        halfway, first_blocked, first_flag = along(x_first, body)
+        moved, second_blocked, second_flag = along(~x_first, halfway)
+        free_x += going & ~jnp.where(x_first, first_blocked, second_blocked)
+        free_y += going & ~jnp.where(x_first, second_blocked, first_blocked)
+        flagged |= going & (first_flag | second_flag)
+        cornered = first_blocked & second_blocked
+        return choose(going, moved, body), free_x, free_y, going & ~cornered, flagged
+
+    none = jnp.zeros_like(substeps)
+    start = body, none, none, body.alive, none > 0
+    body, free_x, free_y, _, flagged = jax.lax.fori_loop(0, most_substeps, substep, start)
+    vx, vy = mul(body.vx, divide(free_x, substeps)), mul(body.vy, divide(free_y, substeps))
+    return body._replace(vx=vx, vy=vy), flagged
+
+
+def nudge(terrain: Terrain, body: Entities, dx: Any, dy: Any) -> tuple[Entities, jax.Array]:
+    """Shifts along one axis, and says whether that was blocked. A shift of 0 is vertical."""
+    x, y, across = body.x + dx, body.y + dy, dx != 0
+    reach_x, reach_y = mul(body.rx, CORNER), mul(body.ry, CORNER)
+    corners_x = jnp.stack([x - reach_x, x + reach_x] * 2)
+    corners_y = jnp.stack([y - reach_y] * 2 + [y + reach_y] * 2)
+    blocked, turned = (corners.any(0) for corners in terrain(corners_x, corners_y))
+
+    def settled(on_axis: jax.Array, p: jax.Array, shift: Any, r: jax.Array, v: jax.Array) -> Any:
+        """Stopped at the cell's edge, or bounced off it."""
+        high, low = jnp.floor(p + r), jnp.ceil(p - r)
+        stopped = jnp.where(shift > 0, high - r, low + r)
+        bounced = p + 2 * jnp.where(shift < 0, low - (p - r), high - (p + r))
+        p = jnp.where(on_axis & turned, bounced, jnp.where(on_axis & blocked, stopped, p))
+        return p, jnp.where(on_axis & turned, -v, v)
+
+    x, vx = settled(across, x, dx, body.rx, body.vx)
+    y, vy = settled(jnp.logical_not(across), y, dy, body.ry, body.vy)
+    return body._replace(x=x, y=y, vx=vx, vy=vy), blocked
+
+
+@in_float64
+def _slowed(speed: jax.Array) -> jax.Array:
+    return 0.9 * speed
+
+
+@in_float64
+def _quarter_cells(squared_speed: jax.Array) -> jax.Array:
+    return (4 * jnp.sqrt(squared_speed)).astype(jnp.int32)

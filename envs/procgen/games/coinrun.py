@@ -1,0 +1,246 @@
+"""Run right and jump to the coin, which wins. Saws, monsters and lava are death.
+
+Crates hold up an agent that falls on them, unless it presses down. Easy mode has one look, and
+monsters only in pits.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from envs.procgen.engine import backdrops
+from envs.procgen.engine.arithmetic import in_float64, mul, rounded
+from envs.procgen.engine.art import Art
+from envs.procgen.engine.camera import Camera
+from envs.procgen.engine.entities import Entities, choose, last_row
+from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.grid import cell_at
+from envs.procgen.engine.movement import Controls, move, nudge
+from envs.procgen.engine.painter import Scene
+from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.games.coinrun_levels import (
+    MOST_DRAWS,
+    MOST_SECTIONS,
+    SIDE,
+    Cell,
+    Kind,
+    is_ground,
+    make_level,
+)
+
+CELLS_IN_VIEW = 13
+TOP_SPEED, JUMP_SPEED, GRAVITY = 0.5, 1.5, 0.2
+GRIP = np.float32(0.2)
+AIR_GRIP = GRIP * np.float32(0.15)
+AGENT_RX, AGENT_RY = np.float32(0.5), np.float32(0.5787)
+MOST_SUBSTEPS, MOST_PUSHES = 6, 5
+# Boxes that only just touch do not count as meeting.
+SLACK = np.float32(-0.001)
+# The agent's picture has empty room above its head.
+HEADROOM = {"shift": -0.7415, "stretch": 1.7415}
+
+COLOURS = ("Beige", "Blue", "Green", "Pink", "Yellow")
+GROUNDS = ("Dirt", "Grass", "Planet", "Sand", "Snow", "Stone")
+MONSTERS = ("slimeBlock", "slimePurple", "slimeBlue", "slimeGreen", "mouse", "snail", "ladybug")
+MONSTERS += ("wormGreen", "wormPink")
+SPRITES = {
+    **{
+        pose: [f"kenney/Players/128x256/{colour}/alien{colour}_{pose}" for colour in COLOURS]
+        for pose in ("stand", "walk1", "walk2")
+    },
+    "monster": [f"kenney/Enemies/{name}{pose}" for pose in ("", "_move") for name in MONSTERS],
+    "saw": ["kenney/Enemies/sawHalf", "kenney/Enemies/sawHalf_move"],
+    "crate": [f"kenney/Tiles/boxCrate{look}" for look in ("", "_double", "_single", "_warning")],
+    "puff": ["misc_assets/iconCircle_white"],
+    "earth": [f"kenney/Ground/{name}/{name.lower()}Center" for name in GROUNDS],
+    "surface": [f"kenney/Ground/{name}/{name.lower()}Mid" for name in GROUNDS],
+    "lava": ["kenney/Tiles/lava", "kenney/Tiles/lavaTop_low"],
+    "coin": ["kenney/Items/coinGold"],
+}
+
+
+def _by_age(first: float, factor: float) -> np.ndarray:
+    """A monster leaves a puff each step, which swells and fades for nine frames. Oldest first."""
+    return np.cumprod([first, *[factor] * 8], dtype=np.float32)[::-1, None]
+
+
+PUFF_RX, PUFF_RY, PUFF_OPACITY = _by_age(0.3, 1.05), _by_age(0.2, 1.05), _by_age(0.5, 0.8)
+PUFF_RISE = 0.01
+
+
+class Course(NamedTuple):
+    opening: Opening
+    colour: jax.Array
+    ground: jax.Array
+    cells: jax.Array
+    things: Entities
+    """The table has a row for all that a level can hold, so it cannot overflow."""
+    puffs: Entities
+    """[age, thing]"""
+    agent: Entities
+    on_crate: jax.Array
+
+
+class CoinRun(Game):
+    level_draws = 6 + MOST_DRAWS
+
+    def __init__(self, mode: str) -> None:
+        super().__init__(mode)
+        self.art = Art(backdrops.PLATFORM[:1] if self.easy else backdrops.PLATFORM, SPRITES)
+
+    def start(self, draws: Draws) -> Course:
+        opening = Opening.draw(draws, self.art.backdrops, SIDE)
+        colour, ground = (
+            jnp.int32(0) if self.easy else draws.below(len(looks)) for looks in (COLOURS, GROUNDS)
+        )
+        cells, things = make_level(draws, monsters_on_plateaus=not self.easy)
+        puffs = Entities.of(jnp.zeros((len(PUFF_RX), len(things.x)), bool), x=0, y=0)
+        body = {
+            "x": 1 + AGENT_RX,
+            "y": 1 + AGENT_RY,
+            "rx": AGENT_RX,
+            "ry": AGENT_RY,
+            "vx": 0,
+            "vy": 0,
+        }
+        agent = Entities.of(**body, picture=self.art.first["walk1"] + colour, mirrored=False)
+        return Course(opening, colour, ground, cells, things, puffs, agent, jnp.array(False))
+
+    def step(
+        self, state: Course, controls: Controls, time: jax.Array, draws: Draws
+    ) -> tuple[Course, Result]:
+        cells, things, supported = state.cells, state.things, _supported(state)
+        controls = controls._replace(y=jnp.where(supported, controls.y, jnp.minimum(controls.y, 0)))
+        agent = _accelerated(state.agent, controls, supported)
+        # Those that the agent began the step above.
+        crates = things.only((things.kind == Kind.CRATE) & (controls.y >= 0))
+        crates = crates.only(agent.y >= rounded(crates.y + crates.ry) + agent.ry)
+
+        monsters = things.only(things.kind == Kind.MONSTER)
+        nudge_monsters = functools.partial(_nudge_monsters, cells, crates.only(agent.vy < 0))
+        moved, at_crates = move(monsters, controls.x_first(monsters), nudge_monsters)
+        things = choose(monsters.alive, moved, things)
+        nudge_agent = functools.partial(_nudge_agent, cells, crates)
+        x_first = controls.x_first(agent, steered=True)
+        agent, landed = move(agent, x_first, nudge_agent, MOST_SUBSTEPS)
+
+        touched = _cells_touched(cells, agent)
+        won = (touched == Cell.COIN).any()
+        burnt = ((touched == Cell.LAVA) | (touched == Cell.LAVA_SURFACE)).any()
+        caught = (things.touches(agent) & (things.kind != Kind.CRATE)).any()
+
+        agent = controls.facing(agent)._replace(
+            picture=state.colour + self._pose(agent, controls, supported, time)
+        )
+        puffs = _with_new_puffs(state.puffs, moved)
+        state = state._replace(
+            things=things, puffs=puffs, agent=agent, on_crate=landed | at_crates.any()
+        )
+        return state, Result(WIN_REWARD * won, won | burnt | caught, won)
+
+    def scene(self, state: Course, time: jax.Array, side: int) -> Scene:
+        first, things, opening = self.art.first, state.things, state.opening
+        camera = Camera(self.art, side, CELLS_IN_VIEW, (state.agent.x, state.agent.y))
+        ground = first["earth"] + state.ground, first["surface"] + state.ground
+        by_cell = jnp.array([-1, *ground, first["lava"], first["lava"] + 1, first["coin"], -1])
+        striding = len(MONSTERS) * (time // 5 % 2)
+        by_kind = jnp.array([first["saw"] + time % 2, first["monster"] + striding, first["crate"]])
+        things = things._replace(
+            picture=by_kind[things.kind] + things.picture, mirrored=(things.vx > 0) & (time > 0)
+        )
+        puffs = state.puffs._replace(rx=PUFF_RX, ry=PUFF_RY, picture=first["puff"])
+        sprites = (
+            camera.sprites(state.agent, layer=1, **HEADROOM),
+            camera.sprites(things, layer=things.kind == Kind.MONSTER),
+            camera.sprites(puffs, PUFF_OPACITY),
+        )
+        backdrop = camera.backdrop(opening.backdrop, opening.backdrop_shift, SIDE)
+        return Scene(
+            backdrop, sprites, camera.tiles(state.cells, Cell.EARTH, by_cell, first["coin"])
+        )
+
+    def _pose(self, agent: Entities, controls: Controls, supported: Any, time: Any) -> jax.Array:
+        first, still = self.art.first, (abs(agent.vx) < 0.01) & (controls.x == 0)
+        walking = jnp.where(supported & (time // 5 % 2 == 1), first["walk2"], first["walk1"])
+        return jnp.where(supported & still, first["stand"], walking)
+
+
+def _supported(state: Course) -> jax.Array:
+    agent, reach = state.agent, float(AGENT_RX) - 0.01
+    feet = jnp.stack([_plus(agent.x, offset=-reach), _plus(agent.x, offset=reach)])
+    below = cell_at(state.cells, feet, _plus(agent.y, offset=-(float(AGENT_RY) + 0.01)), Cell.EARTH)
+    return (state.on_crate | is_ground(below).any()) & (agent.vy == 0)
+
+
+def _accelerated(agent: Entities, controls: Controls, supported: jax.Array) -> Entities:
+    grip = jnp.where(supported, GRIP, AIR_GRIP)
+    vx = mul(1 - grip, agent.vx) + grip * TOP_SPEED * controls.x
+    falling = rounded(agent.vy + jnp.where(supported, GRAVITY * controls.y, 0)) - GRAVITY
+    return agent._replace(
+        vx=jnp.where(abs(vx) < grip * TOP_SPEED, 0, vx),
+        vy=jnp.where(controls.y > 0, JUMP_SPEED, jnp.clip(falling, -JUMP_SPEED, JUMP_SPEED)),
+    )
+
+
+def _nudge_agent(cells: jax.Array, crates: Entities, agent: Entities, dx: Any, dy: Any) -> Any:
+    """A falling agent is pushed clear of a crate, up or down, and then of any it meets there."""
+
+    def terrain(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return is_ground(cell_at(cells, x, y, Cell.EARTH)), jnp.zeros_like(x, bool)
+
+    def push(_: Any, agent: Entities) -> Entities:
+        row = last_row(crates.touches(agent, SLACK))
+        crate = crates.at(row)
+        clear = _to_clear(crate.y, agent.y, crate.ry + agent.ry)
+        return choose(lands & (row >= 0), nudge(terrain, agent, 0.0, clear)[0], agent)
+
+    agent, blocked = nudge(terrain, agent, dx, dy)
+    lands = (dx == 0) & (agent.vy < 0) & crates.touches(agent, SLACK).any()
+    agent = jax.lax.fori_loop(0, MOST_PUSHES, push, agent)
+    return agent._replace(vy=jnp.where(lands, 0, agent.vy)), blocked | lands, lands
+
+
+def _nudge_monsters(
+    cells: jax.Array, crates: Entities, monsters: Entities, dx: Any, dy: Any
+) -> Any:
+    """They turn at ground and fences, and plain earth also slows them.
+
+    One that passes a crate on which the agent could land counts as the agent's landing there.
+    """
+
+    def terrain(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        cell = cell_at(cells, x, y, Cell.EARTH)
+        return cell == Cell.EARTH, is_ground(cell) | (cell == Cell.FENCE)
+
+    monsters, blocked = nudge(terrain, monsters, dx, dy)
+    # A monster never leaves its section.
+    own_crates = jax.tree.map(lambda x: x.reshape(MOST_SECTIONS, -1, 1), crates)
+    by_section = jax.tree.map(lambda x: x.reshape(MOST_SECTIONS, 1, -1), monsters)
+    in_crate = own_crates.touches(by_section, SLACK).any(1).ravel()
+    return monsters, blocked | (in_crate & (dx == 0)), in_crate & (dx == 0)
+
+
+def _cells_touched(cells: jax.Array, agent: Entities) -> jax.Array:
+    """The agent is two cells wide at most, and three high."""
+    xs = agent.x + np.array([-1, 1], np.float32) * (AGENT_RX + SLACK)
+    ys = agent.y + np.array([-1, 0, 1], np.float32) * (AGENT_RY + SLACK)
+    return cell_at(cells, xs, ys[:, None], Cell.EARTH)
+
+
+def _with_new_puffs(puffs: Entities, monsters: Entities) -> Entities:
+    new = Entities.of(monsters.alive, x=monsters.x, y=monsters.y - monsters.ry / 2)
+    older = puffs._replace(y=puffs.y + PUFF_RISE)
+    return jax.tree.map(lambda old, row: jnp.concatenate([old[1:], row[None, ::-1]]), older, new)
+
+
+@in_float64
+def _plus(x: jax.Array, *, offset: float) -> jax.Array:
+    return x + offset
+
+
+@in_float64
+def _to_clear(obstacle: jax.Array, body: jax.Array, distance: jax.Array) -> jax.Array:
+    return obstacle + jnp.sign(body - obstacle) * distance - body

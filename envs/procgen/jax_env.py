@@ -1,0 +1,83 @@
+"""Procgen's games as pure functions. A level is made on the device, from its number alone."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from envs.procgen.engine.game import Result
+from envs.procgen.engine.movement import Controls
+from envs.procgen.engine.painter import paint
+from envs.procgen.engine.random_numbers import Draws, seeded
+from envs.procgen.games import GAMES
+from envs.procgen.options import SPEC, ProcgenOptions, ProcgenTask
+from jaxrl.core.environment import JaxEnv, Outcome
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import INT32_MAX
+
+FRAME_SIDE, VIDEO_SIDE = SPEC.observation.shape[0], 512
+
+
+class State(NamedTuple):
+    game: Any
+    generator: jax.Array
+    level: jax.Array
+    time: jax.Array
+    overflow: jax.Array
+    """Entities that this episode has lost for want of room. It should stay 0."""
+
+
+class JaxProcgen(ProcgenTask, JaxEnv):
+    costly_reset = True
+    steps_for_each_reset = 32
+
+    def __init__(self, game: str, options: ProcgenOptions) -> None:
+        super().__init__(game, options)
+        mode = options.distribution_mode
+        if game not in GAMES:
+            raise UserError(
+                f"The jax engine has {', '.join(GAMES)}, and not yet {game}. Use envpool."
+            )
+        if mode not in GAMES[game].modes:
+            raise UserError(
+                f"The jax engine does not yet have {game}'s {mode} mode. Use the engine envpool."
+            )
+        self.game = GAMES[game](mode)
+
+    def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
+        levels = self.levels or range(INT32_MAX)
+        state = self.start(jax.random.randint(key, (), levels.start, levels.stop, jnp.int32))
+        return state, self.frame(state)
+
+    def step(self, key: jax.Array, state: State, action: jax.Array) -> tuple[State, Outcome]:
+        """The key is not used: the level's own generator goes on."""
+        state, result = self.advance(state, action)
+        timed_out = (state.time >= self.game.time_limit) & ~result.over
+        stats = {"won": result.won, "overflow": state.overflow}
+        ending = result.reward, result.over, timed_out
+        return state, Outcome(self.frame(state), *ending, episode_stats=stats)
+
+    def start(self, level: Any) -> State:
+        """The level with this number, whichever split it belongs to."""
+        level, zero = jnp.asarray(level, jnp.int32), jnp.int32(0)
+        draws = Draws(seeded(level), self.game.level_draws)
+        return State(self.game.start(draws), draws.state, level, zero, zero)
+
+    def advance(self, state: State, action: Any) -> tuple[State, Result]:
+        """A step with no frame."""
+        draws, time = Draws(state.generator, 1 + self.game.step_draws), state.time + 1
+        controls = Controls.of(jnp.asarray(action, jnp.int32), coin=draws.below(2) == 0)
+        game, result = self.game.step(state.game, controls, time, draws)
+        return State(game, draws.state, state.level, time, state.overflow + result.overflow), result
+
+    def frame(self, state: State, side: int = FRAME_SIDE) -> jax.Array:
+        return paint(self.game.art.texels, self.game.scene(state.game, state.time, side))
+
+    def render(self, state: State) -> np.ndarray:
+        return np.asarray(self._large_frame(self.game.art.texels, state))
+
+    @functools.cached_property
+    def _large_frame(self) -> Any:
+        return jax.jit(lambda art, s: paint(art, self.game.scene(s.game, s.time, VIDEO_SIDE)))

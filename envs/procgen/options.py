@@ -1,0 +1,105 @@
+"""The 16 Procgen games (Cobbe et al., 2020), and what their two engines have in common."""
+
+import copy
+from typing import Any, Literal
+
+from envs.procgen import published
+from jaxrl.core.environment import Environment, Published, Split
+from jaxrl.core.errors import UserError
+from jaxrl.core.settings import INT32_MAX, Index, settings
+from jaxrl.core.spaces import Box, Discrete, Spec
+
+_EXTRA_MODES = {
+    "bigfish": "",
+    "bossfight": "",
+    "caveflyer": "memory exploration",
+    "chaser": "extreme",
+    "climber": "exploration",
+    "coinrun": "exploration",
+    "dodgeball": "extreme memory",
+    "fruitbot": "",
+    "heist": "memory exploration",
+    "jumper": "memory exploration",
+    "leaper": "extreme exploration",
+    "maze": "memory exploration",
+    "miner": "memory",
+    "ninja": "exploration",
+    "plunder": "",
+    "starpilot": "extreme",
+}
+GAMES = {game: ("easy", "hard", *extra.split()) for game, extra in _EXTRA_MODES.items()}
+SPEC = Spec(Box((64, 64, 3), "uint8", 0, 255), Discrete(15))
+
+
+@settings
+class ProcgenOptions:
+    """Procgen."""
+
+    engine: Literal["envpool", "jax"] = "envpool"
+    """EnvPool plays on the host. jax plays on the device, with the original's very frames."""
+    distribution_mode: Literal["easy", "hard", "extreme", "memory", "exploration"] = "hard"
+    """Every game has easy and hard. exploration is one fixed level, whatever the ranges say."""
+    start_level: Index = 0
+    """The first training level."""
+    num_levels: Index = 500
+    """How many training levels; 0 is all there are."""
+    test_start_level: Index = 10_000
+    """The first test level."""
+    test_num_levels: Index = 500
+    """How many test levels; 0 is all there are."""
+
+    def levels(self, split: Split) -> range:
+        """Empty stands for no restriction."""
+        start, count = self.start_level, self.num_levels
+        if split == "test":
+            start, count = self.test_start_level, self.test_num_levels
+        restricted = count and self.distribution_mode != "exploration"
+        return range(start, start + count) if restricted else range(0)
+
+
+class ProcgenTask(Environment):
+    """A game, its mode and its levels."""
+
+    spec = SPEC
+
+    def __init__(self, game: str, options: ProcgenOptions) -> None:
+        mode, train, test = (
+            options.distribution_mode,
+            options.levels("train"),
+            options.levels("test"),
+        )
+        if mode not in GAMES[game]:
+            raise UserError(f"{game} has no {mode} mode. It has {', '.join(GAMES[game])}.")
+        if max(train.stop, test.stop) > INT32_MAX:
+            raise UserError(f"Levels must stay below {INT32_MAX:,}. Lower the start or the count.")
+        if options.start_level and not options.num_levels:
+            raise UserError("num_levels 0 means all levels, so start_level must be 0.")
+        if max(train.start, test.start) < min(train.stop, test.stop):
+            raise UserError(
+                f"Training levels {_span(train)} overlap test levels {_span(test)}. "
+                f"Set test_start_level to {train.stop} or more."
+            )
+        self.name, self._options = game, options
+        self._split: Split = "train"
+
+    @property
+    def levels(self) -> range:
+        return self._options.levels(self._split)
+
+    def with_split(self, split: Split) -> Any:
+        other = copy.copy(self)
+        other._split = split
+        return other
+
+    def published_returns(self) -> Published | None:
+        options = self._options
+        return published.returns(self.name, options.distribution_mode, options.num_levels)
+
+    def __str__(self) -> str:
+        mode, levels = self._options.distribution_mode, self.levels
+        unrestricted = "one fixed level" if mode == "exploration" else "all levels"
+        return f"{self.name} ({mode}, {f'levels {_span(levels)}' if levels else unrestricted})"
+
+
+def _span(levels: range) -> str:
+    return f"{levels.start}-{levels.stop - 1}"
