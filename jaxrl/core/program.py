@@ -5,12 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.sharding import NamedSharding, PartitionSpec
 
 # Worth about 15% on small networks: wider vectors, and an order of work that stays in cache.
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# A larger constant, such as a game's art, is passed in: compiling would copy it many times over.
+LARGEST_CONSTANT_BYTES = 2**22
 
 _compilers = ThreadPoolExecutor(max_workers=3, thread_name_prefix="compile")
 
@@ -34,8 +39,17 @@ class Program:
             placed = {"in_shardings": shardings[0], "out_shardings": shardings[1]}
             platform = next(iter(jax.tree.leaves(shardings)[0].device_set)).platform
         jitted = jax.jit(function, donate_argnums=donate, **placed)
+        self._constants: tuple[Any, ...]
         self.name = function.__name__.strip("_")
-        self.traced = jitted.trace(*jax.tree.map(_unplaced, example))
+        example = jax.tree.map(_unplaced, example)
+        self.traced, self._constants = jitted.trace(*example), ()
+        if large := [x for x in self.traced.jaxpr.consts if _is_large(x)]:
+            if shardings:
+                everywhere = _replicated(jax.tree.leaves(shardings)[0])
+                placed["in_shardings"] = (*shardings[0], everywhere)
+                large = [_on_devices(x, everywhere) for x in large]
+            opened = jax.jit(_taking_constants(self.traced), donate_argnums=donate, **placed)
+            self.traced, self._constants = opened.trace(*example, large), (jax.device_put(large),)
         lowered = self.traced.lower()
         self.output_shapes = lowered.out_info
         options: Any = None
@@ -53,7 +67,35 @@ class Program:
         return held + sizes.temp_size_in_bytes
 
     def __call__(self, *args: Any) -> Any:
-        return self._compiled.result()(*args)
+        return self._compiled.result()(*args, *self._constants)
+
+
+def _is_large(constant: Any) -> bool:
+    return constant.size * constant.dtype.itemsize > LARGEST_CONSTANT_BYTES
+
+
+def _taking_constants(traced: jax.stages.Traced) -> Callable[..., Any]:
+    """The same function, with a list of its large constants as a last argument."""
+    closed, results = traced.jaxpr, jax.tree.structure(traced.out_info)
+
+    def function(*args: Any) -> Any:
+        large = iter(args[-1])
+        constants = [next(large) if _is_large(x) else x for x in closed.consts]
+        evaluate = jaxpr_as_fun(ClosedJaxpr(closed.jaxpr, constants))
+        return jax.tree.unflatten(results, evaluate(*jax.tree.leaves(args[:-1])))
+
+    function.__name__ = traced.fun_name
+    return function
+
+
+def _replicated(like: Any) -> Any:
+    return NamedSharding(like.mesh, PartitionSpec()) if isinstance(like, NamedSharding) else like
+
+
+def _on_devices(array: Any, sharding: Any) -> jax.Array:
+    if len(sharding.device_set) == 1:
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
 
 
 def _unplaced(x: Any) -> Any:

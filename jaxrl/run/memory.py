@@ -46,7 +46,9 @@ def estimate(
 
     evaluated = run.eval_episodes
     if isinstance(env, JaxEnv):
-        per_env = 3 * _bytes(jax.eval_shape(lambda: env.reset(jax.random.key(0)))) + sample // 4
+        per_env = (
+            3 * (episode := _bytes(jax.eval_shape(env.reset, jax.random.key(0)))) + sample // 4
+        )
     else:
         assert isinstance(env, HostEnv)
         per_env = env.bytes_per_env + 4 * observation
@@ -60,12 +62,15 @@ def estimate(
     batch = agent.gradient_batch
     gathered = 0 if agent.experience == "rollouts" else 3 * observation
     at_once = _samples_at_once(config, env, batch)
+    spares = 0
+    if isinstance(env, JaxEnv) and env.steps_for_each_reset:
+        spares = (1 + run.num_steps // env.steps_for_each_reset) * episode
     parts = {
         "a gradient step (make its batch smaller)": at_once * sample + batch * gathered,
         "the replay (lower replay_size)": _bytes(replay) // env_shards,
         "the rollout (lower num_envs or num_steps)": num_envs * run.num_steps * per_step,
         "the network and optimiser (make the network smaller)": 8 * _bytes(state.policy),
-        ENVIRONMENTS: num_envs * per_env,
+        ENVIRONMENTS: num_envs * (per_env + spares),
     }
     if config.compiles(env):
         other_seeds = run.num_seeds // seed_shards - 1

@@ -2,7 +2,7 @@
 
 import abc
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
 from jaxrl.core.errors import UserError
+from jaxrl.core.program import Program
 from jaxrl.core.spaces import Box, Discrete, Space, allows_an_action
 from jaxrl.runners.batch import Batch, BatchState
 
@@ -106,7 +107,7 @@ class JaxPool(Pool):
             return key, *batch.step_with_key(now, state, actions)
 
         self.num_envs, self._space, self._key = num_envs, env.spec.action, jax.random.key(seed)
-        self._reset, self._step = jax.jit(reset), jax.jit(step)
+        self._reset, self._step = _compiled_on_use(reset), _compiled_on_use(step)
 
     def reset(self, task: int | None = None) -> tuple[Observation, np.ndarray | None]:
         self._key, self.state = self._reset(self._key, task)
@@ -119,6 +120,18 @@ class JaxPool(Pool):
 
     def render(self) -> np.ndarray | None:
         return self._env.render(jax.tree.map(lambda x: x[0], jax.device_get(self.state.env)))
+
+
+def _compiled_on_use(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `jax.jit`, for arguments whose shapes never change, and with large constants left out."""
+    programs: dict[Any, Program] = {}
+
+    def call(*args: Any) -> Any:
+        if (structure := jax.tree.structure(args)) not in programs:
+            programs[structure] = Program(function, *args)
+        return programs[structure](*args)
+
+    return call
 
 
 def open_pool(env: Environment, num_envs: int, seed: int) -> Pool:

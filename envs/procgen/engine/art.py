@@ -20,20 +20,26 @@ REMEDY = "`pip install --force-reinstall envpool-assets`, which needs neither En
 class Art:
     """Pictures are numbered in the order given, backdrops first. Names leave out `.png`."""
 
-    def __init__(self, backdrops: Sequence[str], sprites: Mapping[Any, Sequence[str]]) -> None:
+    def __init__(
+        self, backdrops: Sequence[str], sprites: Mapping[Any, Sequence[str]], unseen: float = 0
+    ) -> None:
+        """`unseen` is the share of each backdrop, from its top, that never shows."""
         self.backdrops, self.counts = len(backdrops), {k: len(v) for k, v in sprites.items()}
         starts = itertools.accumulate(self.counts.values(), initial=len(backdrops))
         self.first = dict(zip(sprites, starts, strict=False))
         folder, names = _folder(), itertools.chain(backdrops, *sprites.values())
         self._paths = tuple(folder / f"{name}.png" for name in names)
         self.widths, self.heights = np.array([_read(path).size for path in self._paths], np.int32).T
-        areas = self.widths * self.heights
-        self.offsets = (1 + areas.cumsum() - areas).astype(np.int32)
+        is_backdrop = np.arange(len(self._paths)) < self.backdrops
+        self._first_rows = tuple((is_backdrop * unseen * self.heights).astype(int).tolist())
+        ends = 1 + (self.widths * (self.heights - self._first_rows)).cumsum()
+        self.offsets = (ends - self.widths * self.heights).astype(np.int32)
+        self._size = int(ends[-1])
 
     @property
     def texels(self) -> jax.Array:
         """Premultiplied RGBA, with red in the lowest byte. The first is clear."""
-        return _texels(self._paths, self.backdrops)
+        return _texels(self._paths, self._first_rows, self.backdrops, self._size)
 
     def aspect(self, picture: jax.Array) -> jax.Array:
         return jnp.asarray((self.widths / self.heights).astype(np.float32))[picture]
@@ -59,12 +65,15 @@ def _read(path: Path, decode: bool = False) -> Image.Image:
 
 
 @functools.cache
-def _texels(paths: tuple[Path, ...], backdrops: int) -> jax.Array:
-    pictures = [np.array(_read(path, decode=True)).reshape(-1, 4) for path in paths]
-    for rgba in pictures[backdrops:]:  # A backdrop is opaque, whatever its file says.
-        products = rgba[:, :3].astype(np.uint32) * rgba[:, 3:]
-        rgba[:, :3] = (products + (products >> 8) + 128) >> 8
+def _texels(
+    paths: tuple[Path, ...], first_rows: tuple[int, ...], backdrops: int, size: int
+) -> jax.Array:
+    texels, end = np.zeros((size, 4), np.uint8), 1
+    for index, (path, first_row) in enumerate(zip(paths, first_rows, strict=True)):
+        rgba = np.array(_read(path, decode=True))[first_row:].reshape(-1, 4)
+        if index >= backdrops:  # A backdrop is opaque, whatever its file says.
+            products = rgba[:, :3].astype(np.uint32) * rgba[:, 3:]
+            rgba[:, :3] = (products + (products >> 8) + 128) >> 8
+        texels[end : (end := end + len(rgba))] = rgba
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(
-            np.concatenate([np.zeros((1, 4), np.uint8), *pictures]).view("<u4")[:, 0]
-        )
+        return jax.device_put(texels.view("<u4")[:, 0])

@@ -91,7 +91,7 @@ class Entities(NamedTuple):
 
 
 def first_rows(mask: jax.Array, limit: int) -> tuple[jax.Array, jax.Array]:
-    """The first `limit` indices at which `mask` holds, then its length; and how many hold in all."""
+    """The first `limit` indices at which `mask` holds, then its length; and how many hold."""
     ranks, indices = mask.cumsum(dtype=jnp.int32), jnp.arange(len(mask), dtype=jnp.int32)
     rows = jnp.full(limit, len(mask), jnp.int32)
     return rows.at[jnp.where(mask, ranks - 1, limit)].set(indices, mode="drop"), ranks[-1]

@@ -32,6 +32,8 @@ from envs.procgen.games.coinrun_levels import (
 )
 
 CELLS_IN_VIEW = 13
+# Ground is 24 cells high at most, a pile 3 and a jump 7, and the view reaches 7 above that.
+HIGHEST_IN_VIEW = 42
 TOP_SPEED, JUMP_SPEED, GRAVITY = 0.5, 1.5, 0.2
 GRIP = np.float32(0.2)
 AIR_GRIP = GRIP * np.float32(0.15)
@@ -89,7 +91,8 @@ class CoinRun(Game):
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)
-        self.art = Art(backdrops.PLATFORM[:1] if self.easy else backdrops.PLATFORM, SPRITES)
+        scenery = backdrops.PLATFORM[:1] if self.easy else backdrops.PLATFORM
+        self.art = Art(scenery, SPRITES, unseen=1 - HIGHEST_IN_VIEW / SIDE)
 
     def start(self, draws: Draws) -> Course:
         opening = Opening.draw(draws, self.art.backdrops, SIDE)

@@ -1,0 +1,244 @@
+"""Procgen on the device, against the original's episodes, EnvPool and known answers."""
+
+import functools
+import re
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same_run, logged, rewound
+from hypothesis import given
+from hypothesis import strategies as st
+from probes import Lottery, configure
+
+import envs
+import jaxrl
+from envs.procgen.engine import art, painter, unstable_sort
+from envs.procgen.engine.arithmetic import divide, in_float64, mul
+from envs.procgen.engine.entities import Entities
+from envs.procgen.engine.random_numbers import Draws, seeded
+from envs.procgen.games import GAMES
+from jaxrl.config.factory import make_trainer
+from jaxrl.core.program import Program
+from jaxrl.kernels.paths import Kernels
+
+IDLE, RIGHT_AND_UP = 4, 8
+
+
+class Played:
+    """One game's functions, compiled once for all the tests."""
+
+    def __init__(self, game, mode):
+        self.env = env = envs.make(game, engine="jax", distribution_mode=mode)
+        self.start, self.advance = jax.jit(env.start), jax.jit(env.advance)
+        self._frame = Program(env.frame, jax.eval_shape(env.start, 0))
+
+    def frame(self, state):
+        return np.asarray(self._frame(state))
+
+
+played = functools.cache(Played)
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_the_originals_episodes_to_the_last_pixel(golden, game):
+    data, ours = golden("procgen.npz"), played(game, "hard")
+    cases = np.flatnonzero(data["game"] == game)
+    assert len(cases) == 4
+    for case in cases:
+        length, states, results = data["length"][case], [ours.start(data["level"][case])], []
+        for action in data["actions"][case, :length]:
+            state, result = ours.advance(states[-1], np.int32(action))
+            states.append(state)
+            results.append(result)
+        assert [r.reward for r in results] == list(data["rewards"][case, :length])
+        assert [r.over for r in results] == [False] * (length - 1) + [data["ended"][case]]
+        frames = [ours.frame(states[t]) for t in data["frame_steps"][case]]
+        np.testing.assert_array_equal(frames, data["frames"][case])
+
+
+@pytest.mark.parametrize("mode", ["easy", "hard"])
+@pytest.mark.parametrize("game", GAMES)
+def test_envpool_has_the_same_outcomes_and_nearly_the_same_frames(game, mode):
+    ours, count, rng = played(game, mode), 8, np.random.default_rng(0)
+    pool = envs.make(game, distribution_mode=mode, num_levels=0).open(count, 0)
+    frames = pool.reset()[0]
+    states = [ours.start(level) for level in pool.info["level_seed"]]
+    assert np.abs(np.array([ours.frame(s) for s in states], int) - frames).mean() < 10
+    playing, earned = set(range(count)), 0
+    for _ in range(400):
+        actions = np.where(rng.random(count) < 0.3, RIGHT_AND_UP, rng.integers(15, size=count))
+        step = pool.step(actions)
+        for i in list(playing):
+            states[i], result = ours.advance(states[i], np.int32(actions[i]))
+            assert (result.reward, result.over) == (step.reward[i], step.terminated[i])
+            assert not result.overflow
+            earned += step.reward[i]
+            playing -= {i} if result.over else set()
+    assert earned > 0
+    assert len(playing) < count
+
+
+def test_a_time_limit_truncates_and_all_levels_are_drawn_from():
+    ours = played("coinrun", "easy")
+    state = ours.start(np.int32(0))._replace(time=jnp.int32(998))
+    step = jax.jit(lambda s: (x := ours.env.step(None, s, IDLE), (x[0], x[1][1:4]))[1])
+    state, before = step(state)
+    assert (before, step(state)[1]) == ((0, False, False), (0, False, True))
+
+    def levels(**options):
+        env, keys = (
+            envs.make("bigfish", engine="jax", **options),
+            jax.random.split(jax.random.key(0), 50),
+        )
+        return set(jax.jit(jax.vmap(lambda key: env.reset(key)[0].level))(keys).tolist())
+
+    assert levels(start_level=7, num_levels=3) == {7, 8, 9}
+    assert levels(split="test", test_num_levels=2) == {10_000, 10_001}
+    assert max(levels(num_levels=0)) > 2**30
+
+
+@pytest.mark.parametrize("game", ["starpilot", "coinrun"])
+def test_the_accelerators_painter_gives_the_same_frame(game, monkeypatch):
+    ours = played(game, "easy")
+    state = ours.start(np.int32(11))
+    for action in [RIGHT_AND_UP, 9, 7, 10] * 12:
+        state, _ = ours.advance(state, np.int32(action))
+    monkeypatch.setattr(painter, "by_patches", painter.by_whole_frames)
+    np.testing.assert_array_equal(
+        Program(lambda s: ours.env.frame(s), state)(state), ours.frame(state)
+    )
+
+
+def test_videos_are_drawn_large_from_the_same_state():
+    ours = played("bigfish", "easy")
+    state = ours.start(np.int32(1))
+    large = ours.env.render(jax.device_get(state))
+    assert large.shape == (512, 512, 3)
+    assert np.abs(large[4::8, 4::8].astype(int) - ours.frame(state)).mean() < 3
+    assert (large[::8, ::8] != large[7::8, 7::8]).any(-1).mean() > 0.1
+
+
+@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.usefixtures("compiled_on_use")
+def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_tpu(game):
+    env = envs.make(game, engine="jax", distribution_mode="easy")
+    config = configure(num_envs=2, num_steps=4, channels=(16,), bootstrap_time_limits=False)
+    traced = make_trainer(config, env, Kernels()).programs[-1].traced
+    cuda, tpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cuda", "tpu"))
+    assert "f64" in cuda
+    assert "f64" not in tpu
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", cuda + tpu)
+    assert len(cuda) < 5e6, "the art is inside the program"
+    assert not jax.config.jax_enable_x64
+
+
+def test_seeds_train_together_and_resume_exactly(tmp_path):
+    env = envs.make("bigfish", engine="jax", num_levels=0)
+    settings = {"num_envs": 2, "num_steps": 32, "total_steps": 256, "num_seeds": 2, "epochs": 1}
+    settings |= {"channels": [16], "image_features": 8, "num_minibatches": 1, "eval_episodes": 1}
+    jaxrl.train(env, "ugtc", run_dir=tmp_path / "run", checkpoint_interval=64, **settings)
+    jaxrl.train(env, "ugtc", resume=rewound(tmp_path / "run", tmp_path / "again", 128))
+    assert_same_run(tmp_path / "again", tmp_path / "run")
+    overflows = [
+        row["episode_overflow"] for row in logged(tmp_path / "run") if row["episodes"] != "0"
+    ]
+    assert set(overflows) == {"0"}
+
+
+def test_each_environment_uses_its_spare_episodes_in_turn():
+    class Numbered(Lottery):
+        steps_for_each_reset = 4
+
+        def reset(self, key):
+            return jnp.int32(2), jax.random.uniform(key, (1,))
+
+    training = jaxrl.make_train(Numbered(), num_envs=2, num_steps=12)
+    state, key = training.init(jax.random.key(0)), jax.random.key(1)
+    first_obs = training.runner.collect(training.agent, state, key, key)[1].obs[2::2, :, 0]
+    assert len(np.unique(first_obs[:4])) == 8
+    np.testing.assert_array_equal(first_obs[4], first_obs[0])
+
+
+@pytest.mark.parametrize(
+    ("game", "mode", "message"),
+    [("maze", "easy", "not yet maze"), ("starpilot", "extreme", "starpilot's extreme mode")],
+)
+def test_what_the_engine_lacks_is_refused_by_name(game, mode, message):
+    with pytest.raises(jaxrl.UserError, match=message):
+        envs.make(game, engine="jax", distribution_mode=mode)
+
+
+def test_missing_art_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(art, "_folder", lambda: tmp_path)
+    with pytest.raises(jaxrl.UserError, match=r"water1.png is missing.*envpool-assets"):
+        envs.make("bigfish", engine="jax")
+
+
+def test_random_numbers_are_mt19937s_however_they_are_taken():
+    @jax.jit
+    def take(state):
+        draws = Draws(state, 700)
+        some = draws.bits(jnp.arange(700) % 7 > 0)[jnp.arange(700).reshape(-1, 7)[:, 1:]]
+        with draws.only_if(False):
+            draws.bits()
+        return draws.state, some.ravel()
+
+    taken = jax.lax.scan(lambda state, _: take(state), seeded(jnp.int32(5489)), length=17)[
+        1
+    ].ravel()
+    assert int(taken[9999]) == 4123659995  # The C++ standard's check.
+    np.testing.assert_array_equal(
+        taken, np.random.RandomState(5489).randint(2**32, size=len(taken))
+    )
+
+
+def test_arithmetic_rounds_as_numpys_does(optimised):
+    a, b, c = np.random.default_rng(0).random((3, 4096), np.float32)
+
+    def sums(a, b, c):
+        return mul(a, b) + c, divide(a, 3), jax.vmap(in_float64(lambda x: 0.9 * x))(a)
+
+    expected = a * b + c, a / np.float32(3), (0.9 * a.astype(float)).astype(np.float32)
+    np.testing.assert_array_equal(Program(sums, a, b, c)(a, b, c), expected)
+
+
+def test_a_full_table_keeps_its_order_and_counts_what_it_lost():
+    table = Entities.of([True, False, True], x=[1, 2, 3])
+    table, overflow = table.joined_by(table.new([False, True, True, True], x=[4, 5, 6, 7]))
+    assert (table.x.tolist(), overflow) == ([1, 3, 5], 2)
+
+
+SORTER = """#include <algorithm>
+#include <iostream>
+#include <vector>
+int main() {
+  std::vector<std::pair<int, int>> rows;
+  for (int key; std::cin >> key;) rows.push_back({key, rows.size()});
+  std::sort(rows.begin(), rows.end(), [](auto a, auto b) { return a.first < b.first; });
+  for (auto row : rows) std::cout << row.second << ' ';
+#ifndef __GLIBCXX__
+  return 3;
+#endif
+}"""
+
+
+@pytest.fixture(scope="module")
+def gnu_sort(compiler, tmp_path_factory):
+    (source := tmp_path_factory.mktemp("sort") / "sort.cc").write_text(SORTER)
+    subprocess.run([*compiler, source, "-o", program := source.with_suffix("")], check=True)
+    if subprocess.run(program, input=b"").returncode:
+        pytest.skip("this compiler's library is not GNU's")
+    return program
+
+
+@given(st.integers(0, 10**6), st.integers(1, 120))
+def test_equal_keys_fall_as_in_gnus_sort(gnu_sort, seed, count):
+    keys = (np.random.default_rng(seed).integers(5, size=128) - np.arange(128) // 2).astype(
+        np.int32
+    )
+    theirs = subprocess.check_output(gnu_sort, input=" ".join(map(str, keys[:count])), text=True)
+    ours = jax.jit(unstable_sort.argsort)(keys, np.int32(count))
+    assert ours[:count].tolist() == list(map(int, theirs.split()))
