@@ -1,6 +1,6 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, gymnax, sweep, racer, pyre, dqn, pqn, minihack, collector, scaling or all.
+NAME is procgen, engines, gymnax, sweep, racer, pyre, dqn, pqn, minihack, collector, scaling or all.
 """
 
 import datetime
@@ -16,6 +16,7 @@ from benchmarks.speed import (
     minihack_training,
     pqn_training,
     procgen_collector,
+    procgen_engines,
     procgen_ugtc,
     pyre_steps,
     racer_steps,
@@ -34,6 +35,7 @@ from train.markdown import table
 
 BENCHMARKS = {
     "procgen": procgen_ugtc.benchmark,
+    "engines": procgen_engines.benchmark,
     "gymnax": gymnax_ppo.benchmark,
     "sweep": vmapped_sweep.benchmark,
     "racer": racer_steps.benchmark,

@@ -44,4 +44,6 @@ class Players:
 
         planners = jax.tree.map(lambda x: x[: len(APPETITES)], states)
         each_action = jax.vmap(merit, (None, None, 0))
-        return jax.vmap(each_action, (0, 0, None))(planners, APPETITES, jnp.arange(ACTIONS))
+        return jax.vmap(each_action, (0, 0, None))(
+            planners, jnp.array(APPETITES), jnp.arange(ACTIONS)
+        )

@@ -13,9 +13,9 @@ import numpy as np
 import envs
 from benchmarks.agreement.players import Players
 from benchmarks.speed.timing import PEERS
-from envs.procgen import SPEC
 from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
+from envs.procgen.options import FRAME
 from jaxrl.core.errors import RunFailed
 
 GAMES_AT_ONCE = 32
@@ -113,5 +113,4 @@ def _read(original: Any) -> Theirs:
             raise RunFailed("The original stopped. Its interpreter needs procgen and numpy<2.")
         return empty
 
-    frame = SPEC.observation.shape
-    return Theirs(array("float32"), array("bool"), array("int32"), array("uint8", *frame))
+    return Theirs(array("float32"), array("bool"), array("int32"), array("uint8", *FRAME.shape))

@@ -32,15 +32,16 @@ type Trial = Callable[[Path], dict[str, Any]]
 """Leaves `train.csv` in a folder, and returns the facts of the run."""
 
 
-def _ppo(game: str, updates: int, folder: Path, **settings: Any) -> dict[str, Any]:
+def _ppo(
+    game: str, updates: int, folder: Path, engine: str = "envpool", **settings: Any
+) -> dict[str, Any]:
     settings = {
         "precision": "bfloat16",
         "total_steps": updates * STEPS_PER_UPDATE["easy"],
         **settings,
     }
-    summary = finished_run(
-        folder, envs.make(game, preset="easy"), "ppo", eval_interval=0, **settings
-    )
+    env = envs.make(game, preset="easy", engine=engine)
+    summary = finished_run(folder, env, "ppo", eval_interval=0, **settings)
     return {name: summary[name] for name in KEPT}
 
 
@@ -48,6 +49,7 @@ def trials(peer_python: str | None) -> dict[str, Trial]:
     ppo = functools.partial(functools.partial, _ppo)
     return {
         **{f"starpilot-seed{seed}": ppo("starpilot", 64, seed=seed) for seed in (1, 2, 3)},
+        "starpilot-jax-seed1": ppo("starpilot", 64, engine="jax", seed=1),
         **{f"variant-{name}": ppo("starpilot", 10, **x) for name, x in VARIANTS.items()},
         "bigfish-seed1": ppo("bigfish", 128),
         "coinrun-seed1": ppo("coinrun", 64),

@@ -20,6 +20,7 @@ def main() -> None:
         else envs.make(job["env"], **job.get("env_options", {}))
     )
     config = default_config(job["algo"]).override(job)
+    config = config.override({"total_steps": job["total_steps"] // config.run.num_seeds})
     started = time.perf_counter()
     kernels, _ = choose_kernels(config, env)
     trainer = make_trainer(config, env, kernels, plan(config.run, env)[0])
@@ -33,7 +34,7 @@ def main() -> None:
         for _ in range(config.run.total_updates):
             state, metrics = trainer.advance(state)
             metrics = jax.device_get(metrics)  # As the run loop does.
-            if not metrics["finite"]:
+            if not metrics["finite"].all():
                 raise RuntimeError("the update was not finite")
             for name in filter(lambda name: name.endswith("_sec"), metrics):
                 parts[name] = parts.get(name, 0.0) + metrics[name]

@@ -54,7 +54,7 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
     return {"races": races}
 
 
-def _bare(job: dict[str, Any]) -> Callable[[], None]:
+def bare_envpool(job: dict[str, Any]) -> Callable[[], None]:
     """Random actions drawn beforehand, EnvPool's own resets, and nothing kept."""
     pool = import_envpool().make(
         task_id(job["env"], job["distribution_mode"]),
@@ -86,7 +86,7 @@ def _ours(job: dict[str, Any]) -> Callable[[], None]:
 
 def main() -> None:
     job = read_job()
-    rollout = (_ours if "split_pool" in job else _bare)(job)
+    rollout = (_ours if "split_pool" in job else bare_envpool)(job)
 
     def one_round() -> dict[str, float]:
         rollout()

@@ -12,12 +12,12 @@ from envs.procgen.engine.movement import Controls
 from envs.procgen.engine.painter import paint
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES
-from envs.procgen.options import SPEC, ProcgenOptions, ProcgenTask
+from envs.procgen.options import FRAME, ProcgenOptions, ProcgenTask
 from jaxrl.core.environment import JaxEnv, Outcome
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX
 
-FRAME_SIDE, VIDEO_SIDE = SPEC.observation.shape[0], 512
+FRAME_SIDE, VIDEO_SIDE = FRAME.shape[0], 512
 
 
 class State(NamedTuple):

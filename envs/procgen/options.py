@@ -28,7 +28,8 @@ _EXTRA_MODES = {
     "starpilot": "extreme",
 }
 GAMES = {game: ("easy", "hard", *extra.split()) for game, extra in _EXTRA_MODES.items()}
-SPEC = Spec(Box((64, 64, 3), "uint8", 0, 255), Discrete(15))
+FRAME = Box((64, 64, 3), "uint8", 0, 255)
+SPEC = Spec(FRAME, Discrete(15))
 
 
 @settings

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 TYPES = {
     **dict.fromkeys(("alive", "mirrored", "doomed"), "bool"),
@@ -61,7 +62,7 @@ class Entities(NamedTuple):
     def drifted(self) -> "Entities":
         return self._replace(x=self.x + self.vx, y=self.y + self.vy)
 
-    def touches(self, other: "Entities", margin: float = 0.0) -> jax.Array:
+    def touches(self, other: "Entities", margin: ArrayLike = 0.0) -> jax.Array:
         across = abs(self.x - other.x) < self.rx + other.rx + margin
         return (
             self.alive

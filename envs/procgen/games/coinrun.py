@@ -46,8 +46,8 @@ HEADROOM = {"shift": -0.7415, "stretch": 1.7415}
 
 COLOURS = ("Beige", "Blue", "Green", "Pink", "Yellow")
 GROUNDS = ("Dirt", "Grass", "Planet", "Sand", "Snow", "Stone")
-MONSTERS = ("slimeBlock", "slimePurple", "slimeBlue", "slimeGreen", "mouse", "snail", "ladybug")
-MONSTERS += ("wormGreen", "wormPink")
+SLIMES = ("slimeBlock", "slimePurple", "slimeBlue", "slimeGreen")
+MONSTERS = (*SLIMES, "mouse", "snail", "ladybug", "wormGreen", "wormPink")
 SPRITES = {
     **{
         pose: [f"kenney/Players/128x256/{colour}/alien{colour}_{pose}" for colour in COLOURS]

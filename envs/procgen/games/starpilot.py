@@ -74,8 +74,8 @@ MOST_WAVES, WAVE_SIZE, MOST_ARRIVALS = 49, 5, 3
 MOST_ENTITIES, MOST_OWN_SHOTS = 144, 24
 # Enemies that fire or are shot down on one step, of which there is less than one on average.
 MOST_EVENTS = 16
-COLUMNS = ("x", "y", "rx", "ry", "vx", "vy", "kind", "picture", "rotation")
-COLUMNS += ("age", "health", "timer", "doomed")
+BODY = ("x", "y", "rx", "ry", "vx", "vy", "kind", "picture", "rotation")
+COLUMNS = (*BODY, "age", "health", "timer", "doomed")
 
 
 class Sky(NamedTuple):
