@@ -134,16 +134,16 @@ class TestNative:
         ours, theirs = (value_and_gradient(f, *operands) for f in (product.matmul, jnp.matmul))
         assert_same(ours, theirs, 1e-5)
 
-    def test_under_vmap(self):
-        frames = np.random.default_rng(0).integers(0, 256, (2, *AWKWARD[:3]), np.uint8)
+    def test_under_a_vmap_over_weights_and_another_over_images(self):
+        frames = np.random.default_rng(0).integers(0, 256, (3, 9, *AWKWARD[:3]), np.uint8)
         trunk = ImpalaTrunk(AWKWARD[3:], "torch", Kernels("native"))
-        stack = jax.jit(jax.vmap(lambda key: trunk.init(key, frames)))(
+        stack = jax.jit(jax.vmap(lambda key: trunk.init(key, frames[0])))(
             jax.random.split(jax.random.key(0))
         )
-        gradient = jax.grad(lambda weights: trunk.apply(weights, frames).sum())
-        second = jax.tree.map(lambda x: x[1], jax.jit(jax.vmap(gradient))(stack))
-        alone = jax.jit(gradient)(jax.tree.map(lambda x: x[1], stack))
-        assert_same(jax.tree.leaves(second), jax.tree.leaves(alone), 1e-6)
+        gradient = jax.value_and_grad(lambda weights, x: (trunk.apply(weights, x) ** 2).sum())
+        every = jax.jit(jax.vmap(jax.vmap(gradient, (None, 0)), (0, None)))(stack, frames)
+        alone = jax.jit(gradient)(jax.tree.map(lambda x: x[1], stack), frames[2])
+        assert_same([x[1, 2] for x in jax.tree.leaves(every)], jax.tree.leaves(alone), 1e-5)
 
     @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the cores")
     def test_two_processes_build_at_once_and_get_the_same_bits_on_any_cores(self, tmp_path):

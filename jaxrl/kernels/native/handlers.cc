@@ -18,50 +18,75 @@ const Trunk::Filters& pack(const float* weights, bool transposed) {
   return *filters;
 }
 
-// An empty `tapes` means that no gradient will follow.
-ffi::Error forward(ffi::ThreadPool pool, ffi::BufferR1<ffi::F32> weights,
-                   ffi::BufferR4<ffi::U8> images, ffi::ResultBufferR4<ffi::F32> outputs,
-                   ffi::ResultBufferR2<ffi::U8> tapes) {
-  if (weights.element_count() != Trunk::kWeights)
-    return ffi::Error::InvalidArgument("the weights do not fit the compiled trunk");
-  const auto& filters = pack(weights.typed_data(), false);
-  const auto shape = images.dimensions();
-  auto* kept = tapes->element_count() ? reinterpret_cast<Trunk::Tape*>(tapes->typed_data()) : nullptr;
-  parallel_for(pool, shape[0], [&](int64_t i) {
+// Null `tapes` mean that no gradient will follow.
+void forward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int64_t image_bytes,
+                 const uint8_t* images, float* outputs, Trunk::Tape* tapes) {
+  const auto& filters = pack(weights, false);
+  parallel_for(pool, count, [&](int64_t i) {
     Workspace& own = workspace();
-    Trunk::Tape& tape = kept ? kept[i] : own.tape;
-    Trunk::read_image(images.typed_data() + i * shape[1] * shape[2] * shape[3], tape);
-    Trunk::forward(filters, tape, own.scratch, outputs->typed_data() + i * Trunk::kOutputs);
+    Trunk::Tape& tape = tapes ? tapes[i] : own.tape;
+    Trunk::read_image(images + i * image_bytes, tape);
+    Trunk::forward(filters, tape, own.scratch, outputs + i * Trunk::kOutputs);
   });
-  return ffi::Error::Success();
 }
 
 // Each row of `partials` sums a fixed share of the images, and the rows are added in order, so the
 // bits depend neither on the number of threads nor on which of them takes which share.
-ffi::Error backward(ffi::ThreadPool pool, ffi::BufferR1<ffi::F32> weights,
-                    ffi::BufferR2<ffi::U8> tapes, ffi::BufferR4<ffi::F32> cotangents,
-                    ffi::ResultBufferR1<ffi::F32> gradient, ffi::ResultBufferR2<ffi::F32> partials) {
-  const auto& filters = pack(weights.typed_data(), true);
-  const int64_t images = tapes.dimensions()[0], shares = partials->dimensions()[0];
-  auto* kept = reinterpret_cast<const Trunk::Tape*>(tapes.typed_data());
+void backward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int64_t shares,
+                  const Trunk::Tape* tapes, const float* cotangents, float* gradient,
+                  float* partials) {
+  const auto& filters = pack(weights, true);
   parallel_for(pool, shares, [&](int64_t share) {
     Workspace& own = workspace();
-    float* partial = partials->typed_data() + share * Trunk::kWeights;
+    float* partial = partials + share * Trunk::kWeights;
     std::fill_n(partial, Trunk::kWeights, 0.0f);
-    for (int64_t i = images * share / shares; i < images * (share + 1) / shares; ++i)
-      Trunk::backward(filters, kept[i], own.scratch, cotangents.typed_data() + i * Trunk::kOutputs,
-                      partial, own.folded);
+    for (int64_t i = count * share / shares; i < count * (share + 1) / shares; ++i)
+      Trunk::backward(filters, tapes[i], own.scratch, cotangents + i * Trunk::kOutputs, partial,
+                      own.folded);
   });
   constexpr int kSlice = 4096;
   parallel_for(pool, ceil_div(Trunk::kWeights, kSlice), [&](int64_t slice) {
     const int64_t start = slice * kSlice, size = std::min<int64_t>(kSlice, Trunk::kWeights - start);
-    float* __restrict sum = gradient->typed_data() + start;
+    float* __restrict sum = gradient + start;
     std::fill_n(sum, size, 0.0f);
     for (int64_t share = 0; share < shares; ++share) {
-      const float* partial = partials->typed_data() + share * Trunk::kWeights + start;
+      const float* partial = partials + share * Trunk::kWeights + start;
       for (int64_t i = 0; i < size; ++i) sum[i] += partial[i];
     }
   });
+}
+
+// Under `vmap`, every array has leading axes of runs. Taking them in turn here saves XLA from
+// slicing and stacking the tapes, which are by far the largest arrays of an update.
+template <typename Buffer>
+int64_t from_end(const Buffer& buffer, int axis) {
+  return buffer.dimensions()[buffer.dimensions().size() - axis];
+}
+
+ffi::Error forward(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> weights, ffi::Buffer<ffi::U8> images,
+                   ffi::ResultBuffer<ffi::F32> outputs, ffi::ResultBuffer<ffi::U8> tapes) {
+  if (from_end(weights, 1) != Trunk::kWeights)
+    return ffi::Error::InvalidArgument("the weights do not fit the compiled trunk");
+  const int64_t runs = weights.element_count() / Trunk::kWeights, count = from_end(images, 4);
+  const int64_t image_bytes = from_end(images, 3) * from_end(images, 2) * from_end(images, 1);
+  auto* kept = tapes->element_count() ? reinterpret_cast<Trunk::Tape*>(tapes->typed_data()) : nullptr;
+  for (int64_t run = 0; run < runs; ++run)
+    forward_one(pool, weights.typed_data() + run * Trunk::kWeights, count, image_bytes,
+                images.typed_data() + run * count * image_bytes,
+                outputs->typed_data() + run * count * Trunk::kOutputs,
+                kept ? kept + run * count : nullptr);
+  return ffi::Error::Success();
+}
+
+ffi::Error backward(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> weights, ffi::Buffer<ffi::U8> tapes,
+                    ffi::Buffer<ffi::F32> cotangents, ffi::ResultBuffer<ffi::F32> gradient,
+                    ffi::ResultBuffer<ffi::F32> partials) {
+  const int64_t runs = weights.element_count() / Trunk::kWeights, count = from_end(tapes, 2);
+  auto* kept = reinterpret_cast<const Trunk::Tape*>(tapes.typed_data());
+  for (int64_t run = 0; run < runs; ++run)
+    backward_one(pool, weights.typed_data() + run * Trunk::kWeights, count, from_end(*partials, 2),
+                 kept + run * count, cotangents.typed_data() + run * count * Trunk::kOutputs,
+                 gradient->typed_data() + run * Trunk::kWeights, partials->typed_data());
   return ffi::Error::Success();
 }
 
@@ -75,18 +100,18 @@ extern "C" int64_t tape_bytes() { return sizeof(Trunk::Tape); }
 XLA_FFI_DEFINE_HANDLER_SYMBOL(trunk_forward, forward,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
-                                  .Arg<ffi::BufferR1<ffi::F32>>()
-                                  .Arg<ffi::BufferR4<ffi::U8>>()
-                                  .Ret<ffi::BufferR4<ffi::F32>>()
-                                  .Ret<ffi::BufferR2<ffi::U8>>());
+                                  .Arg<ffi::Buffer<ffi::F32>>()
+                                  .Arg<ffi::Buffer<ffi::U8>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>()
+                                  .Ret<ffi::Buffer<ffi::U8>>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(trunk_backward, backward,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
-                                  .Arg<ffi::BufferR1<ffi::F32>>()
-                                  .Arg<ffi::BufferR2<ffi::U8>>()
-                                  .Arg<ffi::BufferR4<ffi::F32>>()
-                                  .Ret<ffi::BufferR1<ffi::F32>>()
-                                  .Ret<ffi::BufferR2<ffi::F32>>());
+                                  .Arg<ffi::Buffer<ffi::F32>>()
+                                  .Arg<ffi::Buffer<ffi::U8>>()
+                                  .Arg<ffi::Buffer<ffi::F32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>());
 
 #pragma GCC visibility pop

@@ -52,7 +52,7 @@ def _call_forward(
         jax.ShapeDtypeStruct((len(images), *kernel.output_shape), jnp.float32),
         jax.ShapeDtypeStruct((len(images), tape_bytes), jnp.uint8),
     )
-    return jax.ffi.ffi_call(kernel.forward, results, vmap_method="sequential")(weights, images)
+    return jax.ffi.ffi_call(kernel.forward, results, vmap_method="broadcast_all")(weights, images)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -76,7 +76,7 @@ def _backward(
         jax.ShapeDtypeStruct(weights.shape, jnp.float32),
         jax.ShapeDtypeStruct((shares, weights.size), jnp.float32),
     )
-    call = jax.ffi.ffi_call(kernel.backward, results, vmap_method="sequential")
+    call = jax.ffi.ffi_call(kernel.backward, results, vmap_method="broadcast_all")
     return call(weights, tapes, cotangents)[0], None
 
 
