@@ -112,6 +112,15 @@ def test_the_accelerators_painter_gives_the_same_frame(game, monkeypatch):
     )
 
 
+def test_a_sprite_takes_the_originals_texel_where_two_are_a_hair_apart():
+    bigfish = played("bigfish", "easy")
+    state = bigfish.start(1154275101)
+    place = {"x": jnp.float32(11.188657), "y": jnp.float32(1.0472083), "mirrored": jnp.array(True)}
+    pond = state.game._replace(agent=state.game.agent._replace(**place))
+    column = bigfish.frame(state._replace(game=pond))[:, 34]
+    assert column[[57, 61]].tolist() == [[16, 77, 49], [43, 196, 107]]
+
+
 def test_videos_are_drawn_large_from_the_same_state():
     ours = played("bigfish", "easy")
     state = ours.start(np.int32(1))

@@ -38,13 +38,24 @@ class Span(NamedTuple):
 
 @in_float64
 def span(
-    start: Any, length: Any, size: Any, shift: Any = 0.0, stretch: Any = 1.0, *, side: int
+    start: Any,
+    length: Any,
+    size: Any,
+    shift: Any = 0.0,
+    stretch: Any = 1.0,
+    *,
+    side: int,
+    cut_out: bool = False,
 ) -> Span:
-    """Of `size` texels. `shift` and `stretch` move and scale it, by shares of its length."""
+    """Of `size` texels. `shift` and `stretch` move and scale it, by shares of its length.
+
+    A `cut_out` is a sprite or tile at full opacity. For these alone, as measured, the original
+    rounds the stride down before it finds the first texel.
+    """
     start, length = start + mul(length, shift), mul(length, stretch)
     first, end = (jnp.clip(jnp.floor(x + 0.5), 0, side) for x in (start, start + length))
     stride = rounded(size / length) * ONE
-    texel = jnp.ceil((first + 0.5 - start) * stride) - 1
+    texel = jnp.ceil((first + 0.5 - start) * (jnp.floor(stride) if cut_out else stride)) - 1
     return Span(*(x.astype(jnp.int32) for x in (first, end, texel, jnp.floor(stride))))
 
 
@@ -91,13 +102,14 @@ class Camera:
         offsets = jnp.where(shown < 0, NOTHING, self.art.placement(shown)[0])
         width, height = int(self.art.widths[like]), int(self.art.heights[like])
         length = (1 + 2 * TILE_OVERLAP) * self._unit
-        across = span(self._screen_x(rounded(xs) - TILE_OVERLAP), length, width, side=self.side)
+        left = self._screen_x(rounded(xs) - TILE_OVERLAP)
+        across = span(left, length, width, side=self.side, cut_out=True)
         top = mul(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP, self._unit) + self._bottom
-        down = span(top, length, height, side=self.side)
+        down = span(top, length, height, side=self.side, cut_out=True)
         return Tiles(offsets, width, self._taps(down, height), self._taps(across, width))
 
     def sprites(
-        self, entities: Entities, opacity: Any = 1.0, layer: Any = 0, **taller: float
+        self, entities: Entities, opacity: Any = None, layer: Any = 0, **taller: float
     ) -> Sprites:
         """Layer 1 is drawn over layer 0. `taller` is a `shift` and a `stretch`, downward."""
         offset, width, height = self.art.placement(entities.picture)
@@ -106,8 +118,9 @@ class Camera:
             self._screen_y(entities.y + entities.ry),
         )
         box = left, top, mul(2 * entities.rx, self._unit), mul(2 * entities.ry, self._unit)
-        across = span(left, box[2], width, side=self.side)
-        down = span(top, box[3], height, side=self.side, **taller)
+        solid = opacity is None
+        across = span(left, box[2], width, side=self.side, cut_out=solid)
+        down = span(top, box[3], height, side=self.side, cut_out=solid, **taller)
         u, du = across.texel, across.stride
         if entities.mirrored is not None:
             u, du = choose(entities.mirrored, (width * ONE - 1 - u, -du), (u, du))
@@ -126,7 +139,7 @@ class Camera:
         if entities.rotation is not None:
             turned = _turned(*box, entities.rotation, width, height, self.side)
             mapping = choose(entities.rotation != 0, turned, mapping)
-        strength = (jnp.asarray(256 * opacity).astype(jnp.int32) * 255) >> 8
+        strength = 255 if solid else (jnp.asarray(256 * opacity).astype(jnp.int32) * 255) >> 8
         columns = jnp.where(entities.alive, layer, -1), offset, width, height, strength, *mapping
         return Sprites(*(x.astype(jnp.int32).ravel() for x in jnp.broadcast_arrays(*columns)))
 
