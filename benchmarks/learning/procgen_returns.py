@@ -20,6 +20,13 @@ PUBLISHED = {
 }
 WINDOW = 5
 STEPS = 2**20  # The window around 1M steps ends two updates after it.
+# The library's own defaults, where the easy preset follows the published code's libraries.
+SHARED: dict[str, Any] = {
+    "reward_norm_gamma": None,
+    "reward_norm_every": "rollout",
+    "adam_form": "pytorch",
+    "pool_padding": "both",
+}
 ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "ppo": ("ppo", {}),
     "ugtc": ("ugtc", {}),
@@ -35,7 +42,7 @@ def check(game: str, runs: Path, out: Path, reuse: bool) -> None:
         if arm in results:
             continue
         folder, env = RunFolder(runs / f"{game}-{arm}"), envs.make(game, preset="easy")
-        summary = finished_run(folder.path, env, algo, total_steps=STEPS, **settings)
+        summary = finished_run(folder.path, env, algo, total_steps=STEPS, **SHARED, **settings)
         steps, returns = _curve(shutil.copy(folder.train_log, out / f"{game}-{arm}.csv"))
         at = {n: returns[np.argsort(np.abs(steps - n))[:WINDOW]].mean() for n in PUBLISHED[game]}
         results[arm] = {"training_return": at, **{name: summary[name] for name in KEPT}}
