@@ -137,8 +137,14 @@ def cue_in_their_spaces():
 def test_a_policy_speaks_the_users_spaces_and_resumes(tmp_path, capsys):
     env = envs.make("test_reading:cue_in_their_spaces")
     jaxrl.train(env, run_dir=tmp_path / "a", **TINY)
-    assert "'deep.0' Discrete(3) as a category" in capsys.readouterr().err
-    assert jaxrl.load(tmp_path / "a").act(cue_in_their_spaces().reset()[0]).tolist() == [11, 1]
+    said, policy = capsys.readouterr().err, jaxrl.load(tmp_path / "a")
+    assert "'deep.0' Discrete(3) as a category, counted from 4" in said
+    assert "masked, counted from 10, -1" in said
+    obs, _ = cue_in_their_spaces().reset()
+    assert policy.act(obs).tolist() == [11, 1]
+    for deep, cause in [((0,), "3 declared categories"), (([[6, 6]],), "'deep.0' is declared")]:
+        with pytest.raises(jaxrl.UserError, match=cause):
+            policy.act(obs | {"deep": deep})
     jaxrl.train(env, resume=rewound(tmp_path / "a", tmp_path / "b", 384))
     assert_same_run(tmp_path / "a", tmp_path / "b")
 

@@ -208,7 +208,8 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         )
         return f"mean return {row['mean']:.4g}{interval}"
 
-    yield f"{result['env']}: {result['episodes']:,} {result['actions']} episodes"
+    episodes = f"episode{'s' * (result['episodes'] != 1)}"
+    yield f"{result['env']}: {result['episodes']:,} {result['actions']} {episodes}"
     for row in result["policies"]:
         trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
         yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"

@@ -38,13 +38,16 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         mode = options.distribution_mode
         if game not in GAMES:
             raise UserError(
-                f"The jax engine has {', '.join(GAMES)}, and not yet {game}. Use envpool."
+                f"The jax engine has {', '.join(GAMES)}, and not yet {game}. Use --engine envpool."
             )
         if mode not in GAMES[game].modes:
             raise UserError(
-                f"The jax engine does not yet have {game}'s {mode} mode. Use the engine envpool."
+                f"The jax engine does not yet have {game}'s {mode} mode. Use --engine envpool."
             )
         self.game = GAMES[game](mode)
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} in JAX"
 
     def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
         levels = self.levels or range(INT32_MAX)

@@ -93,10 +93,14 @@ def reading_line(config: Config, env: Environment) -> str:
             kind += f" from {bounds[0]:g} to {bounds[1]:g}"
         if name in theirs and (shape := theirs[name].their_shape) != space.shape:
             kind += f", rearranged from {shape}"
+        elif name in theirs and theirs[name].start:
+            kind += f", counted from {theirs[name].start}"
         parts.append(f"{name and f'{name!r} '}{space} as {kind}")
     if spec.translation:
         parts += [f"{name!r} is text, and left out" for name in spec.translation.dropped]
     actions = f"{spec.action}{', masked' * spec.masked}"
+    if spec.translation and any(starts := spec.translation.action_start):
+        actions += f", counted from {', '.join(map(str, starts))}"
     if spec.action_scale() and "agent" not in config.sources:
         actions += ", scaled to its bounds"
     remarks = list(env.remarks)

@@ -124,7 +124,7 @@ def make_train(
     if not isinstance(env, JaxEnv):
         raise UserError(
             f"make_train needs an environment that is written in JAX, and {env.name} is stepped "
-            "from the host. jaxrl.train takes either kind."
+            "from the host. jaxrl.train takes either kind, and Procgen has engine='jax'."
         )
     for name in sorted(settings.keys() & ONLY_FOR_TRAIN):
         raise UserError(f"{name} is for jaxrl.train, not for make_train. {ONLY_FOR_TRAIN[name]}.")

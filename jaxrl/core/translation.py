@@ -84,9 +84,18 @@ class Translation:
     def fits(self, observation: Any) -> bool:
         """Whether this is one observation in their spaces, or a batch."""
         try:
-            return all(part.fits(np.asarray(find(observation, part.keys))) for part in self.parts)
+            self.require_fit(observation)
         except ValueError:
             return False
+        return True
+
+    def require_fit(self, observation: Any) -> None:
+        for part in self.parts:
+            if not part.fits(array := np.asarray(find(observation, part.keys))):
+                raise UserError(
+                    f"The observation {part.name!r} is declared with the shape {part.their_shape}, "
+                    f"and is {array.dtype}{list(array.shape)}."
+                )
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Translation":

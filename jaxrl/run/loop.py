@@ -129,9 +129,10 @@ class Loop:
         if sum(row.pop("empty_mask", False) for row in metrics.values()):
             raise UserError(EMPTY_MASK)
         failed = [seed for seed, row in metrics.items() if not row.pop("finite")]
-        for seed in failed:
+        if failed:
+            which = f"seed{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}"
             what = (
-                f"Update {self.counters.update + 1} of seed {seed} gave a loss or weights that "
+                f"Update {self.counters.update + 1} of {which} gave a loss or weights that "
                 "are not finite."
             )
             if len(failed) == len(metrics) and not self.counters.completed_at:
@@ -140,9 +141,9 @@ class Loop:
                     f"{what} {kept if self.counters.update else 'Nothing was saved.'} "
                     "Check the environment's rewards and observations, and the learning rate."
                 )
-            say(f"{what} It is recorded as failed, and the others go on.")
-            self.counters.failed_at[str(seed)] = self.steps
+            say(f"{what} That is recorded as a failure, and the others go on.")
         for seed in failed:
+            self.counters.failed_at[str(seed)] = self.steps
             del metrics[seed]
 
     def _due(self, interval: int, seed: int | None = None) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment, Observation
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import Spec
+from jaxrl.core.spaces import Discrete, Spec
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_action
 from jaxrl.networks.transformer import DecisionTransformer
@@ -66,6 +66,8 @@ class Policy:
         if isinstance(self.spec.observation, dict) and (
             not isinstance(obs, dict) or obs.keys() != self.spec.observation.keys()
         ):
+            if translation and isinstance(obs, dict | tuple):
+                translation.require_fit(obs)
             raise UserError(f"An observation must be a dict of {', '.join(self.spec.observation)}.")
         if self.spec.masked and mask is None:
             raise UserError("This policy was trained with action masks, so it needs `mask`.")
@@ -77,6 +79,9 @@ class Policy:
                 raise UserError(
                     f"Expected {space} or a batch of them, not {part.dtype}{list(part.shape)}."
                 )
+            category = isinstance(space, Discrete) and self.spec.reading > 1
+            if category and ((part < 0) | (part >= space.n)).any():
+                raise UserError(f"An observation is not one of its {space.n} declared categories.")
         rows = [x.reshape(-1, *s.shape).astype(s.dtype) for x, s in zip(parts, spaces, strict=True)]
         mask = None if mask is None else np.atleast_2d(np.asarray(mask, bool))
         if self.spec.masked:
