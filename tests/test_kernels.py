@@ -143,7 +143,7 @@ class TestNative:
         gradient = jax.value_and_grad(lambda weights, x: (trunk.apply(weights, x) ** 2).sum())
         every = jax.jit(jax.vmap(jax.vmap(gradient, (None, 0)), (0, None)))(stack, frames)
         alone = jax.jit(gradient)(jax.tree.map(lambda x: x[1], stack), frames[2])
-        assert_same([x[1, 2] for x in jax.tree.leaves(every)], jax.tree.leaves(alone), 1e-5)
+        assert_same([x[1, 2] for x in jax.tree.leaves(every)], jax.tree.leaves(alone), 1e-6)
 
     @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the cores")
     def test_two_processes_build_at_once_and_get_the_same_bits_on_any_cores(self, tmp_path):
