@@ -14,7 +14,7 @@ from jaxrl.config.named_code import import_named, names_code
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, counted
 from jaxrl.core.files import as_json
 from jaxrl.core.progress import Progress, say
 from jaxrl.core.settings import Index, Range, override, settings, values_of
@@ -208,8 +208,8 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         )
         return f"mean return {row['mean']:.4g}{interval}"
 
-    episodes = f"episode{'s' * (result['episodes'] != 1)}"
-    yield f"{result['env']}: {result['episodes']:,} {result['actions']} {episodes}"
+    episodes = counted(result["episodes"], f"{result['actions']} episode")
+    yield f"{result['env']}: {episodes}"
     for row in result["policies"]:
         trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
         yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"

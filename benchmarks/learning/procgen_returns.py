@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import envs
+from benchmarks.learning.replication import DETAILS_UNDONE
 from benchmarks.learning.runs import KEPT, finished_run
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
@@ -20,13 +21,7 @@ PUBLISHED = {
 }
 WINDOW = 5
 STEPS = 2**20  # The window around 1M steps ends two updates after it.
-# The library's own defaults, where the easy preset follows the published code's libraries.
-SHARED: dict[str, Any] = {
-    "reward_norm_gamma": None,
-    "reward_norm_every": "rollout",
-    "adam_form": "pytorch",
-    "pool_padding": "both",
-}
+SHARED = {name: value for undone in DETAILS_UNDONE.values() for name, value in undone.items()}
 ARMS: dict[str, tuple[str, dict[str, Any]]] = {
     "ppo": ("ppo", {}),
     "ugtc": ("ugtc", {}),

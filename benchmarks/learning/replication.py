@@ -19,14 +19,14 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.progress import say
 from jaxrl.run.storage.folder import RunFolder, write_json
 
-# Each undoes one thing that the published PPO does, or that it does in float32.
-VARIANTS: dict[str, dict[str, Any]] = {
+# Each undoes one detail that the published PPO takes from its libraries.
+DETAILS_UNDONE: dict[str, dict[str, Any]] = {
     "normaliser-gamma": {"reward_norm_gamma": None},
     "normaliser-timing": {"reward_norm_every": "rollout"},
     "adam": {"adam_form": "pytorch"},
     "pooling": {"pool_padding": "both"},
-    "float32": {"precision": "float32"},
 }
+VARIANTS = DETAILS_UNDONE | {"float32": {"precision": "float32"}}
 
 type Trial = Callable[[Path], dict[str, Any]]
 """Leaves `train.csv` in a folder, and returns the facts of the run."""

@@ -56,13 +56,13 @@ void backward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int
   });
 }
 
-// Under `vmap`, every array has leading axes of runs. Taking them in turn here saves XLA from
-// slicing and stacking the tapes, which are by far the largest arrays of an update.
 template <typename Buffer>
 int64_t from_end(const Buffer& buffer, int axis) {
   return buffer.dimensions()[buffer.dimensions().size() - axis];
 }
 
+// Under `vmap`, every array has leading axes of runs. Taking them in turn here saves XLA from
+// slicing and stacking the tapes, which are by far the largest arrays of an update.
 ffi::Error forward(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> weights, ffi::Buffer<ffi::U8> images,
                    ffi::ResultBuffer<ffi::F32> outputs, ffi::ResultBuffer<ffi::U8> tapes) {
   if (from_end(weights, 1) != Trunk::kWeights)
