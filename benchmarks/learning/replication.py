@@ -26,7 +26,7 @@ DETAILS_UNDONE: dict[str, dict[str, Any]] = {
     "adam": {"adam_form": "pytorch"},
     "pooling": {"pool_padding": "both"},
 }
-VARIANTS = DETAILS_UNDONE | {"float32": {"precision": "float32"}}
+VARIANTS: dict[str, dict[str, Any]] = {"float32": {}} | DETAILS_UNDONE
 
 type Trial = Callable[[Path], dict[str, Any]]
 """Leaves `train.csv` in a folder, and returns the facts of the run."""
@@ -35,11 +35,8 @@ type Trial = Callable[[Path], dict[str, Any]]
 def _ppo(
     game: str, updates: int, folder: Path, engine: str = "envpool", **settings: Any
 ) -> dict[str, Any]:
-    settings = {
-        "precision": "bfloat16",
-        "total_steps": updates * STEPS_PER_UPDATE["easy"],
-        **settings,
-    }
+    """In the precision that is quickest here, unless `settings` name one. The facts say which."""
+    settings["total_steps"] = updates * STEPS_PER_UPDATE["easy"]
     env = envs.make(game, preset="easy", engine=engine)
     summary = finished_run(folder, env, "ppo", eval_interval=0, **settings)
     return {name: summary[name] for name in KEPT}
@@ -50,7 +47,10 @@ def trials(peer_python: str | None) -> dict[str, Trial]:
     return {
         **{f"starpilot-seed{seed}": ppo("starpilot", 64, seed=seed) for seed in (1, 2, 3)},
         "starpilot-jax-seed1": ppo("starpilot", 64, engine="jax", seed=1),
-        **{f"variant-{name}": ppo("starpilot", 10, **x) for name, x in VARIANTS.items()},
+        **{
+            f"variant-{name}": ppo("starpilot", 10, precision="float32", **change)
+            for name, change in VARIANTS.items()
+        },
         "bigfish-seed1": ppo("bigfish", 128),
         "coinrun-seed1": ppo("coinrun", 64),
         "ugtc-jaxrl": ugtc_curves.ours,
