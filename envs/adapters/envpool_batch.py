@@ -1,8 +1,10 @@
 """An EnvPool batch behind the contract: same-step resets, and no bad input let through."""
 
+import functools
 import importlib
 import re
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -54,27 +56,35 @@ class EnvPoolBatch(Pool):
         return self._view(raw)
 
     def step(self, actions: np.ndarray) -> Step:
-        return self._step(checked_actions(actions, self._spec.action, self.num_envs), True)
+        return self.send(checked_actions(actions, self._spec.action, self.num_envs), True)()
 
     def step_for_training(self, actions: np.ndarray) -> Step:
-        # Weights that have diverged give NaN, which must not reach a simulator.
-        return self._step(np.nan_to_num(actions) if actions.dtype.kind == "f" else actions, False)
+        return self.send(actions, False)()
 
-    def _step(self, actions: np.ndarray, keep_final: bool) -> Step:
+    def send(self, actions: np.ndarray, needs_final_obs: bool) -> Callable[[], Step]:
         if self._totals is None:
             raise UserError("The pool must be open and reset before it steps.")
+        if actions.dtype.kind == "f":  # Weights that have diverged give NaN.
+            actions = np.nan_to_num(actions)
         if self._translation:
             actions = self._translation.actions(actions)
-        raw, reward, terminated, truncated, self.info = self._pool.step(actions)
+        self._pool.send(actions)
+        return functools.partial(self._receive, self._totals, actions, needs_final_obs)
+
+    def _receive(self, totals: EpisodeTotals, actions: np.ndarray, keep_final: bool) -> Step:
+        raw, reward, terminated, truncated, self.info = self._pool.recv()
+        if (ended := (terminated | truncated).nonzero()[0]).size:
+            # EnvPool spends a step on a reset, and ignores its action. It runs while we count.
+            self._pool.send(actions[ended], ended)
         view = final = self._view(raw)
-        if (ended := (terminated | truncated).nonzero()[0].astype(np.int32)).size:
-            if keep_final or truncated.any():
-                view = jax.tree.map(np.copy, final)
-            # Left alone, EnvPool would spend the next step on the reset and ignore its action.
-            fresh = self._view(self._pool.reset(ended)[0])
+        if ended.size and (keep_final or truncated.any()):
+            view = jax.tree.map(np.copy, final)
+        step = totals.step(view[0], reward, terminated, truncated, final[0], view[1])
+        if ended.size:
+            fresh = self._view(self._pool.recv()[0])
             for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
                 rows[ended] = first
-        return self._totals.step(view[0], reward, terminated, truncated, final[0], view[1])
+        return step
 
     def render(self) -> np.ndarray | None:
         return self._pool.render()[0] if self._draws else None

@@ -1,4 +1,4 @@
-"""Any `gymnasium.Env` as a `HostEnv`, stepped one copy after another in this process."""
+"""Any `gymnasium.Env` as a `HostEnv`."""
 
 import contextlib
 import copy
@@ -7,25 +7,36 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
 import psutil
 
-from envs.adapters.gymnasium_spaces import MASK, MASK_NAMES, read_spaces
+from envs.adapters.gymnasium_pool import GymnasiumPool, separate_mask
+from envs.adapters.gymnasium_spaces import read_spaces
 from envs.adapters.gymnasium_state import (
     OwnGenerators,
-    bypass_observation_statistics,
     normalises_observations,
     tap_raw_reward,
 )
-from jaxrl.core.environment import Observation, Pool, Step
+from envs.adapters.gymnasium_workers import PoolOfWorkers, WorkersFailed, trial_run
+from jaxrl.core.cores import cpu_count
+from jaxrl.core.environment import Pool
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import READING, Box, Discrete, Spec
-from jaxrl.runners.pools import EpisodeTotals, SeededByIndex, checked_actions, environment_seeds
+from jaxrl.core.progress import say
+from jaxrl.core.spaces import READING, Box, Spec
+from jaxrl.runners.pools import SeededByIndex, environment_seeds
+
+__all__ = ["GymnasiumEnv", "GymnasiumPool", "from_id"]
+
+# A quicker step gains too little to pay for a pipe, and for starting the workers.
+SLOW_STEP_SECONDS = 5e-4
 
 
 class GymnasiumEnv(SeededByIndex):
     """A mask is read from the observation, the info, or a method or attribute of its name."""
+
+    workers: int | None = 0
+    """Processes that step a pool's copies. None is one for each core, if a step is slow."""
+    _announced = False
 
     def __init__(
         self,
@@ -44,8 +55,13 @@ class GymnasiumEnv(SeededByIndex):
                         "any wrappers too. Its copies would all step one game."
                     )
                 growth = psutil.Process().memory_info().rss - before
+                self._trial = trial_run(second)
         # Small growths are the allocator's, not the environment's.
         self.bytes_per_env = growth if growth > 2**22 else 10_000
+
+    def with_workers(self, count: int | None) -> "GymnasiumEnv":
+        (env := copy.copy(self)).workers = count
+        return env
 
     def with_reading(self, reading: int) -> "GymnasiumEnv":
         if reading == self.spec.reading:
@@ -55,7 +71,26 @@ class GymnasiumEnv(SeededByIndex):
         return env
 
     def open_seeded(self, seeds: list[int]) -> Pool:
-        return GymnasiumPool(self.name, self._factory, self.spec, seeds)
+        copies, asked = (self.name, self._factory, self.spec, seeds), self.workers is not None
+        # The first reading shares the global generators among all copies.
+        slow = self.spec.reading > 1 and self._trial and self._trial.seconds >= SLOW_STEP_SECONDS
+        count = min(len(seeds), self.workers if self.workers is not None else cpu_count())
+        if (asked and count) or (slow and count > 1):
+            try:
+                pool = PoolOfWorkers(*copies, count, None if asked else self._trial)
+            except WorkersFailed as reason:
+                if asked:
+                    raise UserError(
+                        f"{self.name} cannot run in worker processes: {reason}"
+                    ) from None
+                say(f"{self.name} is slow, but stays in this process: {reason}")
+                self.workers = 0
+            else:
+                if not asked and not self._announced:
+                    say(f"{self.name} is slow, so {count} processes step it. See --env-workers.")
+                self._announced = True
+                return pool
+        return GymnasiumPool(*copies)
 
     def open_for_video(self, seed: int) -> Pool:
         return GymnasiumPool(self.name, self._for_video, self.spec, environment_seeds(seed, 1))
@@ -63,8 +98,9 @@ class GymnasiumEnv(SeededByIndex):
     def _read(self, sample: gymnasium.Env, reading: int) -> None:
         spaces, self.remarks = (sample.observation_space, sample.action_space), ()
         spec = read_spaces(self.name, *spaces, reading=reading)
-        with OwnGenerators(0).in_use():
-            masked = _has_separate_mask(sample, _first_info(self.name, sample), spec)
+        (masked,) = OwnGenerators([0]).map(
+            lambda env: _has_separate_mask(env, _first_info(self.name, env), spec), [sample]
+        )
         self.spec = read_spaces(self.name, *spaces, masked, reading)
         if reading > 1 and tap_raw_reward(sample):
             self.remarks += ("Returns are reported as they are before NormalizeReward.",)
@@ -89,86 +125,6 @@ def from_id(name: str, env_id: str) -> GymnasiumEnv:
     return GymnasiumEnv(name, make, for_video)
 
 
-class GymnasiumPool(Pool):
-    def __init__(
-        self, name: str, factory: Callable[[], gymnasium.Env], spec: Spec, seeds: list[int]
-    ) -> None:
-        assert spec.translation
-        self._seeds: list[Any] = seeds
-        self.num_envs, self._spec, self._translation = len(seeds), spec, spec.translation
-        isolated = spec.reading > 1
-        self._generators: Any = (
-            OwnGenerators(seeds[0]).in_use if isolated else contextlib.nullcontext
-        )
-        with self._generators():
-            self._envs = [factory() for _ in seeds]
-        self._taps = [tap_raw_reward(env) if isolated else None for env in self._envs]
-        for env in self._envs if isolated else ():
-            bypass_observation_statistics(name, env)
-
-    def reset(self) -> tuple[Observation, np.ndarray | None]:
-        with self._generators():
-            views = [self._start(env, s) for env, s in zip(self._envs, self._seeds, strict=True)]
-        self._seeds, self._totals = [None] * self.num_envs, EpisodeTotals(self.num_envs)
-        return _stack(views)
-
-    def step(self, actions: np.ndarray) -> Step:
-        space = self._spec.action
-        theirs: Any = self._translation.actions(checked_actions(actions, space, self.num_envs))
-        if isinstance(space, Discrete):
-            theirs = theirs.tolist()
-        elif isinstance(space, Box):  # A float64 bound may lie just inside its float32 form.
-            theirs = np.clip(
-                theirs, *(np.resize(b, space.shape) for b in (space.low, space.high)), out=theirs
-            )
-        with self._generators():
-            rows = list(map(self._step_one, self._envs, theirs))
-        raw = np.array([tap.reward for tap in self._taps if tap]) if self._taps[0] else None
-        obs, reward, terminated, truncated, final, mask = _stack(rows)
-        return self._totals.step(obs, reward, terminated, truncated, final, mask, raw)
-
-    def render(self) -> np.ndarray | None:
-        picture: Any = self._envs[0].render() if self._envs[0].render_mode == "rgb_array" else None
-        return picture
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
-
-    def _step_one(self, env: gymnasium.Env, action: Any) -> tuple[Any, ...]:
-        if len(result := env.step(action)) != 5:
-            raise UserError("Gymnasium's step returns (obs, reward, terminated, truncated, info).")
-        raw, reward, terminated, truncated, info = result
-        final = self._translation.observation(raw, ())
-        if terminated or truncated:
-            obs, mask = self._start(env)
-        else:
-            obs, mask = final, self._mask(env, raw, info, at_reset=False)
-        return obs, np.asarray(reward).item(), bool(terminated), bool(truncated), final, mask
-
-    def _start(self, env: gymnasium.Env, seed: int | None = None) -> tuple[Observation, Any]:
-        raw, info = env.reset() if seed is None else env.reset(seed=seed)
-        return self._translation.observation(raw, ()), self._mask(env, raw, info, at_reset=True)
-
-    def _mask(self, env: gymnasium.Env, raw: Any, info: Any, at_reset: bool) -> np.ndarray | None:
-        if (wanted := self._spec.mask_shape()) is None:
-            return None
-        mask = self._translation.mask(raw)
-        if mask is None and (mask := _separate_mask(env, info, self._spec.reading)) is None:
-            if not at_reset:
-                raise UserError(f"The info gave an {MASK}, so every step must too.")
-            return np.ones(wanted.shape, bool)
-        if isinstance(mask, tuple | list) and np.ndim(
-            mask[0] if mask else 0
-        ):  # One for each choice.
-            mask = np.concatenate(mask)
-        if (mask := np.asarray(mask)).size != wanted.size:
-            raise UserError(
-                f"An action mask needs a flag for each of {wanted.size} actions, not {mask.size}."
-            )
-        return mask.astype(bool).ravel()
-
-
 def _first_info(name: str, env: gymnasium.Env) -> dict[str, Any]:
     """Refuses an environment written for the older Gym."""
     accepted = inspect.signature(env.unwrapped.reset).parameters.values()
@@ -182,27 +138,12 @@ def _first_info(name: str, env: gymnasium.Env) -> dict[str, Any]:
 def _has_separate_mask(env: gymnasium.Env, first_info: dict[str, Any], spec: Spec) -> bool:
     if isinstance(spec.action, Box) or spec.masked:
         return False
-    if _separate_mask(env, first_info, spec.reading) is not None:
+    if separate_mask(env, first_info, spec.reading) is not None:
         return True
     # Some give theirs only from the first step on. Training will meet any error again.
     with contextlib.suppress(Exception):
         if spec.reading > 1 and spec.translation:
             (action,) = spec.translation.actions(np.zeros((1, *spec.action.shape), int))
             info = env.step(action if action.ndim else int(action))[-1]
-            return _separate_mask(env, info, spec.reading) is not None
+            return separate_mask(env, info, spec.reading) is not None
     return False
-
-
-def _separate_mask(env: gymnasium.Env, info: dict[str, Any], reading: int) -> Any:
-    for name in MASK_NAMES if reading > 1 else (MASK,):
-        if name in info:
-            return info[name]
-    for name in MASK_NAMES if reading > 1 else ("action_masks",):
-        if env.has_wrapper_attr(name):
-            found = env.get_wrapper_attr(name)
-            return found() if callable(found) else found
-    return None
-
-
-def _stack(rows: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.array(parts), *rows)

@@ -1,9 +1,8 @@
 """State that a Gymnasium environment keeps outside its episodes, where no checkpoint holds it."""
 
-import contextlib
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -17,24 +16,27 @@ _global_generators = threading.RLock()
 
 
 class OwnGenerators:
-    """`np.random` and `random` for one pool, which evaluation and the user's script leave alone."""
+    """`np.random` and `random` for each copy, so that its neighbours and scripts do not matter."""
 
-    def __init__(self, seed: int) -> None:
-        self._numpy: Any = np.random.MT19937(seed)
-        self._python = random.Random(seed).getstate()
+    def __init__(self, seeds: list[int]) -> None:
+        self._numpy: list[Any] = [np.random.MT19937(seed) for seed in seeds]
+        self._python = [random.Random(seed).getstate() for seed in seeds]
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def map(self, function: Callable[..., Any], *columns: Any) -> list[Any]:
+        """Calls `function` on each row of `columns`, with that copy's generators in place."""
+        results = []
         with _global_generators:
             numpy, python = np.random.get_bit_generator(), random.getstate()
-            np.random.set_bit_generator(self._numpy)
-            random.setstate(self._python)
             try:
-                yield
+                for index, row in enumerate(zip(*columns, strict=True)):
+                    np.random.set_bit_generator(self._numpy[index])
+                    random.setstate(self._python[index])
+                    results.append(function(*row))
+                    self._python[index] = random.getstate()
             finally:
-                self._python = random.getstate()
                 np.random.set_bit_generator(numpy)
                 random.setstate(python)
+        return results
 
 
 class RawReward(gymnasium.Wrapper):

@@ -28,6 +28,13 @@ class GymnaxEnv(JaxEnv):
             action=_space(self._env.action_space(self._params)),
         )
 
+    @property
+    def steps_between_time_limits(self) -> int:  # type: ignore[override]
+        """Only gymnax's own are known to count their steps from 0."""
+        limit = getattr(self._params, "max_steps_in_episode", None)
+        known = type(self._env).__module__.startswith("gymnax.") and isinstance(limit, int)
+        return max(limit or 1, 1) if known else 1
+
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:
         obs, state = self._env.reset_env(key, self._params)
         return state, obs
@@ -91,6 +98,8 @@ class WrappedGymnaxEnv(OwnGymnaxEnv):
 
 class CompactMinAtar(GymnaxEnv):
     """Copying float32 planes and drawing with Threefry are half of a small network's time."""
+
+    steps_between_time_limits = GymnaxEnv.steps_between_time_limits
 
     def __init__(self, env: Any, params: Any) -> None:
         super().__init__(env, params)

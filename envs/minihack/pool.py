@@ -1,18 +1,11 @@
 """Games shared out among worker processes, behind the contract."""
 
-import contextlib
-import itertools
-import multiprocessing
-import os
 import subprocess
-import sys
-import tempfile
-import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from envs.adapters.worker_process import WorkerEnded, WorkerProcess, shares
 from envs.minihack.game import Rules
 from envs.minihack.maps import ACTIONS, MAPS, metric
 from envs.minihack.worker import RESTING, Route
@@ -21,53 +14,24 @@ from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.spaces import Discrete
 from jaxrl.runners.pools import EpisodeTotals, checked_actions
 
-EXIT_SECONDS = 5
 
-
-class Worker:
+class Worker(WorkerProcess):
     def __init__(self, rules: Rules, routes: list[Route]) -> None:
-        self._connection, theirs = multiprocessing.Pipe()
-        # NetHack's folders go in here, so that those of a worker that was killed are removed too.
-        scratch = tempfile.TemporaryDirectory(prefix="jaxrl-minihack-")
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        variables = {"PYTHONPATH": os.pathsep.join(paths), "TMPDIR": scratch.name}
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "envs.minihack.worker", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | variables | {"OPENBLAS_NUM_THREADS": "1"},
-            )
-        self.close = weakref.finalize(self, _end, self._connection, self.process, scratch)
+        super().__init__("envs.minihack.worker", stdout=subprocess.DEVNULL)
         # As plain tuples, since the two processes may know this package by different names.
         self.ask(tuple(rules), [tuple(route) for route in routes])
 
-    def ask(self, *request: Any) -> None:
-        with contextlib.suppress(OSError):  # `answer` says why.
-            self._connection.send(request)
-
     def answer(self) -> Any:
         try:
-            answer = self._connection.recv()
-        except (EOFError, OSError):
-            self.close()
+            answer = super().answer()
+        except WorkerEnded as status:
             raise RunFailed(
-                f"A MiniHack worker ended with status {self.process.returncode}. "
+                f"A MiniHack worker ended with status {status}. "
                 "--resume carries on from the last checkpoint."
             ) from None
         if isinstance(answer, Exception):
             raise RunFailed(f"A MiniHack worker failed with {answer}")
         return answer
-
-
-def _end(connection: Any, process: subprocess.Popen, scratch: Any) -> None:
-    connection.close()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(EXIT_SECONDS)
-    process.kill()
-    process.wait()
-    scratch.cleanup()
 
 
 def stat_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -77,9 +41,7 @@ def stat_names(names: tuple[str, ...]) -> tuple[str, ...]:
 class MiniHackPool(Pool):
     def __init__(self, rules: Rules, routes: list[Route], workers: int) -> None:
         self.num_envs, self._rules, self._names = len(routes), rules, routes[0].names
-        count = min(workers, len(routes))
-        edges = [len(routes) * index // count for index in range(count + 1)]
-        self._shares = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self._shares = shares(len(routes), workers)
         self.workers = [Worker(rules, routes[share]) for share in self._shares]
         self._totals: EpisodeTotals | None = None
         self._resting = np.zeros(len(routes), bool)

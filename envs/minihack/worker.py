@@ -4,13 +4,12 @@ It ends when its connection does, so it cannot outlive a run, however that ends.
 """
 
 import contextlib
-import signal
-import sys
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from envs.adapters.worker_process import run_worker
 from envs.minihack import maps
 from envs.minihack.game import Game, Result, Rules
 
@@ -92,8 +91,4 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    # A terminal or a scheduler signals every process, and the run needs its games to save itself.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
-    with contextlib.suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+    run_worker(serve)

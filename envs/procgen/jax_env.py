@@ -46,6 +46,10 @@ class JaxProcgen(ProcgenTask, JaxEnv):
             )
         self.game = GAMES[game](mode)
 
+    @property
+    def steps_between_time_limits(self) -> int:  # type: ignore[override]
+        return self.game.time_limit
+
     def __str__(self) -> str:
         return f"{super().__str__()} in JAX"
 

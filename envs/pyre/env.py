@@ -20,6 +20,7 @@ from envs.pyre.world import World, start
 from jaxrl.core.environment import JaxEnv, Observation, Outcome, Split
 from jaxrl.core.errors import UserError
 from jaxrl.core.hashed_random import uniform
+from jaxrl.core.settings import INT32_MAX
 from jaxrl.core.spaces import Box, Discrete, Spec
 
 HARD = DIFFICULTIES.index("hard")
@@ -45,6 +46,7 @@ class State(NamedTuple):
 
 class Pyre(JaxEnv):
     costly_reset, video_fps, rules, episode_log = True, 4, RULES, Evacuations()
+    steps_between_time_limits = INT32_MAX  # It has none.
 
     def __init__(self, name: str, options: PyreOptions, split: Split = "train") -> None:
         self.name, self.options = name, options

@@ -55,6 +55,7 @@ class Car(NamedTuple):
 
 class Racer(JaxEnv):
     video_stride, video_fps = 2, 20
+    steps_between_time_limits = MAX_STEPS
 
     def __init__(self, name: str, options: RacerOptions, split: Split = "train") -> None:
         self.name, self.options = name, options

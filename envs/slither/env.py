@@ -49,6 +49,7 @@ class State(NamedTuple):
 
 class Slither(JaxEnv):
     costly_reset, rules = True, RULES
+    steps_between_time_limits = min(Stage().step_limit)
 
     def __init__(self, name: str, options: SlitherOptions) -> None:
         self.name, self.options, self.frame_stack = name, options, options.frame_stack

@@ -17,10 +17,12 @@ from jaxrl.core.environment import Observation, Step
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics, Rollout
 from jaxrl.core.normalisers import add_observations
+from jaxrl.core.platforms import repeat_if
 from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range
 from jaxrl.networks.policy import PolicyState
 
 LEARNING_METRICS = ("loss", "mean_q", "max_q", "td_error", "grad_norm")
+RANKS = ("priority", "block_sums")
 
 
 class DQNState(NamedTuple):
@@ -142,23 +144,25 @@ class DQN(Agent):
         )
         enough = math.ceil(max(self.learning_starts, self.batch_size) / self.num_envs)
         started = replay.added[0] >= enough + self.n_step - 1
-        count = (started & (state.ticks % self.train_interval == 0)) * self.gradient_steps
+        due = started & (state.ticks % self.train_interval == 0)
 
         def gradient_step(index: jax.Array, carry: Any) -> Any:
-            state, priority, sums = carry
+            state, ranks, sums = carry
             own_key = self.layout.own_key(jax.random.fold_in(key, index))
-            state, priority, metrics = self._learn(
-                state, replay._replace(priority=priority), own_key
-            )
-            return state, priority, jax.tree.map(jnp.add, sums, metrics)
+            state, after, metrics = self._learn(state, replay._replace(**ranks), own_key)
+            ranks = {name: getattr(after, name) for name in ranks}
+            return state, ranks, jax.tree.map(jnp.add, sums, metrics)
 
-        # Loops of no steps, not `cond`s, through which XLA would copy the weights.
-        start = state, replay.priority, dict.fromkeys(LEARNING_METRICS, jnp.zeros(()))
-        state, priority, sums = jax.lax.fori_loop(0, count, gradient_step, start)
-        copies = (state.ticks % self.target_interval == 0).astype(jnp.int32)
-        target = jax.lax.fori_loop(0, copies, lambda *_: state.policy.params, state.target)
-        state = state._replace(target=target, replay=replay._replace(priority=priority))
-        return state, sums | {"gradient_steps": count}
+        # Of the replay, the loop carries only what it changes.
+        ranks = {name: getattr(replay, name) for name in RANKS if self.prioritised}
+        start = state, ranks, dict.fromkeys(LEARNING_METRICS, jnp.zeros(()))
+        state, ranks, sums = repeat_if(
+            due, self.gradient_steps, gradient_step, start, cheap_to_waste=self.train_interval == 1
+        )
+        copies = state.ticks % self.target_interval == 0
+        target = repeat_if(copies, 1, lambda *_: state.policy.params, state.target)
+        state = state._replace(target=target, replay=replay._replace(**ranks))
+        return state, sums | {"gradient_steps": due * self.gradient_steps}
 
     def update(self, state: DQNState, rollout: Rollout, key: jax.Array) -> tuple[DQNState, Metrics]:
         """The learning is done by now. This reports on it, and explores more if it has stalled."""
@@ -198,11 +202,12 @@ class DQN(Agent):
 
     def _learn(
         self, state: DQNState, replay: Replay, key: jax.Array
-    ) -> tuple[DQNState, jax.Array, Metrics]:
+    ) -> tuple[DQNState, Replay, Metrics]:
         """One gradient step. Each device draws its share of the batch from its own rings."""
-        layout, policy, priority = self.layout, state.policy, replay.priority
+        layout, policy = self.layout, state.policy
         size = math.ceil(self.batch_size / layout.env_shards)
-        indices, probability = priorities.draw(priority, jax.random.uniform(key, (size,)))
+        shares = jax.random.uniform(key, (size,))
+        indices, probability = priorities.draw(replay.priority, shares, replay.block_sums)
         weight = jnp.full(size, 1 / (size * layout.env_shards))
         if self.prioritised:
             risen = state.ticks / jnp.maximum(self.beta_fraction * self.total_ticks, 1)
@@ -226,7 +231,7 @@ class DQN(Agent):
         policy = policy._replace(params=params, collections=layout.mean(collections))
         if self.prioritised:
             fresh = priorities.from_errors(q - targets, self.priority_alpha)
-            priority = priority.at[jnp.divmod(indices, self.ring.slots)].set(fresh)
+            replay = self.ring.reprioritise(replay, indices, fresh)
         metrics = {
             "loss": loss,
             "mean_q": mean_q / layout.env_shards,
@@ -234,7 +239,7 @@ class DQN(Agent):
             "td_error": mean_error / layout.env_shards,
             "grad_norm": optax.tree.norm(gradient),
         }
-        return state._replace(policy=policy, optimiser=optimiser), priority, metrics
+        return state._replace(policy=policy, optimiser=optimiser), replay, metrics
 
     def _rate(self, state: DQNState) -> jax.Array:
         rate = self.learning_rate * jnp.minimum(1, state.ticks / max(self.warmup_ticks, 1))

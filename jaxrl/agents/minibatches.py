@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.layout import Layout
+from jaxrl.core.platforms import by_platform
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState
 
@@ -67,11 +68,21 @@ def by_size(
 
 
 def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
-    """[epoch, minibatch, sample] indices; each epoch holds every sample once.
+    """[epoch, minibatch, sample] indices; each epoch holds every sample once."""
 
-    The swap-or-not shuffle of Hoang, Morris and Rogaway (2012): each round pairs all positions off
-    at random and swaps each pair on a coin toss. `jax.random.permutation` sorts, which on a CPU
-    takes a sixth of a small network's update.
+    def by_sorting(key: jax.Array) -> jax.Array:
+        rows = jnp.broadcast_to(jnp.arange(size, dtype=jnp.int32), (epochs, size))
+        return jax.random.permutation(key, rows, axis=1, independent=True)
+
+    order = by_platform(key, cpu=lambda key: _by_swaps(key, size, epochs), accelerator=by_sorting)
+    return order.reshape(epochs, minibatches, -1)
+
+
+def _by_swaps(key: jax.Array, size: int, epochs: int) -> jax.Array:
+    """The swap-or-not shuffle of Hoang, Morris and Rogaway (2012).
+
+    Each round pairs all positions off at random and swaps each pair on a coin toss. On a CPU, a
+    sort would take a sixth of a small network's update.
     """
 
     def swap_or_not(index: jax.Array, bits: jax.Array) -> tuple[jax.Array, None]:
@@ -82,8 +93,7 @@ def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -
 
     rounds = jax.random.bits(key, (2 * size.bit_length() + 16, 2, epochs, 1), jnp.uint32)
     start = jnp.broadcast_to(jnp.arange(size, dtype=jnp.uint32), (epochs, size))
-    order, _ = jax.lax.scan(swap_or_not, start, rounds)
-    return order.astype(jnp.int32).reshape(epochs, minibatches, -1)
+    return jax.lax.scan(swap_or_not, start, rounds)[0].astype(jnp.int32)
 
 
 def real_first(order: jax.Array, valid: jax.Array, size: int) -> jax.Array:

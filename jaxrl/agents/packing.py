@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxrl.core.platforms import cpu_barrier
+
 LARGE = 2**17  # Checkpoints hold the vectors, so another value would be another format.
 
 
@@ -32,8 +34,8 @@ def groups(sizes: Sequence[int]) -> list[list[int]]:
 
 
 def _pack(tree: Any) -> list[jax.Array]:
-    # Flat before they are joined, or XLA copies them an element at a time.
-    flat = jax.lax.optimization_barrier([x.ravel() for x in jax.tree.leaves(tree)])
+    # Flat before they are joined, or a CPU copies them an element at a time.
+    flat = cpu_barrier([x.ravel() for x in jax.tree.leaves(tree)])
     return [jnp.concatenate([flat[i] for i in group]) for group in groups([x.size for x in flat])]
 
 

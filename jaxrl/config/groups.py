@@ -37,6 +37,7 @@ INCIDENTAL = frozenset(
         *("label", "device", "kernels", "log_interval", "eval_interval", "eval_episodes"),
         *("num_devices", "acting_devices", "split_pool", "video_interval", "log_episodes"),
         *("checkpoint_interval", "checkpoint_minutes", "keep_checkpoints", "save_replay"),
+        *("deterministic", "profile", "env_workers", "seeds_at_once"),
         *option_types(TrackingSettings),
     ]
 )

@@ -106,7 +106,8 @@ def with_network(config: Config, network: NetworkChoice) -> Config:
     cls = type(found) if isinstance(found, nn.Module) else found
     if not (isinstance(cls, type) and issubclass(cls, nn.Module)):
         raise UserError(f"network must be a flax.linen.Module, and {network!r} is not one.")
-    declared = declared_settings(cls, leave_out=FLAX_FIELDS)
+    # Flax's usual name for turning dropout off is also that of a flag of the run.
+    declared = declared_settings(cls, leave_out=(*FLAX_FIELDS, "deterministic"))
     names = [field.name for field in dataclasses.fields(cls) if field.name not in FLAX_FIELDS]
     made_with = {} if found is cls else {name: getattr(found, name) for name in names}
     values = {name: made_with[name] for name in made_with.keys() & option_types(declared)}

@@ -32,8 +32,12 @@ def _throwaway_dir(name: str) -> Path:
 
 
 def enable_compilation_cache() -> None:
-    """Turns on JAX's persistent cache, unless the user has already pointed it somewhere."""
-    if jax.config.jax_compilation_cache_dir is None:
+    """Turns on JAX's persistent cache, unless the user has already pointed it somewhere.
+
+    Not on several hosts. Only process 0 writes, so it alone would skip a compilation, and GPUs
+    share out their autotuning: the others would wait for its part.
+    """
+    if jax.config.jax_compilation_cache_dir is None and jax.process_count() == 1:
         jax.config.update("jax_compilation_cache_dir", str(folder := cache_dir("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
         _replace_damaged_programs(folder)

@@ -3,7 +3,7 @@
 import abc
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -148,6 +148,13 @@ class JaxEnv(Environment, abc.ABC):
 
     The rollout then makes none. An environment that runs out of spares starts over with its first.
     """
+    steps_between_time_limits: int = 1
+    """No episode is truncated in fewer steps. The more, the fewer observations a rollout keeps."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if vars(cls).keys() & {"reset", "step"} and "steps_between_time_limits" not in vars(cls):
+            cls.steps_between_time_limits = 1  # A parent's promise was about its own rules.
 
     @abc.abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:
@@ -186,6 +193,11 @@ class Pool(abc.ABC):
         """`step`, where actions are known to be valid and `final_obs` matters only if truncated."""
         return self.step(actions)
 
+    def send(self, actions: np.ndarray, needs_final_obs: bool) -> Callable[[], Step]:
+        """Starts a step of valid actions, and returns what waits for it."""
+        step = self.step if needs_final_obs else self.step_for_training
+        return lambda: step(actions)
+
     def rest(self, finished: np.ndarray) -> None:  # noqa: B027 - stepping them does no harm
         """These environments will not be looked at again, so they need not step."""
 
@@ -205,7 +217,7 @@ class HostEnv(Environment, abc.ABC):
     sets_discount: bool = False
     """Whether its steps carry a discount."""
     steps_in_threads: bool = False
-    """Whether two of its pools can step at once from two threads, each made by `open_part`."""
+    """Whether its pools step by themselves after `send`, so that two of them can take turns."""
     stat_names: tuple[str, ...] = ()
     """Those of its steps' `episode_stats` that are logged."""
     evaluation_envs: int | None = None
@@ -224,6 +236,10 @@ class HostEnv(Environment, abc.ABC):
         if indices[0]:
             seed = int(np.random.default_rng([seed, indices[0]]).integers(2**31))
         return self.open(len(indices), seed)
+
+    def with_workers(self, count: int | None) -> "HostEnv":
+        """The same, with a pool's copies shared among processes if it can. None lets it choose."""
+        return self
 
     def open_for_video(self, seed: int) -> Pool:
         """A pool of one, able to `render` if that takes a special mode."""

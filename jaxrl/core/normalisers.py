@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.environment import Observation
+from jaxrl.core.platforms import light_scan
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 
 CLIP = 10.0
@@ -108,7 +109,7 @@ class RewardScale(NamedTuple):
             total = before * gamma_t + reward_t
             return jnp.where(ended_t, 0, total), total
 
-        returns, history = jax.lax.scan(accumulate, self.returns, (reward, gamma, ended))
+        returns, history = light_scan(accumulate, self.returns, (reward, gamma, ended))
         moments = self.moments.add(history, weight)
         scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
         return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)

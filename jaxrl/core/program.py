@@ -1,6 +1,8 @@
 """Ahead-of-time compilation, so that it is timed apart and programs compile side by side."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,15 +11,30 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxrl.core.platforms import exact_products
+
 # Worth about 15% on small networks: wider vectors, and an order of work that stays in cache.
 CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+# No atomic sums, and no choice of kernels by timing them.
+REPEATABLE_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 # A larger constant, such as a game's art, is passed in: compiling would copy it many times over.
 LARGEST_CONSTANT_BYTES = 2**22
 
 _compilers = ThreadPoolExecutor(max_workers=3, thread_name_prefix="compile")
+_repeatable = contextvars.ContextVar("repeatable", default=False)
+
+
+@contextlib.contextmanager
+def repeatable(wanted: bool) -> Iterator[None]:
+    """Programs that are made in here give the same bits every time, on a GPU too."""
+    token = _repeatable.set(wanted)
+    try:
+        yield
+    finally:
+        _repeatable.reset(token)
 
 
 class Program:
@@ -42,7 +59,8 @@ class Program:
         self._constants: tuple[Any, ...]
         self.name = function.__name__.strip("_")
         example = jax.tree.map(_unplaced, example)
-        self.traced, self._constants = jitted.trace(*example), ()
+        with exact_products():
+            self.traced, self._constants = jitted.trace(*example), ()
         if large := [x for x in self.traced.jaxpr.consts if _is_large(x)]:
             if shardings:
                 everywhere = _replicated(jax.tree.leaves(shardings)[0])
@@ -55,6 +73,8 @@ class Program:
         options: Any = None
         if platform == "cpu":
             options = {"xla_backend_optimization_level": 0} if runs_once else CPU_OPTIONS
+        elif platform == "gpu" and _repeatable.get():
+            options = REPEATABLE_GPU_OPTIONS
         self._compiled = _compilers.submit(lowered.compile, options)
 
     def wait(self) -> jax.stages.Compiled:

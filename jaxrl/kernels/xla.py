@@ -10,7 +10,7 @@ NHWC = ("NHWC", "HWIO", "NHWC")
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     """An NHWC image convolved with an HWIO kernel."""
     # Accelerators round float32 operands to fewer bits unless they are told not to.
-    precision = lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
+    precision = lax.Precision.HIGHEST if x.dtype == jnp.float32 else lax.Precision.DEFAULT
     return lax.conv_general_dilated(
         x, kernel, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=NHWC, precision=precision
     )

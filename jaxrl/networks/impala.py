@@ -65,13 +65,14 @@ def _blocks(
         return native.trunk([(kernel / 255, bias), *rest], images, kernels.bfloat16)
 
     def conv(x: jax.Array, index: int) -> jax.Array:
+        """As in the native kernel, biases and the residual stream are added in float32."""
         kernel, bias = layers[index]
-        y = kernels.conv(x, kernel, stride=1, padding=1)
-        return y + bias.astype(y.dtype)
+        return kernels.conv(x, kernel, stride=1, padding=1).astype(jnp.float32) + bias
 
     z = images / 255 if is_uint8 else images
     for entry in range(0, len(layers), CONVS_PER_BLOCK):
-        z = kernels.max_pool(conv(z, entry))
+        # The largest activations are pooled at the narrower width.
+        z = kernels.max_pool(conv(z, entry).astype(kernels.precision)).astype(jnp.float32)
         for unit in (entry + 1, entry + 3):
             z += conv(nn.relu(conv(nn.relu(z), unit)), unit + 1)
-    return z.astype(jnp.float32)
+    return z

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxrl.core.distributions import Distribution
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.normalisers import add_observations, normalise_observation, observation_moments
+from jaxrl.core.platforms import exact_products
 from jaxrl.core.spaces import Box, Space
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.base import Network, WholeNetwork
@@ -67,14 +68,15 @@ def apply_method(
 ) -> tuple[Any, Any]:
     """Its result, and the collections afterwards. A key turns training on."""
     collections, training = policy.collections or {}, key is not None
-    result, changed = network.apply(
-        {"params": policy.params, **collections},
-        *inputs,
-        training=training,
-        method=method,
-        rngs=key,
-        mutable=list(collections) if training else [],
-    )
+    with exact_products():
+        result, changed = network.apply(
+            {"params": policy.params, **collections},
+            *inputs,
+            training=training,
+            method=method,
+            rngs=key,
+            mutable=list(collections) if training else [],
+        )
     return result, {**collections, **changed} or None
 
 

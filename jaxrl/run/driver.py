@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import shlex
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,12 +23,14 @@ from jaxrl.run.logging.journal import Journal, Tally
 from jaxrl.run.logging.summary import plot, summarise
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.loop import Loop
+from jaxrl.run.profiling import Profiler
+from jaxrl.run.side_by_side import train_side_by_side
 from jaxrl.run.signals import Stopped, StopRequest
 from jaxrl.run.storage.checkpoints import CheckpointWriter, prove_usable
 from jaxrl.run.storage.folder import saved_steps, write_json
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.replay_file import ReplayFiles
-from jaxrl.run.storage.resume import Saved, restore
+from jaxrl.run.storage.resume import Saved, keep_choice_of_pools, restore
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.evaluation import Evaluator
 from jaxrl.runners.trainer import Trainer
@@ -45,18 +48,18 @@ class Driver:
     parent: Parent | None = None
     begin: Callable[[], None] = lambda: None
     """Changes the folder of a run that is resumed, once nothing is left that could refuse it."""
+    _beginning: threading.Lock = dataclasses.field(default_factory=threading.Lock, init=False)
 
     def run(self) -> dict[str, Any]:
         run = self.config.run
         all_counters = {seeds: self._counters(seeds) for seeds in self.saved}
         if unfinished := [s for s, c in all_counters.items() if c.has_more(run) or c.unevaluated]:
-            trainer, evaluators = self._compile()
-            with contextlib.closing(trainer):
-                for seeds in unfinished:
-                    try:
-                        self._train(seeds, all_counters[seeds], trainer, evaluators)
-                    except Diverged as error:
-                        self._record_failure(error, seeds, all_counters)
+            try:
+                self._train_all(unfinished, all_counters)
+            except Stopped:
+                if self.journal.writes:
+                    plot(self.journal.folder, self.config, self.env)
+                raise
         else:
             self.begin()
             if all(counters.complete for counters in all_counters.values()):
@@ -64,6 +67,24 @@ class Driver:
             else:
                 say("The run has used its budget. A larger --total-steps extends it.")
         return hosts.exchange(self._summarise(all_counters) if self.journal.writes else None)[0]
+
+    def _train_all(self, groups: list[range], all_counters: dict[range, Counters]) -> None:
+        trainers, evaluators = self._compile(min(self.config.run.seeds_at_once, len(groups)))
+
+        def train(seeds: range, trainer: Trainer, stop: StopRequest | None = None) -> None:
+            traced = self.config.run.profile and seeds == groups[0]
+            try:
+                self._train(seeds, all_counters[seeds], trainer, evaluators, traced, stop)
+            except Diverged as error:
+                self._record_failure(error, seeds, all_counters)
+
+        with contextlib.ExitStack() as stack:
+            for trainer in trainers:
+                stack.callback(trainer.close)
+            if len(trainers) > 1:
+                return train_side_by_side(train, groups, trainers)
+            for seeds in groups:
+                train(seeds, trainers[0])
 
     def _counters(self, seeds: range) -> Counters:
         if not (checkpoint := self.saved[seeds]):
@@ -101,16 +122,18 @@ class Driver:
         ends = {seed: s.timesteps(seed, run) for seeds, s in all_counters.items() for seed in seeds}
         completed = {int(seed) for s in all_counters.values() for seed in s.completed_at}
         failed = {int(seed) for s in all_counters.values() for seed in s.failed_at}
+        seconds = self.journal.clock.totals()
         facts = {
-            **self.journal.clock.totals(),
+            **seconds,
             "steps_per_sec": steps / train_sec,
+            "overall_steps_per_sec": steps / seconds["elapsed_sec"],
             "kernels": self.kernels.path,
             "precision": self.kernels.precision,
             "layout": str(self.layout),
         }
         return summarise(folder, self.config, self.env.name, facts, ends, completed, failed)
 
-    def _compile(self) -> tuple[Trainer, list[Evaluator]]:
+    def _compile(self, count: int) -> tuple[list[Trainer], list[Evaluator]]:
         run, started, evaluators = self.config.run, time.perf_counter(), []
         with Progress.waiting("compiling"):
             trainer = make_trainer(self.config, self.env, self.kernels, self.layout)
@@ -118,17 +141,32 @@ class Driver:
                 player = trainer.agent.network, trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
                 envs = map(self.env.with_split, run.eval_splits)
-                evaluators = [Evaluator(*player, env, *games) for env in envs]
+                together = len(next(iter(self.saved)))
+                evaluators = [Evaluator(*player, env, *games, together) for env in envs]
                 trainer.programs += [evaluator.program for evaluator in evaluators]
             with hosts.together():  # While the compiler has the other cores.
                 if self.journal.writes:
                     prove_usable(self.journal.folder.path)
             trainer.wait()
+            # These find their programs in the cache.
+            more = [
+                make_trainer(self.config, self.env, self.kernels, self.layout)
+                for _ in range(1, count)
+            ]
+        for each in (trainer, *more):
+            each.wait()
+            keep_choice_of_pools(each, self.saved)
         self.journal.clock.compile_sec += time.perf_counter() - started
-        return trainer, evaluators
+        return [trainer, *more], evaluators
 
     def _train(
-        self, seeds: range, counters: Counters, trainer: Trainer, evaluators: list[Evaluator]
+        self,
+        seeds: range,
+        counters: Counters,
+        trainer: Trainer,
+        evaluators: list[Evaluator],
+        traced: bool,
+        shared_stop: StopRequest | None,
     ) -> None:
         run, folder, checkpoint = self.config.run, self.journal.folder, self.saved[seeds]
         if len(self.saved) > 1:
@@ -144,19 +182,23 @@ class Driver:
             replays = ReplayFiles(folder.checkpoints_of(seeds), when)
             if checkpoint:
                 state = state._replace(replay=replays.load(checkpoint.step, shapes))
-        self.begin()
+        with self._beginning:
+            self.begin()
         if replays and checkpoint:
             replays.remove_after(checkpoint.step)
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
+        unit += f" of seed {seeds.start}" if shared_stop else ""
         with self._hinting(seeds), contextlib.ExitStack() as stack:
-            stop, writer, filmer = stack.enter_context(StopRequest()), None, None
+            stop, writer, filmer = shared_stop or stack.enter_context(StopRequest()), None, None
             if self.journal.writes:
                 kept = run.keep_checkpoints, [*folder.earlier_ends(), *counters.milestones]
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
                 writer.keep_for_now(counters.best_steps)
                 stack.callback(writer.close)
                 filmer = Filmer(trainer.agent.network, self.env, folder.videos)
+            profiler = Profiler(folder.path / "profile" if traced else None, self.journal.writes)
+            stack.callback(profiler.close)
             progress = Progress(stride * run.total_updates, stride, stride * counters.update, unit)
             env: Any = self.env if self.config.compiles(self.env) else None
             loop = Loop(
@@ -174,12 +216,11 @@ class Driver:
                 action_log=actions,
                 replay_files=replays,
                 progress=stack.enter_context(progress),
+                profiler=profiler,
             )
             loop.run(state, lambda: stop.signal_number)
-        self.journal.tracker.close()
+        self.journal.tracker.close(seeds)
         if signal_number := max(hosts.exchange(stop.signal_number)):
-            if self.journal.writes:
-                plot(folder, self.config, self.env)
             message = f"Saved and stopped at step {loop.steps:,}. {self._how_to_resume()}"
             raise Stopped(message, signal_number)
 

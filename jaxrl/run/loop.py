@@ -1,4 +1,4 @@
-"""The one run loop. Between calls to `advance` it logs, evaluates and saves."""
+"""The one run loop. Between stretches of updates it logs, evaluates and saves."""
 
 import contextlib
 import dataclasses
@@ -9,15 +9,19 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.profiler import TraceAnnotation
 
 from jaxrl.config.groups import Config
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
 from jaxrl.core.errors import Diverged, UserError
+from jaxrl.core.experience import Metrics
 from jaxrl.core.progress import Progress, say
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
 from jaxrl.run.logging.journal import Journal
+from jaxrl.run.profiling import Profiler
+from jaxrl.run.schedule import Schedule
 from jaxrl.run.storage.action_log import ActionLog
 from jaxrl.run.storage.checkpoints import CheckpointWriter
 from jaxrl.run.storage.loading import describe_policy
@@ -27,6 +31,7 @@ from jaxrl.runners.devices import hosts
 from jaxrl.runners.evaluation import Episodes, Evaluator
 from jaxrl.runners.pools import EMPTY_MASK
 from jaxrl.runners.state import TrainState
+from jaxrl.runners.stretch import Stretch
 from jaxrl.runners.trainer import Trainer
 
 
@@ -48,10 +53,13 @@ class Loop:
     action_log: ActionLog | None
     replay_files: ReplayFiles | None
     progress: Progress
+    profiler: Profiler
     success_stat: str | None = None
 
     def __post_init__(self) -> None:
-        self._saved_update = self.counters.update
+        self._saved_update, self._saved_at = self.counters.update, time.monotonic()
+        self._schedule = Schedule(self.config.run, self.trainer.longest_stretch)
+        self._stop = self._overdue = False
 
     @property
     def steps(self) -> int:
@@ -63,37 +71,86 @@ class Loop:
 
     def run(self, state: TrainState, signal_number: Callable[[], int]) -> None:
         """Ends with a checkpoint under way: at the budget, after a signal, or with an error."""
-        run, counters, saved_at = self.config.run, self.counters, time.monotonic()
-        stop = max(hosts.exchange(signal_number()))
+        run, counters = self.config.run, self.counters
+        self._stop, self._signal_number = bool(max(hosts.exchange(signal_number()))), signal_number
         if counters.unevaluated:
             self._evaluate(state)
-        while counters.has_more(run) and not stop:
-            started = time.perf_counter()
-            with self._saving_on_error(state, self.trainer.before_advance):
-                state, arrays = self.trainer.advance(state)
-            metrics = self._by_seed(arrays)
-            trained = time.perf_counter()
-            with self._saving_on_error(state, self.trainer.before_advance, on_every_host=True):
-                self._drop_failed(metrics)
-            counters.update += 1
-            counters.train_sec += trained - started
-            frontiers = self._record(metrics)
-            recorded = time.perf_counter()
+        while counters.has_more(run) and not self._stop:
+            state, frontiers = self._train_to_a_pause(state)
             with self._saving_on_error(state):
                 self._play(state, frontiers)
-            evaluated = time.perf_counter()
-            overdue = 0 < run.checkpoint_minutes * 60 <= time.monotonic() - saved_at
-            overdue |= self.steps in counters.best_steps
-            stop, overdue = map(max, zip(*hosts.exchange([signal_number(), overdue]), strict=True))
-            if overdue or self._due(run.checkpoint_interval) or self.steps in counters.milestones:
-                self._save(state, exiting=False)
-                saved_at = time.monotonic()
-            if self.checkpoints:
-                self.checkpoints.check()
-            self.journal.clock.bookkeeping_sec += (
-                recorded - trained + time.perf_counter() - evaluated
-            )
+            with self._bookkeeping():
+                self._agree()
+                kept = self.steps in counters.milestones
+                if self._overdue or kept or self._due(run.checkpoint_interval):
+                    self._save(state, exiting=False)
+                    self._saved_at, self._overdue = time.monotonic(), False
+            self.profiler.after_update(counters.has_more(run))
         self._save(state, exiting=True)
+
+    def _train_to_a_pause(self, state: TrainState) -> tuple[TrainState, dict[int, int | None]]:
+        """Stretch after stretch, with the next running while the last is logged."""
+        schedule, counters, started = self._schedule, self.counters, time.perf_counter()
+        with self._saving_on_error(state, self.trainer.before_advance):
+            state, stretch, end = self._launch(state, counters.update)
+        while True:
+            queued = None
+            waits = self._stop or self._overdue or self.profiler.pending
+            if (
+                self.trainer.queues
+                and schedule.may_queue_behind(counters.update, end)
+                and not waits
+            ):
+                state, queued, end = self._launch(state, end, stretch)
+            with TraceAnnotation("wait for the device"):
+                updates, halted = stretch.read()
+            seconds, started = time.perf_counter() - started, time.perf_counter()
+            schedule.seconds_per_update = seconds / len(updates)
+            if halted or not queued:  # What was queued behind a halt leaves the state as it is.
+                with self._bookkeeping():
+                    return state, self._take(state, updates, seconds)
+            self._take(state, updates, seconds)
+            self._agree()
+            stretch = queued
+
+    def _launch(
+        self, state: TrainState, update: int, after: Stretch | None = None
+    ) -> tuple[TrainState, Stretch, int]:
+        """Also returns the update that the stretch should end with."""
+        count = 1 if self.profiler.pending else self._schedule.length_after(update)
+        learning = [str(seed) not in self.counters.ended_at for seed in self.seeds]
+        with TraceAnnotation("train"):
+            return *self.trainer.launch(state, count, learning, after), update + count
+
+    def _take(
+        self, state: TrainState, updates: list[Metrics], seconds: float
+    ) -> dict[int, int | None]:
+        """Logs a stretch. An update that failed halted it, so `state` is then the one to save."""
+        with TraceAnnotation("log"):
+            for metrics in map(self._by_seed, updates):
+                with self._saving_on_error(state, self.trainer.before_advance, on_every_host=True):
+                    self._drop_failed(metrics)
+                self.counters.update += 1
+                self.counters.train_sec += seconds / len(updates)
+                frontiers = self._record(metrics)
+        return frontiers
+
+    def _agree(self) -> None:
+        """Every host must stop, save and cut its stretches at the same updates."""
+        minutes = self.config.run.checkpoint_minutes
+        overdue = 0 < minutes * 60 <= time.monotonic() - self._saved_at
+        overdue |= self.steps in self.counters.best_steps
+        own = [bool(self._signal_number()), overdue, self._schedule.seconds_per_update]
+        agreed = map(max, zip(*hosts.exchange(own), strict=True))
+        self._stop, self._overdue, self._schedule.seconds_per_update = agreed
+        if self.checkpoints:
+            self.checkpoints.check()
+
+    @contextlib.contextmanager
+    def _bookkeeping(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.journal.clock.bookkeeping_sec += time.perf_counter() - started
 
     @contextlib.contextmanager
     def _saving_on_error(
@@ -112,7 +169,6 @@ class Loop:
 
     def _by_seed(self, arrays: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """The metrics of each seed that is still learning."""
-        arrays = jax.device_get(arrays)
 
         def own(x: Any, index: int) -> Any:
             x = np.asarray(x)[index if len(self.seeds) > 1 else ...]
@@ -217,16 +273,17 @@ class Loop:
 
     def _evaluate(self, state: TrainState) -> None:
         policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
-        with self.progress.phase("evaluating"):
-            for seed in list(self.counters.unevaluated):
-                if self.evaluators:
-                    episodes, *others = (play(policies[seed], seed) for play in self.evaluators)
-                    self.journal.log_evaluation(seed, self._timesteps(seed), episodes, *others)
-                    if np.isfinite(episodes.returns).all():
-                        self._note_if_best(seed, episodes)
-                    else:
-                        say(f"Seed {seed}'s evaluation had a reward that is not finite.")
-                self.counters.unevaluated.remove(seed)
+        wanted = self.counters.unevaluated
+        with self.progress.phase("evaluating"), TraceAnnotation("evaluate"):
+            by_split = [evaluator.play_each(policies, wanted) for evaluator in self.evaluators]
+        for seed in wanted if by_split else ():
+            episodes, *others = (played[seed] for played in by_split)
+            self.journal.log_evaluation(seed, self._timesteps(seed), episodes, *others)
+            if np.isfinite(episodes.returns).all():
+                self._note_if_best(seed, episodes)
+            else:
+                say(f"Seed {seed}'s evaluation had a reward that is not finite.")
+        self.counters.unevaluated = []
 
     def _note_if_best(self, seed: int, episodes: Episodes) -> None:
         """By the environment's goal if it has one, and then by the return."""
@@ -254,6 +311,7 @@ class Loop:
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),
         }
-        arrays, self._saved_update = flatten(state._replace(replay=None)), self.counters.update
-        if self.checkpoints:
-            self.checkpoints.save(self.steps, arrays, note)
+        with TraceAnnotation("save"):
+            arrays, self._saved_update = flatten(state._replace(replay=None)), self.counters.update
+            if self.checkpoints:
+                self.checkpoints.save(self.steps, arrays, note)

@@ -44,7 +44,7 @@ def estimate(
     num_envs = 0 if config.offline else run.num_envs // env_shards
     observation, sample = _bytes(env.spec.observation_shapes()), _activation_bytes(agent.network)
 
-    evaluated = run.eval_episodes
+    evaluated = run.eval_episodes * (run.num_seeds if config.compiles(env) else 1)
     if isinstance(env, JaxEnv):
         per_env = (
             3 * (episode := _bytes(jax.eval_shape(env.reset, jax.random.key(0)))) + sample // 4
@@ -58,6 +58,8 @@ def estimate(
         memory = _bytes(jax.eval_shape(lambda: agent.network.initial_memory(1)))
         per_step += observation * (2 if agent.needs_next_obs else 1) + 2 * memory
         per_step += 24 * agent.value_heads + 16 * getattr(agent, "epochs", 1)
+        if isinstance(env, JaxEnv) and agent.bootstrap_time_limits:
+            per_step += (observation + memory) // env.steps_between_time_limits
         per_step *= 1 + run.overlap + (run.split_pool == "on")
     batch = agent.gradient_batch
     gathered = 0 if agent.experience == "rollouts" else 3 * observation
@@ -75,6 +77,8 @@ def estimate(
     if config.compiles(env):
         other_seeds = run.num_seeds // seed_shards - 1
         parts["the other seeds (lower num_seeds)"] = other_seeds * sum(parts.values())
+    elif other_seeds := min(run.seeds_at_once, run.num_seeds) - 1:
+        parts["the other seeds (lower seeds_at_once)"] = other_seeds * sum(parts.values())
     return {
         **parts,
         "evaluation (lower eval_episodes)": evaluated * per_env + 8 * run.eval_episodes,

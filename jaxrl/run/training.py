@@ -26,6 +26,7 @@ from jaxrl.config.yaml_file import format_settings, read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import RunFailed, UserError, counted
+from jaxrl.core.program import repeatable
 from jaxrl.core.progress import say, silence
 from jaxrl.core.settings import refuse_unknown, values_of
 from jaxrl.run.driver import Driver
@@ -156,6 +157,7 @@ def run_training(request: Request) -> dict[str, Any]:
             driver = Driver(
                 config, env, kernels, layout, journal, saved, request.fresh_episodes, parent, begin
             )
+            stack.enter_context(repeatable(run.deterministic))
             summary = driver.run()
             if writes and run.eval_episodes:
                 env.conclude(folder.path)
@@ -175,6 +177,10 @@ def run_training(request: Request) -> dict[str, Any]:
         say(f"That is on test levels. On training levels: {on_train_levels:.4g}.")
     if failed := summary.get("failed_seeds"):
         say(f"Failed, and left out of that: seed {', '.join(map(str, failed))}.")
+    say(
+        f"Speed: {summary['overall_steps_per_sec']:,.0f} steps/s from start to finish, and "
+        f"{summary['steps_per_sec']:,.0f} while training."
+    )
     say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
 

@@ -4,12 +4,13 @@ import collections
 import contextlib
 import time
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.profiler import TraceAnnotation
 
 from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import HostEnv, Observation, Step
@@ -32,8 +33,16 @@ class Collected(NamedTuple):
     """For an agent that learns after every step: its state and its replay."""
 
 
+class Played(NamedTuple):
+    """One pool's part of that."""
+
+    columns: Columns
+    env_sec: float
+    observed: Any
+
+
 class Collector:
-    """Steps the environments numbered `own` as one pool, or as two that each have a thread.
+    """Steps the environments numbered `own` as one pool, or as two that take turns.
 
     With two, one steps while the other's actions are computed. `buffers` is how many rollouts
     must stay valid at once. `state` and `key` give the shapes of what `collect` takes.
@@ -107,23 +116,18 @@ class Collector:
         self.times = jax.device_put(
             list(np.arange(self.num_steps, dtype=np.int32)), self.layout.shardings(WHOLE)
         )
-        self._threads = self._open.enter_context(ThreadPoolExecutor(thread_name_prefix="actor"))
         for actor in self.actors:
             self._open.callback(actor.close)
             actor.open(seed)
 
     def collect(self, agent: Agent, state: Any, key: jax.Array, replay: Any = None) -> Collected:
         """An agent that learns after every step donates its `state` and `replay`."""
-        first, *others = self.actors
-        if not others:
-            return first.collect(agent, state, key, replay)
         started = time.perf_counter()
-        running = [self._threads.submit(a.collect, agent, state, key, None) for a in self.actors]
-        halves = [half.result() for half in running]
-        columns = self._join(*(half.columns for half in halves))
-        env_sec = sum(half.env_sec for half in halves) / 2
-        last_obs = [obs for half in halves for obs in half.last_obs]
-        return Collected(columns, last_obs, env_sec, time.perf_counter() - started - env_sec)
+        *_, parts = zip(*(a.play(agent, state, key, replay) for a in self.actors), strict=True)
+        columns = self._join(*(p.columns for p in parts)) if len(parts) > 1 else parts[0].columns
+        env_sec = sum(part.env_sec for part in parts)
+        act_sec, last_obs = time.perf_counter() - started - env_sec, [a.obs for a in self.actors]
+        return Collected(columns, last_obs, env_sec, act_sec, parts[0].observed)
 
     def set_memory(self, memory: np.ndarray) -> None:
         """Of all hosts' environments."""
@@ -134,7 +138,7 @@ class Collector:
         """Takes one rollout of all hosts' actions, and returns the observations that follow."""
         for actor in self.actors:
             for row in actions[:, actor.indices]:
-                actor.step(row)
+                actor.receive(actor.send(row))
         return [actor.obs for actor in self.actors]
 
     def close(self) -> None:
@@ -165,25 +169,33 @@ class Actor:
             for _ in range(collector.buffers)
         )
 
-    def step(self, actions: np.ndarray, needs_final_obs: bool = False) -> Step:
-        advance = self._pool.step if needs_final_obs else self._pool.step_for_training
-        step = advance(actions.astype(self._collector.env.spec.action.dtype))
+    def send(self, actions: np.ndarray, needs_final_obs: bool = False) -> Callable[[], Step]:
+        actions = actions.astype(self._collector.env.spec.action.dtype)
+        return self._pool.send(actions, needs_final_obs)
+
+    def receive(self, sent: Callable[[], Step]) -> Step:
+        with TraceAnnotation("environment"):
+            step = sent()
         self.obs, self._mask = step.obs, step.action_mask
         return step
 
-    def collect(self, agent: Agent, state: Any, key: jax.Array, replay: Any) -> Collected:
-        run, records = self._collector, self._records.popleft()
-        started, env_sec = time.perf_counter(), 0.0
+    def play(self, agent: Agent, state: Any, key: jax.Array, replay: Any) -> Iterator[Any]:
+        """Yields None whenever its pool is stepping, and at last what it has `Played`."""
+        run, records, env_sec = self._collector, self._records.popleft(), 0.0
         noise, steps, taken, step_metrics = run.draw_noise(agent, key, self.indices), [], [], []
         for t in run.times:
             obs, mask, self.replay = self.obs, self._mask, replay
             require_legal_action(mask, run.env.spec.action)
-            records, actions, memory = run.act(
-                agent, state, records, t, obs, mask, noise, self.past
-            )
-            taken.append(np.asarray(actions))
+            with TraceAnnotation("act"):
+                seen = obs, mask, noise, self.past
+                records, actions, memory = run.act(agent, state, records, t, *seen)
+                taken.append(np.asarray(actions))
             before = time.perf_counter()
-            step = self.step(taken[-1], needs_final_obs=agent.needs_next_obs)
+            sent = self.send(taken[-1], needs_final_obs=agent.needs_next_obs)
+            env_sec += time.perf_counter() - before
+            yield None
+            before = time.perf_counter()
+            step = self.receive(sent)
             env_sec += time.perf_counter() - before
 
             step = programs.complete(step, run.env, mask, taken[-1])
@@ -210,9 +222,7 @@ class Actor:
             last_memory=run.last_memory and run.last_memory(self.past),
             step_metrics=_stack(step_metrics) if run.observe else None,
         )
-        observed = (state, replay) if run.observe else None
-        act_sec = time.perf_counter() - started - env_sec
-        return Collected(columns, [self.obs], env_sec, act_sec, observed)
+        yield Played(columns, env_sec, (state, replay) if run.observe else None)
 
     def close(self) -> None:
         self._records.clear()

@@ -7,6 +7,7 @@ finish in a batch that keeps resetting would favour short ones.
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -25,9 +26,12 @@ from jaxrl.runners.pools import require_legal_action
 
 # Only so that an environment with no time limit cannot hang a run.
 MAX_EPISODE_STEPS = 108_000
+# To see whether all have ended, a GPU must wait for the host.
+STEPS_BETWEEN_LOOKS = 8
 MAX_HOST_BATCH = 128
 # Keeps evaluation's random streams apart from those that training draws from the same seed.
 STREAM = 0x45564C
+SEED_AXIS = "evaluated seeds"
 
 
 class Episodes(NamedTuple):
@@ -57,18 +61,27 @@ def play_policy(
     key: jax.Array,
     act_key: jax.Array | None = None,
     wanted: Any = True,
+    axis_name: str | None = None,
 ) -> Episodes:
-    """As `play_out`, by a policy, which is greedy without `act_key`."""
+    """As `play_out`, by a policy, which is greedy without `act_key`.
+
+    Under a `vmap` with `axis_name`, all go on until the last has ended, so no state is held back.
+    """
 
     def act(envs: BatchState, t: Any) -> tuple[jax.Array, Any]:
         now = None if act_key is None else jax.random.fold_in(act_key, t)
         return choose_from_memory(network, policy, envs.obs, envs.action_mask, now, envs.memory)
 
-    return _play_out(batch, act, key, wanted, network)
+    return _play_out(batch, act, key, wanted, network, axis_name)
 
 
 def _play_out(
-    batch: Batch, act: Callable[..., Any], key: jax.Array, wanted: Any, network: Network | None
+    batch: Batch,
+    act: Callable[..., Any],
+    key: jax.Array,
+    wanted: Any,
+    network: Network | None,
+    axis_name: str | None = None,
 ) -> Episodes:
     reset_key, step_key = jax.random.split(key)
     first = batch.reset_in_turn(reset_key)
@@ -85,7 +98,11 @@ def _play_out(
 
     def unfinished(carry: Any) -> jax.Array:
         t, _, playing, _ = carry
-        return playing.any() & (t < MAX_EPISODE_STEPS)
+        count = jax.lax.psum(playing.sum(), axis_name) if axis_name else playing.sum()
+        return (count > 0) & (t < MAX_EPISODE_STEPS)
+
+    def some_steps(carry: Any) -> Any:
+        return jax.lax.fori_loop(0, STEPS_BETWEEN_LOOKS, lambda _, carry: one_step(carry), carry)
 
     def one_step(carry: Any) -> Any:
         t, envs, playing, totals = carry
@@ -97,7 +114,7 @@ def _play_out(
     action, envs = shape_of(batch.env.spec.action, batch.num_envs), first._replace(memory=memory)
     shapes = jax.eval_shape(advance, 0, first, action, memory)[1]
     start = (0, envs, jnp.full(batch.num_envs, wanted), jax.tree.map(jnp.zeros_like, shapes))
-    return jax.lax.while_loop(unfinished, one_step, start)[3]
+    return jax.lax.while_loop(unfinished, some_steps, start)[3]
 
 
 class Turn(NamedTuple):
@@ -143,7 +160,10 @@ def play_hosted(env: HostEnv, player: Player, size: int, episodes: int, seed: in
 
 
 class Evaluator:
-    """Called with weights shaped like `policy` and a seed, which fixes the levels played."""
+    """Called with weights shaped like `policy` and a seed, which fixes the levels played.
+
+    On a JAX environment, `play_each` plays `together` seeds in one program.
+    """
 
     def __init__(
         self,
@@ -152,9 +172,17 @@ class Evaluator:
         env: Environment,
         episodes: int,
         greedy: bool,
+        together: int = 1,
     ) -> None:
         self._network, self._env, self._episodes, self._greedy = network, env, episodes, greedy
-        if isinstance(env, JaxEnv):
+        self._vmapped = isinstance(env, JaxEnv) and together > 1
+        if self._vmapped:
+            stacked = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((together, *x.shape), x.dtype),
+                (policy, np.int32(0), np.True_),
+            )
+            self.program = Program(jax.vmap(self._play_compiled, axis_name=SEED_AXIS), *stacked)
+        elif isinstance(env, JaxEnv):
             self.program = Program(self._play_compiled, policy, 0)
         else:
             assert isinstance(env, HostEnv)
@@ -178,6 +206,19 @@ class Evaluator:
         ]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self._episodes], *rounds)
 
+    def play_each(self, policies: dict[int, PolicyState], wanted: list[int]) -> dict[int, Episodes]:
+        """Both are by seed."""
+        if not self._vmapped:
+            return {seed: self(policies[seed], seed) for seed in wanted}
+        stacked = jax.tree.map(lambda *each: np.stack(each), *policies.values())
+        seeds = np.array(list(policies), np.int32)
+        played = jax.device_get(self.program(stacked, seeds, np.isin(seeds, wanted)))
+        return {
+            seed: jax.tree.map(operator.itemgetter(index), played)
+            for index, seed in enumerate(policies)
+            if seed in wanted
+        }
+
     def _player(self, policy: PolicyState, seed: int) -> PolicyPlayer:
         key = None if self._greedy else _keys(seed)[0]
         return PolicyPlayer(self._network, policy, self._size, key, lambda *x: self.program(*x))
@@ -185,10 +226,12 @@ class Evaluator:
     def _act(self, *inputs: Any) -> tuple[jax.Array, Any]:
         return move(self._network, *inputs)
 
-    def _play_compiled(self, policy: PolicyState, seed: jax.Array) -> Episodes:
+    def _play_compiled(self, policy: PolicyState, seed: jax.Array, wanted: Any = True) -> Episodes:
         assert isinstance(self._env, JaxEnv)
         batch, (act_key, key) = Batch(self._env, self._episodes), _keys(seed)
-        return play_policy(batch, self._network, policy, key, None if self._greedy else act_key)
+        keys = key, None if self._greedy else act_key
+        axis_name = SEED_AXIS if self._vmapped else None
+        return play_policy(batch, self._network, policy, *keys, wanted, axis_name)
 
 
 def _keys(seed: Any) -> jax.Array:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.profiler import TraceAnnotation
 
 from jaxrl.agents.agent import Agent
 from jaxrl.core.distributions import is_key
@@ -17,6 +18,7 @@ from jaxrl.core.experience import Metrics, assemble, episode_totals
 from jaxrl.core.layout import BY_STEP_AND_ENV, WHOLE
 from jaxrl.runners.collector import Collected, Collector
 from jaxrl.runners.collector_programs import Columns, column_shapes
+from jaxrl.runners.devices import hosts
 from jaxrl.runners.devices.transfers import fetch, to_actors, to_learners
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState, join_replay, keep_if_finite
@@ -73,13 +75,14 @@ class HostedTrainer(PoolTrainer):
 
     def __init__(self, agent: Agent, env: HostEnv, run: RunSettings) -> None:
         super().__init__(agent)
-        self.env, self._overlap, agent = env, run.overlap, self.agent
+        self.env = env = env.with_workers(run.env_workers)
+        self._overlap, agent = run.overlap, self.agent
         self._start = self._compile_whole(self._start_one, agent, 0, runs_once=True)
         state = self.state_shapes = self._start.output_shapes
         self._keys = self._compile_whole(acting_keys, agent, state)
         key, own = self._keys.output_shapes[0], self.layout.own_envs(run.num_envs)
         acting, buffers = self.layout.acting, 2 if run.overlap else 1
-        pool_counts = _pool_counts(run.split_pool, env, len(own), acting.devices)
+        pool_counts = _pool_counts(run, env, len(own), acting.devices)
         self._collectors = [
             Collector(agent, state, key, env, acting, own, pools, buffers)
             for pools in (pool_counts if agent.experience == "rollouts" else [1])
@@ -110,13 +113,24 @@ class HostedTrainer(PoolTrainer):
 
     def open_pool(self, seed: int) -> None:
         if len(self._collectors) > 1:
-            self._collectors = [min(self._collectors, key=self._trial_seconds)]
+            quickest = min(self._collectors, key=self._trial_seconds)
+            self.use_pools(hosts.exchange(len(quickest.actors))[0])
         self._ahead = None
         self.collector.open(seed)
 
+    @property
+    def pools(self) -> int:
+        return len(self.collector.actors)
+
+    def use_pools(self, count: int) -> None:
+        self._collectors = [
+            c for c in self._collectors if len(c.actors) == count
+        ] or self._collectors
+
     def collect(self, agent_state: Any, key: jax.Array, replay: Any = None) -> Collected:
         agent_state, key = self._for_actors((agent_state, key))
-        return self.collector.collect(self._acting_agent, agent_state, key, replay)
+        with TraceAnnotation("rollout"):
+            return self.collector.collect(self._acting_agent, agent_state, key, replay)
 
     def advance(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """Leaves the `actions` and `last_obs` of the rollout that it learnt from."""
@@ -137,10 +151,10 @@ class HostedTrainer(PoolTrainer):
                 inputs: Any = self._acting_agent, *self._for_actors((state.agent, next_key))
                 ahead = thread.submit(self.collector.collect, *inputs)
             started = time.perf_counter()
-            state, metrics, actions = self._learn(
-                self.placed_agent, state, columns, rollout.observed
-            )
-            self.actions, self.last_obs = np.asarray(actions), rollout.last_obs
+            with TraceAnnotation("update"):
+                inputs = self.placed_agent, state, columns, rollout.observed
+                state, metrics, actions = self._learn(*inputs)
+                self.actions, self.last_obs = np.asarray(actions), rollout.last_obs
             learn_sec = time.perf_counter() - started
         self._ahead = ahead.result() if ahead else None
         timings = {"env_sec": rollout.env_sec}
@@ -196,10 +210,13 @@ def _repeated(tree: Any, count: int) -> Any:
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), tree)
 
 
-def _pool_counts(split: str, env: HostEnv, num_envs: int, devices: tuple[Any, ...]) -> list[int]:
+def _pool_counts(
+    run: RunSettings, env: HostEnv, num_envs: int, devices: tuple[Any, ...]
+) -> list[int]:
     """The ways of stepping that are worth timing."""
-    halves = num_envs % (2 * len(devices)) == 0
-    # A CPU's timings must not choose its rounding, and there the halves share the same cores.
-    if split == "auto" and halves and env.steps_in_threads and devices[0].platform != "cpu":
-        return [1, 2]
-    return [2] if split == "on" else [1]
+    if run.split_pool != "auto":
+        return [2] if run.split_pool == "on" else [1]
+    can_split = env.steps_in_threads and num_envs % (2 * len(devices)) == 0
+    # Timings would choose the rounding, and on a CPU the halves only share the same cores.
+    timed = not run.deterministic and run.seeds_at_once == 1 and devices[0].platform != "cpu"
+    return [1, 2] if can_split and timed else [1]

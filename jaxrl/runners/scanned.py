@@ -19,12 +19,14 @@ from jaxrl.core.experience import (
     to_keep,
 )
 from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
+from jaxrl.core.platforms import by_platform, exact_products
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.batch import Batch, next_spares
 from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
+from jaxrl.runners.time_limits import Windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,17 +42,24 @@ class ScannedRunner:
         curriculum, num_envs = self.env.curriculum, agent.num_envs
         shared, one_env = curriculum.init() if curriculum else (None, None)
         per_env = jax.tree.map(lambda x: jnp.stack([x]).repeat(num_envs, axis=0), one_env)
-        envs = self._new_episodes(agent, env_key, shared, per_env)
+        with exact_products():
+            envs = self._new_episodes(agent, env_key, shared, per_env)
         progress = CurriculumProgress.start(shared) if curriculum else None
         return TrainState.start(agent.init(agent_key, num_envs), key, envs, curriculum=progress)
 
     def step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         """If the metric `finite` is false, the state is the old one, apart from its replay."""
+        with exact_products():
+            return self._step(agent, state)
+
+    def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         key, play_key, learn_key, trial_key = jax.random.split(state.key, 4)
-        after, rollout, steps = self.collect(agent, state, play_key, learn_key)
+        with jax.named_scope("rollout"):
+            after, rollout, steps = self.collect(agent, state, play_key, learn_key)
         if agent.experience == "steps":  # `observe` has used the key.
             learn_key = jax.random.fold_in(learn_key, agent.num_steps)
-        agent_state, metrics = agent.update(after.whole_agent, rollout, learn_key)
+        with jax.named_scope("update"):
+            agent_state, metrics = agent.update(after.whole_agent, rollout, learn_key)
         after = after.with_agent(agent_state)._replace(key=key, updates=state.updates + 1)
 
         metrics = {**metrics, **episode_totals(steps)}
@@ -102,49 +111,57 @@ class ScannedRunner:
         self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any, spares: Any
     ) -> Any:
         """The scan over time, on one device's environments."""
-        batch = Batch(self.env, agent.num_envs)
+        batch, envs = Batch(self.env, agent.num_envs), start[-1]
+        windows = Windows(agent.num_steps, min(agent.num_steps, self.env.steps_between_time_limits))
+        finals = None
+        if agent.experience == "rollouts" and agent.bootstrap_time_limits:
+            finals = windows.empty((envs.obs, envs.action_mask, envs.memory))
 
         def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
-            (agent_state, replay, envs, ended), (noise, randomness, observe_key) = carry, drawn
+            agent_state, replay, envs, ended, finals = carry
+            t, (noise, randomness, observe_key) = drawn
             if spares is not None:
                 randomness = randomness._replace(reset=next_spares(spares, ended))
             obs, mask = envs.obs, envs.action_mask
-            decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
+            with jax.named_scope("act"):
+                decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
             action = to_environment(action_of(decision), agent.spec.action)
-            after, step = batch.step(randomness, envs, action, curriculum_state)
+            with jax.named_scope("environment"):
+                after, step = batch.step(randomness, envs, action, curriculum_state)
             after = after._replace(memory=reset_memory(memory, step.ended))
 
             row, step_metrics = record(agent, obs, mask, decision, envs.memory), None
-            if row.final_value is not None and agent.bootstrap_time_limits:
+            if finals:
                 final = step.final_obs, step.final_mask, memory
-                final_value = jax.lax.cond(
-                    step.truncated.any(),
-                    lambda: bootstrap_value(agent, agent_state, *final),
-                    lambda: row.final_value,
-                )
-                row = row._replace(final_value=final_value)
+                finals = windows.keep(finals, t, step.truncated, final)
             if agent.experience == "steps":
                 whole = join_replay(agent_state, replay)
-                whole, step_metrics = agent.observe(whole, obs, mask, decision, step, observe_key)
+                seen = obs, mask, decision, step
+                with jax.named_scope("observe"):
+                    whole, step_metrics = agent.observe(whole, *seen, observe_key)
                 agent_state, replay = split_replay(whole)
-            carry = agent_state, replay, after, ended + step.ended
+            carry = agent_state, replay, after, ended + step.ended, finals
             legal = None if mask is None else allows_an_action(mask, agent.spec.action)
             return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics, legal)
 
-        first: Any = *start, jnp.zeros_like(start[-1].episode_length)
-        end, (records, steps, step_metrics, legal) = jax.lax.scan(one_step, first, drawn)
-        agent_state, replay, envs, _ = end
+        first: Any = *start, jnp.zeros_like(envs.episode_length), finals
+        rows = jnp.arange(agent.num_steps), drawn
+        end, (records, steps, step_metrics, legal) = jax.lax.scan(one_step, first, rows)
+        agent_state, replay, envs, _, finals = end
         last_value = None
         if records.final_value is not None:
-            last = envs.obs, envs.action_mask, envs.memory
-            last_value = bootstrap_value(agent, agent_state, *last)
+            value = jax.jit(lambda seen: bootstrap_value(agent, agent_state, *seen))
+            last_value = value((envs.obs, envs.action_mask, envs.memory))
+            if finals:
+                final_value = windows.values(finals, steps.truncated, value)
+                records = records._replace(final_value=final_value)
         rollout = assemble(records, steps, last_value)
         # Of each mask, the log needs only whether it allowed anything.
         steps = to_keep(steps, False)._replace(action_mask=legal)
         return (agent_state, replay, envs), rollout, steps, step_metrics
 
     def _decide(self, agent: Agent, state: Any, envs: Any, noise: Any, playing: jax.Array) -> Any:
-        """With whole episodes, the network rests once every environment has ended its own."""
+        """With whole episodes, a CPU's network rests once every environment has ended its own."""
 
         def act() -> Any:
             return decide(agent, state, envs.obs, envs.action_mask, noise, envs.memory)
@@ -152,7 +169,8 @@ class ScannedRunner:
         if not self.whole_episodes:
             return act()
         idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(act))
-        return jax.lax.cond(agent.layout.total(playing.sum()) > 0, act, lambda: idle)
+        act, needed = jax.jit(act), agent.layout.total(playing.sum()) > 0
+        return by_platform(cpu=lambda: jax.lax.cond(needed, act, lambda: idle), accelerator=act)
 
     def _new_episodes(self, agent: Agent, key: jax.Array, shared: Any, per_env: Any) -> Any:
         keys = jax.random.split(key, agent.num_envs)

@@ -1,10 +1,13 @@
 """Compiles training on a JAX environment for the run loop, over seeds and devices."""
 
+import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import PartitionSpec
 
 from jaxrl.agents.agent import Agent
@@ -15,6 +18,7 @@ from jaxrl.networks.policy import PolicyState
 from jaxrl.runners.scanned import ScannedRunner
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState
+from jaxrl.runners.stretch import MetricTable, Stretch, run_stretch
 from jaxrl.runners.trainer import Trainer
 
 
@@ -23,6 +27,9 @@ class ScannedTrainer(Trainer):
 
     One seed skips vmap, under which every `cond` would compute both its branches.
     """
+
+    queues = True
+    _table: MetricTable
 
     def __init__(self, agent: Agent, env: JaxEnv, run: RunSettings) -> None:
         super().__init__(agent)
@@ -39,14 +46,26 @@ class ScannedTrainer(Trainer):
             self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
         )
         self.state_shapes = self._start.output_shapes
-        inputs = agent_input, (self.state_shapes, specs)
-        self._advance = self._compile(self._train_all, *inputs, outputs=(specs, WHOLE), donate=1)
+        plan = (np.int32(1), WHOLE), (np.ones(run.num_seeds, bool), WHOLE), (np.False_, WHOLE)
+        inputs = agent_input, (self.state_shapes, specs), *plan
+        outputs = specs, WHOLE, WHOLE
+        self._stretch = self._compile(self._train_all, *inputs, outputs=outputs, donate=1)
+        self.longest_stretch = self._table.rows
 
     def start(self, seed: int) -> TrainState:
         return self._start(self.placed_agent, seed)
 
     def advance(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        return self._advance(self.placed_agent, state)
+        state, stretch = self.launch(state, 1, [True] * self.num_seeds)
+        return state, stretch.read()[0][0]
+
+    def launch(
+        self, state: TrainState, count: int, learning: Sequence[bool], after: Stretch | None = None
+    ) -> tuple[TrainState, Stretch]:
+        plan = np.int32(count), np.array(learning), after.halted if after else np.False_
+        state, packed, halted = self._stretch(self.placed_agent, state, *plan)
+        packed.copy_to_host_async()  # Before the next stretch is queued.
+        return state, Stretch(lambda: self._table.unpack(jax.device_get(packed)), halted)
 
     def policies(self, state: TrainState) -> list[PolicyState]:
         (stacked,) = policies = super().policies(state)
@@ -67,7 +86,12 @@ class ScannedTrainer(Trainer):
         keys = jax.vmap(jax.random.key)(first_seed + jnp.arange(self.num_seeds))
         return self.layout.over_seeds(self.runner.init, (None, 0))(agent, keys)
 
-    def _train_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
+    def _train_all(self, agent: Agent, state: TrainState, *plan: Any) -> Any:
+        step = jax.jit(functools.partial(self._step_all, agent))  # So that it is traced once.
+        self._table = MetricTable(step.eval_shape(state)[1])
+        return run_stretch(step, self._table, state, *plan)
+
+    def _step_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         if self.num_seeds == 1:
             return self.runner.step(agent, state)
         return self.layout.over_seeds(self.runner.step, (None, 0))(agent, state)

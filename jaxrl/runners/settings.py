@@ -22,6 +22,8 @@ class RunSettings:
     """Seeds the weights, the actions and the levels."""
     num_seeds: Annotated[int, Range(1, 10_000)] = 1
     """Seeds to train, counting up from --seed: together on a JAX environment, else in turn."""
+    seeds_at_once: Count = 1
+    """On a host environment, how many of them share the device, each in a thread."""
     init_from: str | None = None
     """A run folder to start from: its tensors are taken wherever their names and shapes match."""
     label: str | None = None
@@ -36,10 +38,16 @@ class RunSettings:
     """With --overlap, devices on each host that only act: an accelerator cannot also learn."""
     split_pool: Literal["auto", "on", "off"] = "auto"
     """Step half of EnvPool while acting for the other half. auto times both on an accelerator."""
+    env_workers: Index | None = None
+    """Processes that step Gymnasium's copies. By default one for each core, if a step is slow."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the convolutions; all else is float32. auto is bfloat16 wherever that is faster."""
     kernels: Literal["auto", "native", "portable", "xla"] = "auto"
     """How convolutions are computed. auto picks the fastest that works here."""
+    deterministic: bool = False
+    """Make a GPU repeat its results bit for bit, at some cost in speed. A CPU always does."""
+    profile: bool = False
+    """Write a trace of three updates into the run folder, for Perfetto or TensorBoard."""
     log_interval: Steps = 10_000
     """Steps between rows of train.csv; 0 logs every update."""
     log_episodes: bool = True

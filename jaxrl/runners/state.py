@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.experience import Metrics
+from jaxrl.core.platforms import select
 
 
 class TrainState(NamedTuple):
@@ -48,9 +49,7 @@ def join_replay(agent_state: Any, replay: Any) -> Any:
 
 def choose_state(first: jax.Array, old: TrainState, new: TrainState) -> TrainState:
     """`old` if `first`, else `new`. The replay is always the new one: a choice would copy it."""
-    chosen = jax.lax.cond(
-        first, lambda: old._replace(replay=None), lambda: new._replace(replay=None)
-    )
+    chosen = select(first, old._replace(replay=None), new._replace(replay=None))
     return chosen._replace(replay=new.replay)
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,12 +16,17 @@ from jaxrl.core.program import Program
 from jaxrl.networks.policy import PolicyState
 from jaxrl.runners.devices.transfers import fetch, place
 from jaxrl.runners.state import TrainState
+from jaxrl.runners.stretch import Stretch
 
 
 class Trainer(abc.ABC):
     """An agent joined to a batch of environments. Making one starts its compilation."""
 
     state_shapes: TrainState
+    longest_stretch = 1
+    """The most updates that `launch` takes."""
+    queues = False
+    """Whether a stretch may be launched before the last has been read."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.layout = jax.tree.map(np.float32, agent), agent.layout
@@ -44,6 +50,13 @@ class Trainer(abc.ABC):
         If the metric `finite` is false, the update was thrown away and the state is the old one,
         apart from its replay.
         """
+
+    def launch(
+        self, state: TrainState, count: int, learning: Sequence[bool], after: Stretch | None = None
+    ) -> tuple[TrainState, Stretch]:
+        """Starts `count` updates. `learning` has a flag for each seed: see `run_stretch`."""
+        state, metrics = self.advance(state)
+        return state, Stretch(lambda: ([jax.device_get(metrics)], False))
 
     def before_advance(self, state: TrainState) -> TrainState | None:
         """What can be saved after an `advance` that raised, or whose update was thrown away.
@@ -92,6 +105,15 @@ class PoolTrainer(Trainer):
     actions: np.ndarray
     """Those of the last `advance`, on all hosts."""
     last_obs: list[Observation]
+
+    @property
+    @abc.abstractmethod
+    def pools(self) -> int:
+        """How many take turns. That decides the size of an acting batch, and so its rounding."""
+
+    @abc.abstractmethod
+    def use_pools(self, count: int) -> None:
+        """Settles a choice that would otherwise be timed."""
 
     @abc.abstractmethod
     def open_pool(self, seed: int) -> None: ...

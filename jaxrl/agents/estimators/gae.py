@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.core.platforms import light_scan
 from jaxrl.core.settings import Fraction
 
 
@@ -21,7 +22,7 @@ def gae(steps: Transitions, value: jax.Array, next_value: jax.Array, lam: float)
         advantage = error_t + decay_t * later
         return advantage, advantage
 
-    return jax.lax.scan(back_one, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
+    return light_scan(back_one, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
 
 
 class GAE(Estimator):

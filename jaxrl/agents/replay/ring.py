@@ -13,7 +13,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.agents.replay import priorities
 from jaxrl.core.environment import Observation, Step
+from jaxrl.core.platforms import cpu_barrier
 from jaxrl.core.spaces import Space, Spec, is_image
 
 
@@ -34,6 +36,8 @@ class Replay(NamedTuple):
     """0 for a slot that may not be drawn: its return is unfinished, or its frames overwritten."""
     head: jax.Array
     added: jax.Array
+    block_sums: Any = None
+    """Of `priority`, kept up to date so that a draw need not read it all."""
 
 
 class Records(NamedTuple):
@@ -77,6 +81,7 @@ class Ring:
             priority=column(jnp.float32),
             head=jnp.zeros(num_envs, jnp.int32),
             added=jnp.zeros(num_envs, jnp.int32),
+            block_sums=jnp.zeros((num_envs, math.ceil(self.slots / priorities.FAN_OUT))),
         )
 
     def add(
@@ -97,10 +102,11 @@ class Ring:
         finished = (back <= age) & (ended | (back == self.n_step - 1))
         waiting = replay.priority[envs, (head - back) % self.slots]
         overwritten = np.arange(1, self.frame_stack + 2)
-        priorities = [
-            jnp.where(finished, priority, waiting),
-            jnp.zeros((len(envs), len(overwritten))),
-        ]
+        changed = [jnp.where(finished, priority, waiting), jnp.zeros((len(envs), len(overwritten)))]
+        priority = write(replay.priority, jnp.hstack(changed), np.hstack([-back, overwritten]))
+        # A slot of every block that this touched. The ring's last may be short enough to step over.
+        span = np.r_[-back[-1] : overwritten[-1] : priorities.FAN_OUT, overwritten[-1]]
+        touched = jnp.hstack([(head + span) % self.slots, jnp.full_like(head, self.slots - 1)])
         final_mask = mask if step.final_mask is None else step.final_mask
         next_age = jnp.where(step.terminated[:, None], 0, age + 1)
         return Replay(
@@ -113,12 +119,18 @@ class Ring:
             ),
             ended=write(replay.ended, ended),
             age=write(replay.age, next_age * np.array([1, 0]), np.array([1, 2])),
-            priority=write(
-                replay.priority, jnp.hstack(priorities), np.hstack([-back, overwritten])
-            ),
+            priority=priority,
             head=(replay.head + 1 + step.truncated) % self.slots,
             added=jnp.minimum(replay.added + 1, 2**30),
+            block_sums=priorities.resum(replay.block_sums, priority, envs, touched),
         )
+
+    def reprioritise(self, replay: Replay, indices: jax.Array, priority: jax.Array) -> Replay:
+        """Reads and changes only `priority` and `block_sums`."""
+        places = jnp.divmod(indices, self.slots)
+        priority = replay.priority.at[places].set(priority)
+        sums = priorities.resum(replay.block_sums, priority, *places)
+        return replay._replace(priority=priority, block_sums=sums)
 
     def records(self, replay: Replay, indices: jax.Array) -> Records:
         """`indices` count slots over all the rings, as in `replay.priority.ravel()`."""
@@ -137,7 +149,7 @@ class Ring:
                     for back in reversed(range(depth))
                 ]
                 # Read first and joined after, which is ten times quicker than one transposed read.
-                return jnp.concatenate(jax.lax.optimization_barrier(frames), axis=-1)
+                return jnp.concatenate(cpu_barrier(frames), axis=-1)
 
             return jax.tree.map(stack, replay.obs, self.spec.observation)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from jaxrl.run.storage.folder import write_text
 
 POSITION = ("seed", "timesteps")
 
+_appending = threading.Lock()  # Seeds may log from threads.
+
 
 def append_row(path: Path, row: Mapping[str, Any]) -> None:
     """None is written as an empty cell. A file that has a header keeps its columns."""
     cells = {name: f"{v:.7g}" if isinstance(v, float) else v for name, v in row.items()}
-    with path.open("a+", newline="", encoding="utf-8") as file:
+    with _appending, path.open("a+", newline="", encoding="utf-8") as file:
         file.seek(0)
         header = next(csv.reader([file.readline()]), None)
         writer = csv.DictWriter(

@@ -1,6 +1,7 @@
 """Sends the logs to Weights & Biases. Nothing that goes wrong here stops a run."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,12 @@ class Tracker:
         self._id = options.wandb_id or run_id
         self._on = options != TrackingSettings()
         self._runs: dict[int, Any] = {}
+        self._logging = threading.Lock()
 
     def log(self, row: Mapping[str, Any]) -> None:
         if not self._on:
             return
-        with self._forgiving():
+        with self._logging, self._forgiving():
             if (seed := row["seed"]) not in self._runs:
                 self._runs[seed] = self._start(seed)
             sent = {
@@ -50,11 +52,10 @@ class Tracker:
             # Not `step=`: W&B drops rows whose step goes back, as it does after a resume.
             self._runs[seed].log(sent)
 
-    def close(self) -> None:
-        for run in self._runs.values():
+    def close(self, seeds: range | None = None) -> None:
+        for seed in [seed for seed in list(self._runs) if seeds is None or seed in seeds]:
             with self._forgiving():
-                run.finish()
-        self._runs.clear()
+                self._runs.pop(seed).finish()
 
     def _start(self, seed: int) -> Any:
         import wandb

@@ -36,6 +36,8 @@ class Position:
     actions_crc: int = 0
     observation_checksum: int = 0
     env_sec: float = 0.0
+    pools: int | None = None
+    """As `--split-pool` chose, so that a resume need not time it again and choose otherwise."""
 
 
 class ActionFile:
@@ -112,6 +114,7 @@ class ActionLog:
     def note(self) -> dict[str, Any]:
         """The position, once all that it covers is on disk. Every host must call this."""
         self._position.observation_checksum = self._observation_checksum()
+        self._position.pools = self._trainer.pools
         if hosts.is_leader():
             with self._path.open("ab") as file:
                 os.fsync(file.fileno())

@@ -10,6 +10,7 @@ import json
 import logging
 import sys
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ from jaxrl.run.storage.named_arrays import Arrays
 from jaxrl.run.storage.orbax_paths import plainly_named, readable_state
 
 FULL_DISK = "No space left on device", "Disk quota exceeded", "File too large"
+
+_starting_a_save = threading.Lock()  # Orbax numbers saves with one counter for all threads.
 
 
 class Checkpoint(NamedTuple):
@@ -67,7 +70,7 @@ class CheckpointWriter:
             state=args.StandardSave({name: x for name, x in arrays.items() if x.size}),
             note=args.JsonSave({**note, "sha256": _digest(note)}),
         )
-        with self._explained():
+        with _starting_a_save, self._explained():
             if not self._manager.save(step, args=items):
                 raise OSError(f"a later checkpoint than step {step} is already there")
 

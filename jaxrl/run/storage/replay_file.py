@@ -16,6 +16,7 @@ import numpy as np
 from jaxrl.core.errors import UserError
 from jaxrl.core.progress import say
 from jaxrl.run.storage.folder import replacing, saved_steps
+from jaxrl.run.storage.migrations import replay_up_to_date
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 from jaxrl.runners.devices import hosts
 
@@ -74,7 +75,7 @@ class ReplayFiles:
         self._saved_step = step
         try:
             with np.load(path, allow_pickle=False) as file:
-                return unflatten(file, shapes)
+                return unflatten(replay_up_to_date(file), shapes)
         except DAMAGE as error:
             raise UserError(
                 f"{path} is damaged ({error}). Move it away to resume with an empty replay."

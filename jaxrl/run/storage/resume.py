@@ -142,6 +142,13 @@ def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> N
     folder.failure.unlink(missing_ok=True)
 
 
+def keep_choice_of_pools(trainer: Trainer, saved: Saved) -> None:
+    """What `--split-pool auto` chose once holds for the rest of the run."""
+    positions = [c.note["actions"] for c in saved.values() if c and c.note["actions"]]
+    if isinstance(trainer, PoolTrainer) and positions and (pools := positions[0].get("pools")):
+        trainer.use_pools(pools)
+
+
 def restore(
     trainer: Trainer,
     folder: RunFolder,

@@ -98,6 +98,8 @@ def _check(run: RunSettings, env: Environment, hosts: list[list[Any]]) -> None:
         )
     if run.whole_episodes and not isinstance(env, JaxEnv):
         raise UserError(f"whole_episodes is for JAX environments, and {env.name} is not one.")
+    if run.seeds_at_once > 1 and visible > 1 and run.num_devices != 1:
+        raise UserError("seeds_at_once shares one device among seeds. Give --num-devices 1.")
     if not run.acting_devices:
         return
     if not run.overlap:
