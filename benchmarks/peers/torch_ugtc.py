@@ -157,6 +157,22 @@ class Trainer:
         return {"overhead_sec": self.pool.take_overhead(), **means}
 
 
+class NetworkAlone(Trainer):
+    """Takes gradients of `network_alone` steps, whose frames are already on the device."""
+
+    def __init__(self, job: dict[str, Any], pool: Any) -> None:
+        super().__init__(job, pool)
+        self.minibatch = [x[: job["network_alone"]] for x in self.collect()]
+
+    def train_once(self) -> dict[str, float]:
+        for _ in range(self.job["total_steps"] // self.job["network_alone"]):
+            self.optimiser.zero_grad()
+            loss = self.loss(*self.minibatch)
+            loss.backward()
+        loss.item()  # Waits for the device.
+        return {}
+
+
 def main(trainer: Any) -> None:
     torch.manual_seed(1)
     job = read_job()
@@ -164,4 +180,4 @@ def main(trainer: Any) -> None:
 
 
 if __name__ == "__main__":
-    main(Trainer)
+    main(NetworkAlone if read_job().get("network_alone") else Trainer)

@@ -1,0 +1,1 @@
+"""Checks and times a GPU or TPU in one command."""
