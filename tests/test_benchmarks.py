@@ -10,10 +10,13 @@ import psutil
 import pytest
 
 from benchmarks import throughput
+from benchmarks.accelerator import __main__ as accelerator
+from benchmarks.accelerator import jobs, network, waves
 from benchmarks.speed import gymnax_ppo, procgen_collector, procgen_ugtc, scaling, upkeep
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from benchmarks.speed.timing import PEERS, Contender, race, ratios, spread
-from jaxrl import UserError
+from envs.registry import find
+from jaxrl import RunFailed, UserError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import NetworkSettings
 from jaxrl.networks.policy import forward, init_policy
@@ -121,3 +124,45 @@ def test_the_collectors_stand_in_network_is_the_one_that_acts():
     state = init_policy(network, jax.random.key(0), False)
     assert list(state.params) == ["scale"]
     assert forward(network, state, np.ones((2, 64, 64, 3), np.uint8))[1].shape == (2, 4)
+
+
+WORKER = """
+import json, sys, time
+for name, job in json.loads(sys.argv[1]).items():
+    time.sleep(job.get("sleep", 0))
+    print(json.dumps([name, job["row"]]), flush=True)
+"""
+
+
+def test_the_accelerators_report_keeps_what_ended_and_fails_with_a_check(tmp_path, monkeypatch):
+    timed = {"kind": "network", "precision": "float32", "flops_per_step": 5}
+    plan = {
+        "checks": {
+            "wrong": {"row": {"passed": False}},
+            "no art": {"absent": "not installed"},
+            "crashes": {},
+        },
+        "network": {
+            "peak": timed | {"kind": "peak", "row": {"flops_per_sec": 200}},
+            "quick": timed | {"row": {"steps_per_sec": spread([10])}},
+            "hangs": {"sleep": 600},
+        },
+    }
+    monkeypatch.setattr(jobs, "plan", lambda *_: plan)
+    monkeypatch.setattr(accelerator, "hardware", lambda: ("gpu", ["a GPU"]))
+    monkeypatch.setattr(waves, "WORKER", [sys.executable, "-c", WORKER])
+    with pytest.raises(RunFailed, match=r"did not pass: wrong, crashes\."):
+        accelerator.main(["--minutes", "0.08", "--json", str(tmp_path / "out.json")])
+    checks, timings = json.loads((tmp_path / "out.json").read_text())["parts"].values()
+    assert checks["crashes"]["skipped"] == "KeyError: 'row'"
+    assert timings["quick"]["share_of_peak"] == 0.25
+    assert "out of time" in timings["hangs"]["skipped"]
+
+
+def test_the_main_jobs_arithmetic_is_counted():
+    """A 3 x 3 convolution has (3n - 2)² taps inside an image of side n."""
+    layers = [(64, 3 * 16), (32, 4 * 16 * 16 + 16 * 32), (16, 5 * 32 * 32), (8, 4 * 32 * 32)]
+    forward = 2 * (sum((3 * side - 2) ** 2 * pairs for side, pairs in layers) + 2048 * 256)
+    flops = network.count_flops(find("bigfish").preset(None) | {"algo": "ugtc", "env": "bigfish"})
+    assert flops["gradient"] == pytest.approx(3 * forward, rel=0.03)
+    assert flops["training"] == pytest.approx(10 * forward, rel=0.03)

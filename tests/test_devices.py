@@ -1,7 +1,6 @@
-"""Several devices, the collector's ways of stepping, and programs for accelerators."""
+"""Several devices, and the collector's ways of stepping."""
 
 import contextlib
-import re
 from pathlib import Path
 
 import jax
@@ -15,10 +14,9 @@ import envs
 import jaxrl
 from jaxrl.config.factory import make_trainer
 from jaxrl.core.program import Program
-from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import forward
 from jaxrl.runners import hosted
-from jaxrl.runners.evaluation import Evaluator
 
 PIXELS = {"channels": (16,), "image_features": 8}
 
@@ -54,6 +52,19 @@ def test_half_pools_collect_what_one_does_and_auto_keeps_the_faster(monkeypatch)
     trainer, chosen = collected(env)
     assert len(trainer.collector.actors) == 2
     jax.tree.map(np.testing.assert_array_equal, chosen, halves)
+
+
+def test_a_resume_keeps_the_timed_choice_of_pools(tmp_path, monkeypatch):
+    timed = []
+    monkeypatch.setattr(hosted, "_pool_counts", lambda *_: [1, 2])
+    monkeypatch.setattr(
+        hosted.HostedTrainer, "_trial_seconds", lambda _, c: timed.append(c) or -len(c.actors)
+    )
+    env = OnHost(Target())
+    jaxrl.train(env, run_dir=tmp_path / "whole", **TINY)
+    jaxrl.train(env, resume=rewound(tmp_path / "whole", tmp_path / "again", 384))
+    assert len(timed) == 2
+    assert_same_run(tmp_path / "again", tmp_path / "whole")
 
 
 @pytest.mark.parametrize("name", ["bigfish", "gymnasium/Pendulum-v1"])
@@ -135,20 +146,3 @@ def test_what_cannot_work_is_refused_before_a_folder_is_made(env, settings, mess
     with pytest.raises(jaxrl.UserError, match=message):
         jaxrl.train(env, run_dir=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("name", ["racer", "Pendulum-v1", "bigfish"])
-@pytest.mark.usefixtures("compiled_on_use")
-def test_every_program_lowers_for_accelerators_with_nothing_of_the_cpu(name, monkeypatch):
-    env, config = envs.make(name), configure("ugtc", **PIXELS)
-    with monkeypatch.context() as accelerator:
-        accelerator.setattr(jax, "default_backend", lambda: "gpu")
-        kernels, _ = choose("auto", "auto", config.network.trunk_shapes(env.spec))
-    trainer = make_trainer(config, env, kernels)
-    evaluator = Evaluator(trainer.agent.network, trainer.policy_shapes, env, 2, True)
-    for program in [*trainer.programs, evaluator.program]:
-        for platform in ("cuda", "tpu"):
-            text = program.traced.lower(lowering_platforms=(platform,)).as_text()
-            calls = set(re.findall(r"custom_call @(\w+)", text))
-            assert not [call for call in calls if re.search("jaxrl|lapack|callback", call)]
-            assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)", text)

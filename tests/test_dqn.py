@@ -60,6 +60,7 @@ def filled(ring, rewards, ends, discount=0.5):
         stacks = [
             [made] * ring.frame_stack if end else s for end, s in zip(ends[t], final, strict=True)
         ]
+    np.testing.assert_array_equal(replay.block_sums, priorities.block_sums(replay.priority))
     indices = np.flatnonzero(replay.priority)
     return jax.device_get(jax.jit(ring.records)(replay, indices)), indices // ring.slots, expected
 
@@ -112,6 +113,15 @@ def test_draws_follow_priorities_and_never_pick_a_zero():
     )
     np.testing.assert_allclose(probability, priority[indices] / 20, rtol=1e-6)
     assert (indices[:, 4:] == 2998).all()
+
+
+def test_new_priorities_keep_their_blocks_sums_up_to_date():
+    ring = ring_of(70, 1, 1)
+    replay = ring.reprioritise(ring.empty(2), jnp.array([0, 31, 69, 102]), jnp.arange(1.0, 5))
+    assert replay.block_sums.tolist() == [[3, 0, 3], [0, 4, 0]]
+    indices, chances = priorities.draw(replay.priority, jnp.full(10, 0.5), replay.block_sums)
+    assert indices.tolist() == [0] + [31] * 2 + [69] * 3 + [102] * 4
+    assert chances[-1] == pytest.approx(0.4)
 
 
 def test_weights_and_priorities_match_a_hand_case():

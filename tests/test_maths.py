@@ -139,8 +139,10 @@ def test_loss_by_hand(value_clip, value_loss):
     assert metrics["clip_fraction"] == 1
 
 
-@pytest.mark.parametrize("size", [1, 2, 7, 48, 2048])
-def test_each_epoch_holds_every_sample_once(size):
+@pytest.mark.parametrize("size", [1, 7, 2048])
+@pytest.mark.parametrize("platform", ["cpu", "accelerator"])
+def test_each_epoch_holds_every_sample_once(size, platform, monkeypatch):
+    monkeypatch.setattr("jaxrl.agents.minibatches.by_platform", lambda x, **f: f[platform](x))
     order = shuffled_indices(jax.random.key(size), size, 3, 1)
     assert (np.sort(order[:, 0]) == np.arange(size)).all()
 

@@ -13,6 +13,11 @@ TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], 
 SEEDS = {"num_seeds": 2, "total_steps": 768, "eval_episodes": 0}
 # A notebook's parameters, something that it must print, and how many pictures it shows.
 SMALL = {
+    "accelerator": (
+        {"SOURCE": None, "WORDS": "--small"},
+        r"(?s)(: passed.*){4}(steps/s.*){5}exit status 0, and 0 jobs unfinished",
+        0,
+    ),
     "tour": (
         {"ENV": "CartPole-v1", "STEPS": 128, "SETTINGS": TINY, "EPISODES": 20},
         "128 steps became 256",

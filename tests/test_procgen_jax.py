@@ -11,6 +11,7 @@ import pytest
 from helpers import assert_same_run, logged, rewound
 from hypothesis import given
 from hypothesis import strategies as st
+from jaxprs import read_by_the_host
 from probes import Lottery, configure
 
 import envs
@@ -135,7 +136,9 @@ def test_videos_are_drawn_large_from_the_same_state():
 def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_tpu(game):
     env = envs.make(game, engine="jax", distribution_mode="easy")
     config = configure(num_envs=2, num_steps=4, channels=(16,), bootstrap_time_limits=False)
-    traced = make_trainer(config, env, Kernels()).programs[-1].traced
+    trainer = make_trainer(config, env, Kernels())
+    assert read_by_the_host(trainer) == []
+    traced = trainer.programs[-1].traced
     cuda, tpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cuda", "tpu"))
     assert "f64" in cuda
     assert "f64" not in tpu
