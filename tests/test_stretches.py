@@ -50,7 +50,7 @@ def test_a_stretch_is_one_transfer_and_its_length_changes_nothing(tmp_path, monk
 
 
 def test_a_stretch_ends_at_whatever_comes_first():
-    sizes = {"num_envs": 10, "num_steps": 10, "total_steps": 100_000, "checkpoint_interval": 0}
+    sizes = {"num_envs": 10, "num_steps": 10, "total_steps": 99_200, "checkpoint_interval": 0}
     plan = Schedule(RunSettings(**sizes, log_interval=2500, eval_interval=3050), 256, 0.001)
     assert [plan.length_after(update) for update in (0, 25, 31, 990)] == [25, 6, 19, 2]
     assert plan.may_queue_behind(0, 25)

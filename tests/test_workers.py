@@ -33,7 +33,7 @@ def dice(fault=None, offset=lambda: 0):
             obs = np.random.rand(1) + self.np_random.random() + offset()
             return obs, action, False, self.t == 5, {}
 
-    return envs.from_gymnasium(Dice)
+    return gymnasium_env.GymnasiumEnv("dice", Dice)
 
 
 def played(pool):

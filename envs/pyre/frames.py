@@ -7,6 +7,7 @@ import numpy as np
 from envs.pyre import grid
 from envs.pyre.options import PyreOptions
 from envs.pyre.world import FULL_HEALTH, MOST_SOURCES, World
+from jaxrl.core.platforms import cpu_barrier
 
 RADIUS, PLANES, SCALARS = 5, 7, 21
 REFERENCE_FRAME = 5782
@@ -57,7 +58,7 @@ def centred_frame(
     ]
     frame = {
         "scalars": jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in scalars]),
-        "window": _planes(*jax.lax.optimization_barrier([grid.at(x, points) for x in layers])),
+        "window": _planes(*cpu_barrier([grid.at(x, points) for x in layers])),
     }
     return frame | ({"map": _planes(*layers)} if options.observation_mode == "full" else {})
 

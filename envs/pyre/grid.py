@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.platforms import cpu_barrier
+
 SIDE = 24
 FLOOR, WALL, OPEN_DOOR, CLOSED_DOOR, EXIT, OBSTACLE = range(6)
 NO_PATH = 9999
@@ -43,7 +45,7 @@ def at(grid: jax.Array, points: Any, outside: Any = 0) -> jax.Array:
 def neighbours(grid: jax.Array) -> list[jax.Array]:
     """For each direction, what every cell has beside it; 0 beyond the edge."""
     # Kept apart, or XLA tests for the edge in each of the four and vectorises none.
-    padded = jax.lax.optimization_barrier(jnp.pad(grid, 1))
+    padded = cpu_barrier(jnp.pad(grid, 1))
     return [padded[1 + dy : 1 + dy + SIDE, 1 + dx : 1 + dx + SIDE] for dx, dy in DIRECTIONS]
 
 

@@ -10,6 +10,7 @@ from envs.pyre import grid
 from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, ZONES, Building, Plan
 from jaxrl.core.hashed_random import uniform, whole
+from jaxrl.core.platforms import cpu_barrier
 
 WIDTH, HEIGHT = 20, 24
 FEWEST_ROOMS, MOST_ROOMS, TRIES = 6, 10, 200
@@ -35,7 +36,7 @@ def generate(key: jax.Array) -> Plan:
     corridors |= _rectangles(0, west_y, boxes[west, 0] - 1, west_y)
     corridors |= _rectangles(boxes[east, 2] + 1, east_y, WIDTH - 1, east_y)
     exits = jnp.array([(0, west_y), (WIDTH - 1, east_y)])
-    return _as_plan(*jax.lax.optimization_barrier((indoors, corridors, doors, exits)))
+    return _as_plan(*cpu_barrier((indoors, corridors, doors, exits)))
 
 
 def _rooms(key: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -5,11 +5,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from envs.racer.raster import DRIVABLE, OUTSIDE, PAINT_BITS
 from envs.racer.tracks import HEIGHT, WIDTH
+from jaxrl.core.platforms import cpu_barrier
 
 SIDE, CROP = 64, 120
 RAY_ANGLES = np.array([-90, -45, 0, 45, 90], np.float32)
@@ -101,7 +101,7 @@ def colour(xp: Any, ground: Any, lit: Any) -> Any:
 
 def _apart(xp: Any, values: Any) -> Any:
     """Fused into a look-up, arithmetic is not vectorised, and is redone for each colour."""
-    return values if xp is np else jax.lax.optimization_barrier(values)
+    return values if xp is np else cpu_barrier(values)
 
 
 def _take(xp: Any, table: Any, index: Any) -> Any:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.platforms import cpu_barrier
+
 TURNS = np.array(
     [0, -0.18, 0.18, -0.35, 0.35, -0.61, 0.61, -0.96, 0.96, -1.57, 1.57, 0, -0.18, 0.18], np.float32
 )
@@ -15,7 +17,7 @@ FIRST_BOOST = 11
 SEGMENTS, START_MASS, MOST_MASS, WIDTH = 64, 10.0, 500.0, 29.0
 FAR = 1e6
 # XLA would fuse a small array's arithmetic into a large one's, and redo it for every element.
-apart = jax.lax.optimization_barrier
+apart = cpu_barrier
 
 
 class Arena(NamedTuple):

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.platforms import cpu_barrier
+
 ONE = 2**16
 # As any part of a texel's index, it makes the sum negative, which stands for the clear texel.
 NOTHING = -(2**29)
@@ -87,7 +89,7 @@ def paint_with(add_sprites: Any, texels: jax.Array, scene: Scene, sprites: jax.A
             starts = tiles.offsets[:, column.cell] + column.texel
             for row in tiles.rows:
                 index = starts[row.cell] + _row_starts(row.texel, tiles.width)[:, None]
-                canvas = jax.lax.optimization_barrier(_over(canvas, _fetch(texels, index)))
+                canvas = cpu_barrier(_over(canvas, _fetch(texels, index)))
     canvas = add_sprites(texels, canvas, sprites)
     return jax.lax.bitcast_convert_type(canvas, jnp.uint8)[..., :3]
 
@@ -111,9 +113,7 @@ def by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Ar
         )
         ys, xs = top + jnp.arange(size)[:, None], left + jnp.arange(size)
         colours = jnp.where((patch < ends[-1])[:, None, None], _colours(texels, sprite, xs, ys), 0)
-        colours, corners = jax.lax.optimization_barrier(
-            (colours, jnp.stack([top, left]).reshape(2, -1))
-        )
+        colours, corners = cpu_barrier((colours, jnp.stack([top, left]).reshape(2, -1)))
         for i in range(PATCHES_AT_ONCE):
             corner = corners[0, i].astype(jnp.uint32), corners[1, i].astype(jnp.uint32)
             below = jax.lax.dynamic_slice(canvas, corner, (size, size))
@@ -154,7 +154,7 @@ def _row_starts(rows: jax.Array, width: Any) -> jax.Array:
 def _fetch(texels: jax.Array, index: jax.Array) -> jax.Array:
     """Behind a barrier, or the arithmetic that follows is not vectorised either."""
     colours = texels.at[index].get(mode="clip", wrap_negative_indices=False)
-    return jax.lax.optimization_barrier(colours)
+    return cpu_barrier(colours)
 
 
 def _over(below: jax.Array, above: jax.Array) -> jax.Array:
