@@ -1,5 +1,7 @@
 """The CPU's fast forms against XLA's plain ones."""
 
+import functools
+import itertools
 import os
 import platform
 import subprocess
@@ -15,7 +17,7 @@ from hypothesis import strategies as st
 
 from jaxrl import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build, product
+from jaxrl.kernels.native import build, mlp, product
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.impala import ImpalaTrunk
 
@@ -252,3 +254,61 @@ def test_padding_after_is_tensorflows_pool(monkeypatch, compiler):
     ours = run(Kernels("native"), "after")
     monkeypatch.setattr(xla, "max_pool", lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"))
     assert_same(ours, run(Kernels()), 1e-5)
+
+
+def dense_stack(rows, widths, share_not_zero=1.0, seed=0):
+    x = random(seed, rows, widths[0])
+    x *= np.random.default_rng(seed).random(x.shape) < share_not_zero
+    shapes = enumerate(itertools.pairwise(widths), seed + 1)
+    return x, [(random(i, *shape) / shape[0] ** 0.5, random(i, shape[1])) for i, shape in shapes]
+
+
+def plain_stack(x, layers, design):
+    for kernel, bias in layers:
+        x = design.activation(last := x @ kernel + bias)
+    return last if design.linear_end else x
+
+
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize(
+    ("rows", "widths", "share_not_zero", "design"),
+    [
+        (1, (4, 64, 64, 2), 1, mlp.Design(nn.tanh, True)),
+        (777, (3, 21, 128, 1), 1, mlp.Design(nn.leaky_relu, True)),
+        (2500, (70, 5), 1, mlp.Design(nn.tanh, False)),
+        (530, (403, 83, 17), 0.05, mlp.Design(nn.relu, False)),
+        (200, (100, 64, 3), 1 / 6, mlp.Design(nn.relu, True)),  # Only some blocks are sparse.
+    ],
+)
+def test_a_native_stack_of_dense_layers(rows, widths, share_not_zero, design):
+    inputs = dense_stack(rows, widths, share_not_zero)
+    assert mlp.fits(*inputs, design)
+    ours, theirs = (
+        value_and_gradient(functools.partial(stack, design=design), *inputs)
+        for stack in (mlp.apply, plain_stack)
+    )
+    assert_same(ours, theirs, 1e-5)
+
+
+@pytest.mark.usefixtures("compiler")
+def test_its_tanh_is_exact_to_rounding_and_keeps_a_nan():
+    x = np.float32([*np.linspace(-12, 12, 2001), 1e-20, np.inf, np.nan])[:, None]
+    identity = [(jnp.ones((1, 1)), jnp.zeros(1))]
+    found = mlp.apply(x, identity, mlp.Design(nn.tanh, False))
+    np.testing.assert_allclose(found, np.tanh(x.astype(float)), rtol=5e-7)
+
+
+@pytest.mark.usefixtures("compiler")
+def test_it_can_be_vmapped_and_differentiated_twice():
+    design, (x, layers) = mlp.Design(nn.tanh, True), dense_stack(500, (4, 16, 2))
+
+    def derived(stack):
+        def gradient(scale, layers):
+            return jax.grad(lambda layers: (stack(scale * x, layers, design) ** 2).mean())(layers)
+
+        hessian_product = jax.jvp(functools.partial(gradient, 1.0), (layers,), (layers,))[1]
+        meta_gradient = jax.grad(lambda scale: gradient(scale, layers)[0][0].sum())(1.0)
+        mapped = jax.vmap(gradient, (0, None))(jnp.array([0.5, 1, 2]), layers)
+        return jax.tree.leaves((hessian_product, meta_gradient, mapped))
+
+    assert_same(*(jax.jit(derived, static_argnums=0)(f) for f in (mlp.apply, plain_stack)), 1e-5)

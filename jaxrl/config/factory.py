@@ -15,7 +15,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.layout import Layout
 from jaxrl.core.settings import is_traced, values_of
 from jaxrl.core.spaces import Discrete, Spec, is_image
-from jaxrl.kernels.paths import Kernels
+from jaxrl.kernels.paths import Kernels, with_native_mlp
 from jaxrl.networks import policy
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
@@ -117,7 +117,12 @@ def check_own_code(config: Config, env: Environment) -> None:
 
 def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
     network = make_agent(config, env, Kernels()).network
-    return policy.choose_kernels(network, config.run.kernels, config.run.precision)
+    kernels, notice = policy.choose_kernels(network, config.run.kernels, config.run.precision)
+    small = not policy.has_own_module(network) and network.options.is_small_and_dense(env.spec)
+    if not small or kernels.path == "xla" or config.run.kernels == "portable":
+        return kernels, notice
+    kernels, fall_back = with_native_mlp(kernels)
+    return kernels, notice or fall_back
 
 
 def make_trainer(

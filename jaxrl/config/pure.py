@@ -18,6 +18,7 @@ from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
 from jaxrl.core.settings import INT32_MAX, refuse_unknown
+from jaxrl.networks.policy import as_loaded
 from jaxrl.runners.env_checks import check_declarations
 from jaxrl.runners.policy import Policy
 from jaxrl.runners.scanned import ScannedRunner
@@ -63,7 +64,7 @@ class Training:
                 f"This state holds runs in an array of {list(state.updates.shape)}. Pick one, "
                 "as in jax.tree.map(lambda x: x[0], state)."
             )
-        return Policy(self.agent.network, state.agent.policy)
+        return Policy(as_loaded(self.agent.network), state.agent.policy)
 
     def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         after, metrics = self.runner.step(agent, state)
@@ -72,7 +73,8 @@ class Training:
     def _agent_for(self, key: jax.Array) -> Agent:
         """Under `vmap`, minibatches are cut smaller. A user's loss may compare rows, so not its."""
         runs = _vmapped_runs((key, jax.tree.leaves(self.agent)))
-        if runs == 1 or type(self.agent) not in BUILT_IN_AGENTS:
+        in_blocks_anyway = self.agent.network.kernels.native_mlp
+        if runs == 1 or in_blocks_anyway or type(self.agent) not in BUILT_IN_AGENTS:
             return self.agent
         agent, network = jax.tree.map(lambda x: x, self.agent), self.agent.network
         agent.network = network.clone(kernels=dataclasses.replace(network.kernels, runs=runs))

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jaxrl.core.cores import cpu_count
 from jaxrl.core.errors import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build, product, sparse, trunk
+from jaxrl.kernels.native import build, mlp, product, sparse, trunk
 
 # On a smaller dense layer, such as IMPALA's, ours gains too little to be worth compiling.
 LARGE_KERNEL = 2**20
+FALL_BACK = "No native kernel ({}), so the slower portable path runs."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Kernels:
     bfloat16: bool = False
     runs: int = 1
     """How many runs a caller's `vmap` trains at once. Their activations share the cache."""
+    native_mlp: bool = False
+    """Stacks of small dense layers run in C++, whatever the path of the others."""
+
+    @property
+    def name(self) -> str:
+        return "native" if self.native_mlp else self.path
 
     @property
     def precision(self) -> str:
@@ -63,7 +70,7 @@ class Kernels:
 
     def __str__(self) -> str:
         names = {"xla": "XLA's kernels", "portable": "portable JAX", "native": "native C++ kernel"}
-        return f"{names[self.path]}, {self.precision}"
+        return f"{names[self.name]}, {self.precision}"
 
 
 def choose(
@@ -105,5 +112,14 @@ def choose(
     except build.BuildError as error:
         if path == "native":
             raise UserError(f"The native kernel cannot be built: {error}.") from None
-        return fall_back, f"No native kernel ({error}), so the slower portable path runs."
+        return fall_back, FALL_BACK.format(error)
     return Kernels("native", bfloat16), None
+
+
+def with_native_mlp(kernels: Kernels) -> tuple[Kernels, str | None]:
+    """As `choose`, for training a network that is nothing but small dense layers."""
+    try:
+        mlp.load()
+    except build.BuildError as error:
+        return kernels, FALL_BACK.format(error)
+    return dataclasses.replace(kernels, native_mlp=True), None

@@ -1,5 +1,6 @@
 """Weights and their initialisation."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 
+from jaxrl.kernels.native import mlp
 from jaxrl.kernels.paths import Kernels
 
 Scheme = Literal["orthogonal", "glorot", "torch", "glorot-normal", "he-fan-out", "fan-in"]
@@ -62,14 +64,20 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        for index, size in enumerate(self.sizes):
-            kernel, bias = Weights((x.shape[-1], size), self.scheme, name=f"hidden_{index}")()
+        widths = x.shape[-1], *self.sizes
+        layers = [
+            Weights(shape, self.scheme, name=f"hidden_{index}")()
+            for index, shape in enumerate(itertools.pairwise(widths))
+        ]
+        if self.outputs is not None:
+            shape = widths[-1], self.outputs
+            layers.append(Weights(shape, self.scheme, self.output_gain, name="output")())
+        design = mlp.Design(self.activation, linear_end=self.outputs is not None)
+        if self.kernels.native_mlp and not self.layer_norm and mlp.fits(x, layers, design):
+            return mlp.apply(x, layers, design)
+        for index, (kernel, bias) in enumerate(layers):
             x = self.kernels.matmul(x, kernel, self.sparse_input and not index) + bias
-            if self.layer_norm:
-                x = nn.LayerNorm(name=f"norm_{index}")(x)
-            x = self.activation(x)
-        if self.outputs is None:
-            return x
-        shape = (x.shape[-1], self.outputs)
-        kernel, bias = Weights(shape, self.scheme, self.output_gain, name="output")()
-        return self.kernels.matmul(x, kernel) + bias
+            if index < len(self.sizes):
+                x = nn.LayerNorm(name=f"norm_{index}")(x) if self.layer_norm else x
+                x = self.activation(x)
+        return x

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 from jaxrl.core.spaces import Box, Space, Spec, is_image
+from jaxrl.kernels.native import mlp
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
 
@@ -119,6 +120,11 @@ class NetworkSettings:
             elif self.skips_zeros(space, part) and self.encoder_sizes:
                 shapes.append((1, 1, math.prod(space.shape), self.encoder_sizes[0]))
         return shapes
+
+    def is_small_and_dense(self, spec: Spec) -> bool:
+        widths = self.encoder_sizes + self.merge_sizes + self.head_sizes
+        more = spec.images or self.conv_channels or self.part_convs or self.layer_norm
+        return not more and 0 < max(widths, default=0) <= mlp.WIDEST
 
     def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
         shapes = self.trunk_shapes(spec), self.sparse_shapes(spec)

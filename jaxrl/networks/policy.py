@@ -1,5 +1,6 @@
 """Running a network from its weights and its observation statistics."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -95,6 +96,11 @@ def choose_kernels(network: Network, path: str, precision: str) -> tuple[Kernels
     with noting_kernel_needs() as needs:
         jax.eval_shape(lambda: init_policy(network, jax.random.key(0), normalise=False))
     return choose(path, precision, needs.trunk_shapes, convolves=needs.convolves)
+
+
+def as_loaded(network: Network) -> Network:
+    """Without the kernel that only training builds, so that it plays as a loaded run does."""
+    return network.clone(kernels=dataclasses.replace(network.kernels, native_mlp=False))
 
 
 def reset_memory(memory: Any, ended: Any) -> Any:

@@ -17,6 +17,7 @@ from jaxrl.core.errors import Diverged, RunFailed
 from jaxrl.core.layout import Layout
 from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.policy import as_loaded
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
 from jaxrl.run.logging.journal import Journal, Tally
@@ -127,7 +128,7 @@ class Driver:
             **seconds,
             "steps_per_sec": steps / train_sec,
             "overall_steps_per_sec": steps / seconds["elapsed_sec"],
-            "kernels": self.kernels.path,
+            "kernels": self.kernels.name,
             "precision": self.kernels.precision,
             "layout": str(self.layout),
         }
@@ -138,7 +139,7 @@ class Driver:
         with Progress.waiting("compiling"):
             trainer = make_trainer(self.config, self.env, self.kernels, self.layout)
             if run.eval_episodes and self.journal.writes:
-                player = trainer.agent.network, trainer.policy_shapes
+                player = as_loaded(trainer.agent.network), trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
                 envs = map(self.env.with_split, run.eval_splits)
                 together = len(next(iter(self.saved)))

@@ -1,6 +1,5 @@
 """What a run folder lets a resumed run change, and where each seed carries on from."""
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
 from jaxrl.core.settings import override, values_of
 from jaxrl.core.spaces import Space
+from jaxrl.kernels.paths import Kernels
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.tables import keep_rows
 from jaxrl.run.storage import replay_file
@@ -190,5 +190,5 @@ def restore(
 
 def _warn_of_other_kernels(saved: Mapping[str, Any], trainer: Trainer) -> None:
     now = trainer.agent.network.kernels
-    if (then := dataclasses.replace(now, **saved)) != now:
+    if (then := Kernels(**saved)) != now:
         say(f"The run used another path until now ({then}), so its rounding differs from here on.")
