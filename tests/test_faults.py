@@ -77,7 +77,7 @@ def test_checkpoints_come_by_steps_or_by_time_and_are_pruned(finished, tmp_path)
     assert steps_saved(finished) == [384, 576, 768]
     by_time = {"checkpoint_interval": 0, "checkpoint_minutes": 1e-9, "keep_checkpoints": 2}
     train(run_dir=tmp_path, **TINY | by_time)
-    assert steps_saved(tmp_path) == [704, 768]
+    assert steps_saved(tmp_path)[1:] == [768]  # The other is wherever a stretch ended.
 
 
 def truncate_data(path):

@@ -110,7 +110,8 @@ def test_an_environment_may_be_made_inside_jit_too(name):
 
 def test_a_vmap_cuts_minibatches_smaller_and_changes_only_the_rounding():
     def first_update(key):
-        training = jaxrl.make_train(envs.make("CartPole-v1"), head_sizes=[8], epochs=1)
+        settings = {"head_sizes": [8], "epochs": 1, "kernels": "portable"}
+        training = jaxrl.make_train(envs.make("CartPole-v1"), **settings)
         seen.append(training._agent_for(key).network.kernels.vector_batch)
         return training.step(training.init(key))[1]["value_loss"]
 
@@ -118,3 +119,16 @@ def test_a_vmap_cuts_minibatches_smaller_and_changes_only_the_rounding():
     swept = jax.jit(jax.vmap(jax.vmap(first_update)))(keys)
     assert swept[1, 2].item() == pytest.approx(jax.jit(first_update)(keys[1, 2]).item(), rel=1e-3)
     assert seen == [2048 // 6, 2048]
+
+
+@pytest.mark.usefixtures("compiler")
+def test_only_the_training_of_a_small_dense_network_needs_its_kernel():
+    def training(**settings):
+        return jaxrl.make_train(envs.make("CartPole-v1"), **settings)
+
+    others = {"head_sizes": [256]}, {"layer_norm": True}, {"kernels": "portable"}
+    assert not any(training(**each).agent.network.kernels.native_mlp for each in others)
+    small = training()
+    state = jax.jit(small.init)(jax.random.key(0))
+    assert "jaxrl_mlp_backward" in str(jax.make_jaxpr(small.step)(state))
+    assert not small.policy(state).network.kernels.native_mlp
