@@ -45,8 +45,8 @@ class Flaky(gym.Env):
     def step(self, action):
         Flaky.steps, self.t = Flaky.steps + 1, self.t + 1
         fault = Flaky.steps == Flaky.at and Flaky.fault
-        if fault == "raise":
-            raise ConnectionError("the simulator went away")
+        if isinstance(fault, type):
+            raise fault("the simulator went away")
         return self.look(), np.nan if fault == "nan" else float(action), False, self.t == 8, {}
 
 
@@ -74,10 +74,15 @@ def contents(folder):
 
 
 # Three evaluations take 16 steps each, so step 810 is in the last.
-@pytest.mark.parametrize(("algo", "at", "saved"), [("dqn", 350, 320), ("ppo", 810, 768)])
-def test_an_error_in_the_environment_saves_and_resumes_exactly(unbroken, tmp_path, algo, at, saved):
-    with pytest.raises(ConnectionError) as caught:
-        train(run := tmp_path / "run", algo, "raise", at)
+@pytest.mark.parametrize(
+    ("algo", "error", "at", "saved"),
+    [("dqn", ConnectionError, 350, 320), ("ppo", jaxrl.RunFailed, 810, 768)],
+)
+def test_an_error_in_the_environment_saves_and_resumes_exactly(
+    unbroken, tmp_path, algo, error, at, saved
+):
+    with pytest.raises(error) as caught:
+        train(run := tmp_path / "run", algo, error, at)
     assert f"saved at step {saved}. Carry on with --resume" in caught.value.__notes__[0]
     assert train(run, algo)["final_eval"] is not None
     assert_same_run(run, unbroken / algo)

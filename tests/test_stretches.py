@@ -16,6 +16,9 @@ from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run import schedule
 from jaxrl.run.schedule import Schedule
+from jaxrl.run.storage.checkpoints import read_latest
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.runners.env_checks import play_randomly
 from jaxrl.runners.scanned_trainer import ScannedTrainer
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.stretch import MetricTable
@@ -94,6 +97,18 @@ def test_a_promise_about_time_limits_changes_nothing_unless_it_is_broken():
     assert not broken_is_finite
 
 
+@pytest.mark.parametrize(
+    ("promise", "cause"),
+    [(8, "truncated in fewer steps"), *((bad, "a whole number") for bad in (0, None, "20", 2.5))],
+)
+def test_a_bad_promise_about_time_limits_is_named(promise, cause, tmp_path):
+    (env := Corridor(3, "truncated")).steps_between_time_limits = promise
+    with pytest.raises(jaxrl.UserError, match=cause):
+        jaxrl.train(env, run_dir=tmp_path / "run", **TINY)
+    with pytest.raises(jaxrl.UserError, match=cause):
+        play_randomly(env, 2, 5)
+
+
 def test_a_subclass_with_rules_of_its_own_does_not_inherit_the_promise():
     racer = envs.make("racer")
     assert racer.steps_between_time_limits > 1
@@ -127,8 +142,11 @@ def test_a_programs_operations_are_named_by_phase():
 
 def test_seeds_at_once_are_those_that_ran_in_turn(tmp_path):
     for count in (1, 2):
-        run = tmp_path / str(count)
-        jaxrl.train(OnHost(Target()), run_dir=run, num_seeds=3, seeds_at_once=count, **TINY)
+        run, seeds = tmp_path / str(count), {"num_seeds": 3, "seeds_at_once": count}
+        rate = jaxrl.train(OnHost(Target()), run_dir=run, **seeds, **TINY)["steps_per_sec"]
+        saved = [read_latest(RunFolder(run).checkpoints_of(range(s, s + 1))) for s in (1, 2, 3)]
+        in_turn = 3 * 768 / sum(each.note["counters"]["train_sec"] for each in saved)
+        assert rate == in_turn if count == 1 else in_turn < rate <= 2 * in_turn
     assert_same_state(tmp_path / "1", tmp_path / "2")
     for log in ("train.csv", "evals.csv"):
         rows = sorted(logged(tmp_path / "2", log), key=lambda row: row["seed"])

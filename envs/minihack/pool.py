@@ -25,10 +25,7 @@ class Worker(WorkerProcess):
         try:
             answer = super().answer()
         except WorkerEnded as status:
-            raise RunFailed(
-                f"A MiniHack worker ended with status {status}. "
-                "--resume carries on from the last checkpoint."
-            ) from None
+            raise RunFailed(f"A MiniHack worker ended with status {status}.") from None
         if isinstance(answer, Exception):
             raise RunFailed(f"A MiniHack worker failed with {answer}")
         return answer

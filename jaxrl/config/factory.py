@@ -119,6 +119,8 @@ def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | Non
     network = make_agent(config, env, Kernels()).network
     kernels, notice = policy.choose_kernels(network, config.run.kernels, config.run.precision)
     small = not policy.has_own_module(network) and network.options.is_small_and_dense(env.spec)
+    if config.run.kernels == "native" and kernels.path != "native" and not small:
+        return kernels, notice or "No native kernel serves this network, so the portable path runs."
     if not small or kernels.path == "xla" or config.run.kernels == "portable":
         return kernels, notice
     kernels, fall_back = with_native_mlp(kernels)

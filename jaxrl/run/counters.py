@@ -14,6 +14,8 @@ class Counters:
     tallies: list[Tally]
     update: int = 0
     train_sec: float = 0.0
+    shared_sec: float = 0.0
+    """The part of `train_sec` that counts as the time of other seeds, which trained meanwhile."""
     milestones: list[int] = dataclasses.field(default_factory=list)
     """The steps whose checkpoints are never pruned."""
     completed_at: dict[str, int] = dataclasses.field(default_factory=dict)

@@ -13,7 +13,7 @@ import jax
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import Diverged, RunFailed
+from jaxrl.core.errors import Diverged
 from jaxrl.core.layout import Layout
 from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
@@ -50,6 +50,7 @@ class Driver:
     begin: Callable[[], None] = lambda: None
     """Changes the folder of a run that is resumed, once nothing is left that could refuse it."""
     _beginning: threading.Lock = dataclasses.field(default_factory=threading.Lock, init=False)
+    _training: set[range] = dataclasses.field(default_factory=set, init=False)
 
     def run(self) -> dict[str, Any]:
         run = self.config.run
@@ -74,10 +75,13 @@ class Driver:
 
         def train(seeds: range, trainer: Trainer, stop: StopRequest | None = None) -> None:
             traced = self.config.run.profile and seeds == groups[0]
+            self._training.add(seeds)
             try:
                 self._train(seeds, all_counters[seeds], trainer, evaluators, traced, stop)
             except Diverged as error:
                 self._record_failure(error, seeds, all_counters)
+            finally:
+                self._training.remove(seeds)
 
         with contextlib.ExitStack() as stack:
             for trainer in trainers:
@@ -115,7 +119,7 @@ class Driver:
     def _summarise(self, all_counters: dict[range, Counters]) -> dict[str, Any]:
         run, folder = self.config.run, self.journal.folder
         plot(folder, self.config, self.env)
-        train_sec = sum(counters.train_sec for counters in all_counters.values())
+        train_sec = sum(each.train_sec - each.shared_sec for each in all_counters.values())
         steps = (
             sum(len(seeds) * s.update for seeds, s in all_counters.items()) * run.steps_per_update
         )
@@ -218,21 +222,23 @@ class Driver:
                 replay_files=replays,
                 progress=stack.enter_context(progress),
                 profiler=profiler,
+                loops_running=lambda: len(self._training),
             )
             loop.run(state, lambda: stop.signal_number)
         self.journal.tracker.close(seeds)
         if signal_number := max(hosts.exchange(stop.signal_number)):
-            message = f"Saved and stopped at step {loop.steps:,}. {self._how_to_resume()}"
+            where = f"step {loop.steps:,}" + f" of seed {seeds.start}" * (len(self.saved) > 1)
+            message = f"Saved and stopped at {where}. {self._how_to_resume()}"
             raise Stopped(message, signal_number)
 
     @contextlib.contextmanager
     def _hinting(self, seeds: range) -> Iterator[None]:
-        """Adds to an error what is on disk. A `RunFailed` says that itself."""
+        """Adds to an error what is on disk, unless it says that itself."""
         try:
             yield
         except (Exception, SystemExit) as error:
             steps = saved_steps(self.journal.folder.checkpoints_of(seeds))
-            if steps and not isinstance(error, RunFailed):
+            if steps and not isinstance(error, Diverged) and "--resume" not in str(error):
                 error.add_note(f"The run is saved at step {steps[-1]:,}. {self._how_to_resume()}")
             raise
 

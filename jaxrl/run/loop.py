@@ -32,6 +32,7 @@ from jaxrl.runners.evaluation import Episodes, Evaluator
 from jaxrl.runners.pools import EMPTY_MASK
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.stretch import Stretch
+from jaxrl.runners.time_limits import EARLY_TIME_LIMIT
 from jaxrl.runners.trainer import Trainer
 
 
@@ -55,6 +56,7 @@ class Loop:
     progress: Progress
     profiler: Profiler
     success_stat: str | None = None
+    loops_running: Callable[[], int] = lambda: 1
 
     def __post_init__(self) -> None:
         self._saved_update, self._saved_at = self.counters.update, time.monotonic()
@@ -131,7 +133,8 @@ class Loop:
                 with self._saving_on_error(state, self.trainer.before_advance, on_every_host=True):
                     self._drop_failed(metrics)
                 self.counters.update += 1
-                self.counters.train_sec += seconds / len(updates)
+                self.counters.train_sec += (own := seconds / len(updates))
+                self.counters.shared_sec += own * (1 - 1 / self.loops_running())
                 frontiers = self._record(metrics)
         return frontiers
 
@@ -185,6 +188,9 @@ class Loop:
         if sum(row.pop("empty_mask", False) for row in metrics.values()):
             raise UserError(EMPTY_MASK)
         failed = [seed for seed, row in metrics.items() if not row.pop("finite")]
+        early = [seed for seed, row in metrics.items() if row.pop("early_time_limit", False)]
+        if set(failed) & set(early):
+            raise UserError(EARLY_TIME_LIMIT)
         if failed:
             which = f"seed{'s' * (len(failed) > 1)} {', '.join(map(str, failed))}"
             what = (

@@ -35,15 +35,8 @@ METHODS = {
 # The run's own columns, and what its runners pass to the loop beside an agent's metrics.
 TAKEN_METRICS = (
     *("seed", "update", "timesteps", "episodes", "episode_return", "episode_length", "sps"),
-    *(
-        "finite",
-        "empty_mask",
-        "padding",
-        "return_sum",
-        "length_sum",
-        "stat_totals",
-        "episode_table",
-    ),
+    *("finite", "empty_mask", "early_time_limit", "padding"),
+    *("return_sum", "length_sum", "stat_totals", "episode_table"),
     *("trial", "reviewed", "milestone", "finished", "frontier"),
 )
 

@@ -13,6 +13,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec, allows_an_action, shape_of
 from jaxrl.runners.player import RandomPlayer
 from jaxrl.runners.pools import open_pool
+from jaxrl.runners.time_limits import EARLY_TIME_LIMIT, breaks_promise
 
 
 def check_declarations(env: Any) -> None:
@@ -39,6 +40,11 @@ def check_declarations(env: Any) -> None:
         raise UserError(f"{env.name} has Box actions, which must be floats and cannot be masked.")
     if isinstance(env, JaxEnv):
         _check_jax_shapes(env)
+        if not isinstance(limit := env.steps_between_time_limits, int | np.integer) or limit < 1:
+            raise UserError(
+                f"{env.name}: steps_between_time_limits must be a whole number of at least 1, "
+                f"not {limit!r}."
+            )
 
 
 def _check_jax_shapes(env: JaxEnv) -> None:
@@ -141,6 +147,8 @@ def _check_step(env: Environment, step: Any, count: int, trial: Trial) -> None:
         raise UserError(f"{env.name}: a reward was not finite.")
     if (step.terminated & step.truncated).any():
         raise UserError(f"{env.name}: a step was both terminated and truncated.")
+    if isinstance(env, JaxEnv) and breaks_promise(env, step):
+        raise UserError(f"{env.name}: {EARLY_TIME_LIMIT}")
     trial.terminated += int(step.terminated.sum())
     trial.truncated += int(step.truncated.sum())
     trial.returns += step.episode_return[step.ended].tolist()

@@ -26,7 +26,7 @@ from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next
 from jaxrl.runners.batch import Batch, next_spares
 from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
-from jaxrl.runners.time_limits import Windows
+from jaxrl.runners.time_limits import Windows, breaks_promise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +65,8 @@ class ScannedRunner:
         metrics = {**metrics, **episode_totals(steps)}
         if steps.action_mask is not None:
             metrics["empty_mask"] = ~steps.action_mask.all()
+        if self.env.steps_between_time_limits > 1 and _keeps_finals(agent):
+            metrics["early_time_limit"] = breaks_promise(self.env, steps)
         if self.whole_episodes:
             metrics["padding"] = (rollout.valid == 0).sum()
         if self.logs_episodes and self.env.episode_log:
@@ -114,7 +116,7 @@ class ScannedRunner:
         batch, envs = Batch(self.env, agent.num_envs), start[-1]
         windows = Windows(agent.num_steps, min(agent.num_steps, self.env.steps_between_time_limits))
         finals = None
-        if agent.experience == "rollouts" and agent.bootstrap_time_limits:
+        if _keeps_finals(agent):
             finals = windows.empty((envs.obs, envs.action_mask, envs.memory))
 
         def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
@@ -187,3 +189,7 @@ class ScannedRunner:
             return follow_training(curriculum, before, episode_table(steps), budget_used)
         policy, size = state.agent.policy, steps.reward.size
         return review_if_due(agent.network, agent.layout, policy, self.env, before, size, key)
+
+
+def _keeps_finals(agent: Agent) -> bool:
+    return agent.experience == "rollouts" and agent.bootstrap_time_limits

@@ -12,6 +12,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.environment import JaxEnv, Step
+
+EARLY_TIME_LIMIT = (
+    "An episode was truncated in fewer steps than the environment's steps_between_time_limits. "
+    "Lower that to its shortest time limit."
+)
+
+
+def breaks_promise(env: JaxEnv, steps: Step) -> jax.Array:
+    return jnp.any(steps.truncated & (steps.episode_length < env.steps_between_time_limits))
+
 
 @dataclasses.dataclass(frozen=True)
 class Windows:
