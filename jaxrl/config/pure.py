@@ -31,7 +31,7 @@ ONLY_FOR_TRAIN = {
     **dict.fromkeys(("run_dir", "resume", "init_from", "keep_best"), "It has no run folder"),
     **dict.fromkeys(("overlap", "acting_devices", "num_devices"), "It places nothing on devices"),
 }
-CURRICULUM_NEWS = ("trial", "reviewed", "milestone")
+FOR_THE_LOOP = ("trial", "reviewed", "milestone", "early_time_limit")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Training:
 
     def _as_columns(self, state: TrainState, metrics: Metrics) -> Metrics:
         """Sums over episodes become means, which are NaN if none ended or the update failed."""
-        metrics = {name: value for name, value in metrics.items() if name not in CURRICULUM_NEWS}
+        metrics = {name: value for name, value in metrics.items() if name not in FOR_THE_LOOP}
         sums = {
             "return": (metrics.pop("return_sum"), metrics["episodes"]),
             "length": (metrics.pop("length_sum"), metrics["episodes"]),
