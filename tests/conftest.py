@@ -24,6 +24,13 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 
+LONGEST_FILES = {"notebooks", "hosts", "devices", "procgen_jax", "resume"}
+
+
+def pytest_collection_modifyitems(items):
+    """Those go first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST_FILES)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
