@@ -104,6 +104,7 @@ def test_each_seed_has_its_own_and_is_frozen_when_complete(tmp_path):
     assert [row["score"] for row in logged(tmp_path / "report", "runs.csv")] == ["1"] * 4
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_racer_trains_films_and_is_evaluated_track_by_track(tmp_path, monkeypatch):
     sent = []
     monkeypatch.setattr("jaxrl.run.logging.tracking.Tracker.log", lambda _, row: sent.append(row))

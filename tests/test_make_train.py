@@ -1,5 +1,7 @@
 """Training as pure functions."""
 
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,7 +102,10 @@ def test_what_cannot_be_traced_is_named(name, value, message):
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "pyre"])
-def test_an_environment_may_be_made_inside_jit_too(name):
+def test_an_environment_may_be_made_inside_jit_too(name, request):
+    gc.freeze()  # The check for leaks collects the whole heap after each trace.
+    request.addfinalizer(gc.unfreeze)
+
     def first_state(key):
         return jaxrl.make_train(envs.make(name), num_envs=8).init(key)
 

@@ -147,8 +147,9 @@ def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_t
     assert not jax.config.jax_enable_x64
 
 
-def test_seeds_train_together_and_resume_exactly(tmp_path):
+def test_seeds_train_together_and_resume_exactly(tmp_path, monkeypatch):
     env = envs.make("bigfish", engine="jax", num_levels=0)
+    monkeypatch.setattr(type(env.game), "time_limit", 40)  # Or an evaluation takes 6,000 steps.
     settings = {"num_envs": 2, "num_steps": 32, "total_steps": 256, "num_seeds": 2, "epochs": 1}
     settings |= {"channels": [16], "image_features": 8, "num_minibatches": 1, "eval_episodes": 1}
     jaxrl.train(env, "ugtc", run_dir=tmp_path / "run", checkpoint_interval=64, **settings)

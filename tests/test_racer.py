@@ -35,7 +35,8 @@ def drive(env, tasks, driver, steps):
         car, obs = env.reset_task(KEY, task)
         return jax.lax.scan(step, (car, obs["scalars"]), np.arange(steps))[1]
 
-    return jax.device_get(jax.jit(jax.vmap(episode))(np.array(tasks)))
+    optimised = {"xla_backend_optimization_level": 1}
+    return jax.device_get(jax.jit(jax.vmap(episode), compiler_options=optimised)(np.array(tasks)))
 
 
 def scripted(_, t, scalars):
