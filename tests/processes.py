@@ -71,7 +71,7 @@ def from_the_shell(*words, cwd=None, **environment):
     return subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
 
 
-def wait_until(condition, process):
+def wait_until(condition, process, every=0.02):
     while not condition():
         assert process.returncode is None, f"it ended first: {process.communicate()[1]}"
-        time.sleep(0.003)
+        time.sleep(every)

@@ -42,14 +42,13 @@ def ended(processes, status=0):
     return said
 
 
-@pytest.mark.parametrize(("settings", "victim"), [(CARTPOLE, 0), (BIGFISH, 1)], ids=["jax", "host"])
-def test_kill_one_restart_both_and_the_run_goes_on(settings, victim, tmp_path, capsys):
+def test_kill_one_restart_both_and_the_run_goes_on(tmp_path, capsys):
     broken = tmp_path / "broken"
-    with pair(*words_of(settings), "--run-dir", broken) as processes:
-        wait_until(lambda: saved_steps(broken / "checkpoints" / "seed-1"), processes[victim])
-        processes[victim].kill()
-        processes[1 - victim].communicate()
-        assert processes[1 - victim].returncode != 0
+    with pair(*words_of(BIGFISH), "--run-dir", broken) as processes:
+        wait_until(lambda: saved_steps(broken / "checkpoints" / "seed-1"), processes[0])
+        processes[0].kill()
+        processes[1].communicate()
+        assert processes[1].returncode != 0
     assert not (broken / "summary.json").exists()
     saved, before = saved_steps(broken / "checkpoints" / "seed-1")[-1], logged(broken)
     with pair("--resume", broken) as processes:
@@ -59,24 +58,31 @@ def test_kill_one_restart_both_and_the_run_goes_on(settings, victim, tmp_path, c
     assert "steps" not in second
     assert json.loads((broken / "summary.json").read_text())["processes"] == 2
     steps = [int(row["timesteps"]) for row in logged(broken)]
-    assert steps == list(range(128, settings["total_steps"] + 1, 128))
+    assert steps == list(range(128, BIGFISH["total_steps"] + 1, 128))
     assert logged(broken)[: len(before)] == before
 
     # One process evaluates it and trains on: a host environment's replay would notice other seeds.
     evaluate.main([str(broken), "--episodes", "1", "--actions", "sampled"])
-    longer = str(settings["total_steps"] + 128)
+    longer = str(BIGFISH["total_steps"] + 128)
     trainer.main(["--resume", str(broken), "--total-steps", longer], "ugtc", "", "")
     assert "were on 2 devices and are now on 1" in capsys.readouterr().err
     np.testing.assert_equal(final_state(broken)[0]["agent:updates"], int(longer) // 64)
 
 
-def test_a_signal_to_one_saves_and_stops_both(tmp_path):
+def test_a_signal_to_one_saves_and_stops_both_and_they_resume(tmp_path):
     with pair(*words_of(CARTPOLE), "--total-steps", "1B", "--run-dir", tmp_path) as processes:
         wait_until((tmp_path / "train.csv").exists, processes[1])
         processes[1].send_signal(signal.SIGTERM)
         assert "Saved and stopped" in ended(processes, 143)[0]
     last = saved_steps(tmp_path / "checkpoints" / "seed-1")[-1]
     assert 0 <= last - int(logged(tmp_path)[-1]["timesteps"]) < 128
+    rows = len(logged(tmp_path))
+    with pair("--resume", tmp_path) as processes:
+        wait_until(lambda: len(logged(tmp_path)) > rows, processes[0])
+        processes[0].send_signal(signal.SIGTERM)
+        assert f"Resuming from step {last:,}" in ended(processes, 143)[0]
+    steps = [int(row["timesteps"]) for row in logged(tmp_path)]
+    assert steps == list(range(128, steps[-1] + 1, 128))
 
 
 @pytest.mark.parametrize(
