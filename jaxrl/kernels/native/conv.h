@@ -3,8 +3,6 @@
 
 #include "simd.h"
 
-constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-
 // An image inside a border of zeros, so that no loop needs an edge case.
 template <int H, int W, int C>
 struct alignas(64) Plane {

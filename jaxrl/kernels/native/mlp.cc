@@ -15,7 +15,6 @@ constexpr int kBlock = 48, kWidest = SHAPE, kRowsInShare = 5 * kBlock, kMostShar
 constexpr int kLeastSparseInputs = 64, kSparse = 6;
 enum Activation { kTanh, kRelu, kLeakyRelu, kLinear };
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t whole(int64_t width) { return ceil_div(width, kLanes) * kLanes; }
 
 // A ratio of polynomials, fitted for the least relative error. Rounding makes that 4e-7.

@@ -19,8 +19,6 @@ struct Product {
   int64_t row_count, term_count, columns;
 };
 
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Rows x Vectors sums stay in registers. Past the last row, a tile repeats it and stores nothing.
 template <int Rows, int Vectors>
 INLINE void add_tile(const Product& p, const float* panel, int64_t row, int64_t column,
