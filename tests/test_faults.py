@@ -1,11 +1,13 @@
 """Each way of losing a run, really caused."""
 
+import asyncio
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,7 @@ from processes import command, launch, wait_until
 import envs
 import jaxrl
 from jaxrl.run.storage import checkpoints
+from jaxrl.run.storage.checkpoints import import_orbax
 from jaxrl.run.storage.folder import saved_steps
 
 LONG = TINY | {
@@ -172,6 +175,20 @@ def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_pat
     for folder in (tmp_path / "after", run):
         train(resume=folder, total_steps=1536)
     assert_same_run(tmp_path / "after", run)
+
+
+@pytest.mark.parametrize(("module", "shown"), [("orbax.checkpoint", False), ("users_game", True)])
+def test_only_orbaxs_abandoned_writes_fail_in_silence(module, shown, caplog):
+    async def write():
+        raise OSError("No space left on device")
+
+    async def abandon():
+        asyncio.ensure_future(types.FunctionType(write.__code__, {"__name__": module})())  # noqa: RUF006
+        await asyncio.sleep(0)
+
+    import_orbax()
+    asyncio.run(abandon())
+    assert ("never retrieved" in caplog.text) == shown
 
 
 class Poisoned(Corridor):

@@ -198,14 +198,19 @@ def _this_process_alone() -> Any:
 
 
 def _ignore_stragglers() -> None:
-    """After a failure, Orbax's other reads and writes each print that its event loop is gone."""
+    """After a failure, Orbax's other reads and writes each print a traceback of their own."""
     previous = sys.unraisablehook
 
     def hook(unraisable: Any) -> None:
         if str(unraisable.exc_value) != "Event loop is closed":
             previous(unraisable)
 
+    def is_not_orbaxs(record: logging.LogRecord) -> bool:
+        task = record.exc_info and record.exc_info[2]
+        return not (task and task.tb_frame.f_globals.get("__name__", "").startswith("orbax."))
+
     sys.unraisablehook = hook
+    logging.getLogger("asyncio").addFilter(is_not_orbaxs)
 
 
 def _crc(array: np.ndarray) -> int:
