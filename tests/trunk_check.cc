@@ -25,7 +25,7 @@ int main() {
   Trunk::read_image(image.data(), own->tape);
   Trunk::forward(*filters, own->tape, own->scratch, output.data());
   Trunk::pack(weights.data(), true, *filters);
-  Trunk::backward(*filters, own->tape, own->scratch, cotangent.data(), gradient.data(), own->folded);
+  Trunk::backward(*filters, own->tape, own->scratch, cotangent.data(), gradient.data(), own->buffer);
   for (auto& values : {output, gradient}) {
     for (float x : values) std::printf("%.9g ", x);
     std::puts("");

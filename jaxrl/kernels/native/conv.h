@@ -1,38 +1,28 @@
-// The 3 x 3 convolution of one image, and its weight gradient. Vectors run along output channels.
+// The 3 x 3 convolution of one image. Vectors run along output channels.
 #pragma once
 
-#include "simd.h"
+#include "winograd.h"
 
 // An image inside a border of zeros, so that no loop needs an edge case.
 template <int H, int W, int C>
 struct alignas(64) Plane {
   static constexpr int kWords = ceil_div(C, kPack), kDepth = kWords * kPack;
-  static constexpr int kFoldedRows = ceil_div(H, kPack), kRows = kFoldedRows * kPack + 2;
-  Number data[kRows][W + 2][kDepth];
+  static constexpr int kRowLength = ceil_div((W + 2) * kWords, kLanes) * kLanes * kPack;
+  // A weight gradient takes kPack strips at a time.
+  static constexpr int kBands = ceil_div(H, kPack * kStrip), kRows = kBands * kPack * kStrip + 2;
+  Number data[kRows][kRowLength];
 
-  Number* at(int y, int x) { return data[y + 1][x + 1]; }
-  const Number* at(int y, int x) const { return data[y + 1][x + 1]; }
+  Number* at(int y, int x) { return data[y + 1] + (x + 1) * kDepth; }
+  const Number* at(int y, int x) const { return data[y + 1] + (x + 1) * kDepth; }
 
   void clear_border() {
     std::memset(data[0], 0, sizeof data[0]);
     std::memset(data[H + 1], 0, (kRows - H - 1) * sizeof data[0]);
     for (int y = 0; y < H; ++y) {
-      std::memset(at(y, -1), 0, sizeof data[0][0]);
-      std::memset(at(y, W), 0, sizeof data[0][0]);
+      std::memset(at(y, -1), 0, kDepth * sizeof(Number));
+      std::memset(at(y, W), 0, (kRowLength - (W + 1) * kDepth) * sizeof(Number));
     }
   }
-
-  // A weight gradient sums over pixels, so there a word must hold two pixels, not two channels.
-  // Lays the image's lower half over its upper half; float32 needs no copy.
-  const Word* folded(Word* buffer) const {
-    if constexpr (kPack == 1) return reinterpret_cast<const Word*>(data);
-    auto* __restrict upper = reinterpret_cast<const uint16_t*>(data[0]);
-    auto* __restrict lower = reinterpret_cast<const uint16_t*>(data[kFoldedRows]);
-    auto* __restrict out = reinterpret_cast<uint32_t*>(buffer);
-    for (int i = 0; i < kFoldedWords; ++i) out[i] = upper[i] | uint32_t{lower[i]} << 16;
-    return buffer;
-  }
-  static constexpr int kFoldedWords = (kFoldedRows + 2) * (W + 2) * kDepth;
 };
 
 // A layer's weights, or their gradient, as the caller lays them out.
@@ -42,10 +32,12 @@ struct Layer {
   float bias[Out];
 };
 
-// The same weights in the order and format in which convolve_row reads them.
+// The same weights, transformed, in the order and format in which multiply_tile reads them.
 template <int In, int Out>
 struct alignas(64) Filter {
-  Number kernel[3][ceil_div(In, kPack)][3][Out][kPack];
+  static constexpr int kWords = ceil_div(In, kPack);
+  using Taps = Number[kWords][3][Out][kPack];
+  Taps kernel[kPoints];
   float bias[Out];
 
   void pack(const Layer<In, Out>& layer) {
@@ -61,126 +53,103 @@ struct alignas(64) Filter {
 
   template <class Weight>
   void fill(Weight weight) {
-    for (int ky = 0; ky < 3; ++ky)
-      for (int word = 0; word < ceil_div(In, kPack); ++word)
-        for (int kx = 0; kx < 3; ++kx)
-          for (int out = 0; out < Out; ++out)
-            for (int half = 0, in = word * kPack; half < kPack; ++half, ++in)
-              kernel[ky][word][kx][out][half] = to_number(in < In ? weight(ky, kx, in, out) : 0);
+    for (int word = 0; word < kWords; ++word)
+      for (int kx = 0; kx < 3; ++kx)
+        for (int out = 0; out < Out; ++out)
+          UNROLL for (int half = 0; half < kPack; ++half) {
+            const int in = word * kPack + half;
+            auto tap = [&](int ky) { return in < In ? weight(ky, kx, in, out) : 0; };
+            const auto points = transform_taps(tap(0), tap(1), tap(2));
+            UNROLL for (int point = 0; point < kPoints; ++point)
+              kernel[point][word][kx][out][half] = to_number(points[point]);
+          }
   }
 };
 
 // Sums for Pixels x Vectors outputs stay in registers, and each input is loaded once for the
 // three outputs in the row that it touches.
-template <int Pixels, int Vectors, int H, int W, int In, int Out, class Emit>
-INLINE void convolve_tile(const Plane<H, W, In>& input, const Filter<In, Out>& filter, int y, int x,
-                          int channel, Emit emit) {
-  constexpr int kWords = Plane<H, W, In>::kWords;
-  Floats sums[Pixels][Vectors];
-  UNROLL for (int p = 0; p < Pixels; ++p)
-    UNROLL for (int v = 0; v < Vectors; ++v)
-      sums[p][v] = load<Floats>(filter.bias + channel + v * kLanes);
-  ROLLED for (int ky = 0; ky < 3; ++ky) {
-    auto* row = reinterpret_cast<const Word*>(input.data[y + ky][x]);
-    ROLLED for (int word = 0; word < kWords; ++word) {
-      Words weights[3][Vectors];
+template <int Pixels, int Vectors, int Depth, int Out>
+INLINE void multiply_tile(const Word* row, const Number (&taps)[Depth][3][Out][kPack], int channel,
+                          float (*products)[Out]) {
+  Floats sums[Pixels][Vectors] = {};
+  ROLLED for (int word = 0; word < Depth; ++word) {
+    Words weights[3][Vectors];
+    UNROLL for (int kx = 0; kx < 3; ++kx)
+      UNROLL for (int v = 0; v < Vectors; ++v)
+        weights[kx][v] = load<Words>(taps[word][kx][channel + v * kLanes]);
+    UNROLL for (int p = 0; p < Pixels + 2; ++p) {
+      const Words pixel = broadcast(row[p * Depth + word]);
       UNROLL for (int kx = 0; kx < 3; ++kx)
         UNROLL for (int v = 0; v < Vectors; ++v)
-          weights[kx][v] = load<Words>(filter.kernel[ky][word][kx][channel + v * kLanes]);
-      UNROLL for (int p = 0; p < Pixels + 2; ++p) {
-        const Words pixel = broadcast(row[p * kWords + word]);
-        UNROLL for (int kx = 0; kx < 3; ++kx)
-          UNROLL for (int v = 0; v < Vectors; ++v)
-            if (p >= kx && p - kx < Pixels)
-              sums[p - kx][v] = dot(sums[p - kx][v], weights[kx][v], pixel);
-      }
+          if (p >= kx && p - kx < Pixels)
+            sums[p - kx][v] = dot(sums[p - kx][v], weights[kx][v], pixel);
     }
   }
   UNROLL for (int p = 0; p < Pixels; ++p)
-    UNROLL for (int v = 0; v < Vectors; ++v) emit(y, x + p, channel + v * kLanes, sums[p][v]);
+    UNROLL for (int v = 0; v < Vectors; ++v) store(&products[p][channel + v * kLanes], sums[p][v]);
 }
 
-// Calls emit(y, x, channel, sums) for every vector of outputs in row y.
-template <int H, int W, int In, int Out, class Emit>
-INLINE void convolve_row(const Plane<H, W, In>& input, const Filter<In, Out>& filter, int y,
-                         Emit emit) {
+// Packs the columns that transform(part) gives into words, and stores one for each point.
+template <class Transform>
+INLINE void store_transformed(void* first, size_t stride, Transform transform) {
+  Floats parts[kPoints][kPack];
+  UNROLL for (int part = 0; part < kPack; ++part) {
+    const Column<kPoints> column = transform(part);
+    UNROLL for (int point = 0; point < kPoints; ++point) parts[point][part] = column[point];
+  }
+  UNROLL for (int point = 0; point < kPoints; ++point)
+    store(static_cast<char*>(first) + point * stride, to_words(parts[point]));
+}
+
+// Every product of the strip that starts at row y.
+template <int H, int W, int In, int Out>
+__attribute__((noinline)) void multiply_strip(const Plane<H, W, In>& input,
+                                              const Filter<In, Out>& filter, int y,
+                                              float (&products)[kPoints][W][Out]) {
   static_assert(Out % kLanes == 0);
+  constexpr int kLength = Plane<H, W, In>::kRowLength, kWords = Plane<H, W, In>::kWords;
   constexpr int kVectors = kRegisters == 32 && Out % (2 * kLanes) == 0 ? 2 : 1;
   constexpr int kPixels = kRegisters / 2 / kVectors, kRest = W % kPixels;
-  ROLLED for (int channel = 0; channel < Out; channel += kVectors * kLanes) {
-    ROLLED for (int x = 0; x < W - kRest; x += kPixels)
-      convolve_tile<kPixels, kVectors>(input, filter, y, x, channel, emit);
-    if constexpr (kRest > 0)
-      convolve_tile<kRest, kVectors>(input, filter, y, W - kRest, channel, emit);
+  alignas(64) Number rows[kPoints][kLength];
+  ROLLED for (int i = 0; i < kLength; i += kLanes * kPack)
+    store_transformed(rows[0] + i, kLength * sizeof(Number), [&](int part) {
+      Column<kPoints> column;
+      UNROLL for (int row = 0; row < kPoints; ++row)
+        column[row] = part_of(load<Words>(input.data[y + row] + i), part);
+      return transform_inputs(column);
+    });
+  ROLLED for (int point = 0; point < kPoints; ++point) {
+    auto* row = reinterpret_cast<const Word*>(rows[point]);
+    auto& taps = filter.kernel[point];
+    ROLLED for (int c = 0; c < Out; c += kVectors * kLanes) {
+      ROLLED for (int x = 0; x < W - kRest; x += kPixels)
+        multiply_tile<kPixels, kVectors>(row + x * kWords, taps, c, products[point] + x);
+      if constexpr (constexpr int x = W - kRest; kRest > 0)
+        multiply_tile<kRest, kVectors>(row + x * kWords, taps, c, products[point] + x);
+    }
   }
+}
+
+// Calls emit(y, x, channel, sums) for every vector of outputs in the strip that starts at row `top`.
+template <int H, int W, int In, int Out, class Emit>
+INLINE void convolve_strip(const Plane<H, W, In>& input, const Filter<In, Out>& filter, int top,
+                           Emit emit) {
+  alignas(64) float products[kPoints][W][Out];
+  multiply_strip(input, filter, top, products);
+  ROLLED for (int x = 0; x < W; ++x)
+    ROLLED for (int c = 0; c < Out; c += kLanes) {
+      Column<kPoints> column;
+      UNROLL for (int point = 0; point < kPoints; ++point)
+        column[point] = load<Floats>(&products[point][x][c]);
+      column[kSumPoint] += load<Floats>(filter.bias + c);
+      const Column<kStrip> outputs = outputs_of(column);
+      UNROLL for (int row = 0; row < kStrip; ++row)
+        if (H % kStrip == 0 || top + row < H) emit(top + row, x, c, outputs[row]);
+    }
 }
 
 template <int H, int W, int In, int Out, class Emit>
 __attribute__((noinline)) void convolve(const Plane<H, W, In>& input, const Filter<In, Out>& filter,
                                         Emit emit) {
-  ROLLED for (int y = 0; y < H; ++y) convolve_row(input, filter, y, emit);
-}
-
-// Adds to the gradient of Rows x 3 taps x Inputs channels x one vector of outputs.
-template <int Rows, int Inputs, int H, int W, int In, int Out>
-INLINE void add_weight_tile(const Word* input, const Word* cotangent, int ky, int in, int out,
-                            Layer<In, Out>& gradient) {
-  constexpr int kDepth = Plane<H, W, In>::kDepth;
-  Floats sums[Rows * 3][Inputs];
-  UNROLL for (int tap = 0; tap < Rows * 3; ++tap)
-    UNROLL for (int i = 0; i < Inputs; ++i)
-      sums[tap][i] = load<Floats>(&gradient.kernel[ky + tap / 3][tap % 3][in + i][out]);
-  ROLLED for (int y = 0; y < Plane<H, W, In>::kFoldedRows; ++y) {
-    const Word* pixel = input + ((y + 1) * (W + 2) + 1) * kDepth + in;
-    const Word* corner = cotangent + ((y + 2 - ky) * (W + 2) + 2) * Out + out;
-    ROLLED for (int x = 0; x < W; ++x, pixel += kDepth, corner += Out) {
-      auto shifted = [&](int tap) {
-        return load<Words>(corner - (tap / 3 * (W + 2) + tap % 3) * Out);
-      };
-      // The shorter loop goes inside, so that the fewest operands wait in registers.
-      if constexpr (Rows == 1) {
-        UNROLL for (int i = 0; i < Inputs; ++i)
-          UNROLL for (int tap = 0; tap < 3; ++tap)
-            sums[tap][i] = dot(sums[tap][i], shifted(tap), broadcast(pixel[i]));
-      } else {
-        UNROLL for (int tap = 0; tap < Rows * 3; ++tap)
-          UNROLL for (int i = 0; i < Inputs; ++i)
-            sums[tap][i] = dot(sums[tap][i], shifted(tap), broadcast(pixel[i]));
-      }
-    }
-  }
-  UNROLL for (int tap = 0; tap < Rows * 3; ++tap)
-    UNROLL for (int i = 0; i < Inputs; ++i)
-      store(&gradient.kernel[ky + tap / 3][tap % 3][in + i][out], sums[tap][i]);
-}
-
-template <int H, int W, int Out>
-INLINE void add_bias_gradient(const Word* cotangent, float* gradient) {
-  constexpr int kChains = W % 8 == 0 ? 8 : 1;  // Independent sums hide the adder's latency.
-  for (int out = 0; out < Out; out += kLanes) {
-    Floats sums[kChains] = {};
-    for (int y = 1; y <= Plane<H, W, Out>::kFoldedRows; ++y)
-      ROLLED for (int x = 1; x <= W; x += kChains)
-        UNROLL for (int i = 0; i < kChains; ++i)
-          sums[i] = dot(sums[i], load<Words>(cotangent + (y * (W + 2) + x + i) * Out + out),
-                        broadcast(kOnes));
-    UNROLL for (int i = 1; i < kChains; ++i) sums[0] += sums[i];
-    store(gradient + out, load<Floats>(gradient + out) + sums[0]);
-  }
-}
-
-// `buffer` must have room for both planes, folded.
-template <int H, int W, int In, int Out>
-__attribute__((noinline)) void add_layer_gradient(const Plane<H, W, In>& input_plane,
-                                                  const Plane<H, W, Out>& cotangent_plane,
-                                                  Layer<In, Out>& gradient, Word* buffer) {
-  const Word* cotangent = cotangent_plane.folded(buffer);
-  const Word* input = input_plane.folded(buffer + Plane<H, W, Out>::kFoldedWords);
-  constexpr int kWide = kRegisters / 4, kInputs = In % kWide == 0 ? kWide : In <= 4 ? In : 1;
-  constexpr int kRows = 10 * kInputs + 1 <= kRegisters ? 3 : 1;
-  ROLLED for (int out = 0; out < Out; out += kLanes)
-    ROLLED for (int in = 0; in < In; in += kInputs)
-      ROLLED for (int ky = 0; ky < 3; ky += kRows)
-        add_weight_tile<kRows, kInputs, H, W>(input, cotangent, ky, in, out, gradient);
-  add_bias_gradient<H, W, Out>(cotangent, gradient.bias);
+  ROLLED for (int y = 0; y < H; y += kStrip) convolve_strip(input, filter, y, emit);
 }

@@ -24,24 +24,21 @@ INLINE Ints load_taps(const uint8_t* from) {
 }
 #endif
 
-// Only three rows of the convolution exist at a time, so they never leave the first-level cache.
+// Only a strip of the convolution and the row above it exist at a time, so they stay in cache.
 template <int H, int W, int In, int Out, class Emit>
 __attribute__((noinline)) void convolve_and_pool(const Plane<H, W, In>& input,
                                                  const Filter<In, Out>& filter,
                                                  Winners<H, W, Out>& winners, Emit emit) {
   constexpr float kNever = -std::numeric_limits<float>::infinity();
-  alignas(64) float ring[3][W + 2][Out];
-  std::fill_n(&ring[0][0][0], 3 * (W + 2) * Out, kNever);
+  alignas(64) float ring[kStrip + 1][W + 2][Out];
+  auto row = [&](int y) { return ring[(y + 1) % (kStrip + 1)]; };
+  std::fill_n(&ring[0][0][0], (kStrip + 1) * (W + 2) * Out, kNever);
   for (int y = 0; y < ceil_div(H, 2); ++y) {
-    ROLLED for (int source = 2 * y; source < 2 * y + 2; ++source) {
-      auto* row = ring[(source + 1) % 3];
-      if (source == H)
-        std::fill_n(row[0], (W + 2) * Out, kNever);
-      else
-        convolve_row(input, filter, source,
-                     [=](int, int x, int c, Floats sums) { store(&row[x + 1][c], sums); });
-    }
-    const float(*rows[3])[Out] = {ring[2 * y % 3], ring[(2 * y + 1) % 3], ring[(2 * y + 2) % 3]};
+    if (2 * y % kStrip == 0)
+      convolve_strip(input, filter, 2 * y,
+                     [=](int y, int x, int c, Floats sums) { store(&row(y)[x + 1][c], sums); });
+    if (2 * y + 1 == H) std::fill_n(row(H)[0], (W + 2) * Out, kNever);
+    const float(*rows[3])[Out] = {row(2 * y - 1), row(2 * y), row(2 * y + 1)};
     for (int x = 0; x < ceil_div(W, 2); ++x)
       for (int c = 0; c < Out; c += kLanes) {
         Floats best = load<Floats>(&rows[0][2 * x][c]);

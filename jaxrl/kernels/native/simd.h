@@ -61,6 +61,8 @@ using Words = Floats;
 INLINE Number to_number(float x) { return x; }
 INLINE Floats widen(const Number* from) { return load<Floats>(from); }
 INLINE void narrow(Number* to, Floats x) { store(to, x); }
+INLINE Floats part_of(Words words, int) { return words; }
+INLINE Words to_words(const Floats (&parts)[1]) { return parts[0]; }
 INLINE Floats dot(Floats sum, Words a, Words b) { return sum + a * b; }
 constexpr Word kOnes = 1.0f;
 
@@ -76,6 +78,9 @@ INLINE T round_to_even(T bits) {
 }
 
 INLINE Number to_number(float x) { return round_to_even(load<uint32_t>(&x)); }
+INLINE Floats part_of(Words words, int part) {
+  return (Floats)(part ? words & 0xffff0000 : words << 16);
+}
 constexpr Word kOnes = 0x3f803f80;
 
 #if defined(__AVX512BF16__)
@@ -83,6 +88,12 @@ INLINE Floats widen(const Number* from) {
   return (Floats)((Bits)_mm512_cvtepu16_epi32(load<__m256i>(from)) << 16);
 }
 INLINE void narrow(Number* to, Floats x) { store(to, _mm512_cvtneps_pbh(x)); }
+INLINE Words to_words(const Floats (&parts)[2]) {
+  const Bits lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const Bits interleaved = lanes | (lanes + kLanes) << 16;
+  return (Words)_mm512_permutexvar_epi16((__m512i)interleaved,
+                                         (__m512i)_mm512_cvtne2ps_pbh(parts[1], parts[0]));
+}
 INLINE Floats dot(Floats sum, Words a, Words b) {
   return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
@@ -92,6 +103,9 @@ INLINE Floats widen(const Number* from) {
 }
 INLINE void narrow(Number* to, Floats x) {
   store(to, __builtin_convertvector(round_to_even((Bits)x), Halves));
+}
+INLINE Words to_words(const Floats (&parts)[2]) {
+  return round_to_even((Bits)parts[0]) | round_to_even((Bits)parts[1]) << 16;
 }
 INLINE Floats dot(Floats sum, Words a, Words b) {
 #if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "pool.h"
+#include "weight_gradient.h"
 
 template <int H, int W, int... Channels>
 struct Stage;
@@ -11,7 +12,8 @@ struct Stage;
 // Past the last block there is only the output.
 template <int H, int W, int C>
 struct Stage<H, W, C> {
-  static constexpr int kOutputs = H * W * C, kFoldedWords = 0, kWeights = 0;
+  static constexpr int kOutputs = H * W * C, kWeights = 0;
+  static constexpr size_t kBufferBytes = 0;
   struct Filters {};
   struct Tape {};
   struct Scratch {};
@@ -52,9 +54,8 @@ struct Stage<H, W, In, C, Rest...> {
   static constexpr int kOutputs = Next::kOutputs;
   static constexpr int kOwnWeights = sizeof(Weights) / sizeof(float);
   static constexpr int kWeights = kOwnWeights + Next::kWeights;
-  static constexpr int kFoldedWords =
-      std::max({Plane<H, W, In>::kFoldedWords + Plane<H, W, C>::kFoldedWords,
-                2 * Plane<h, w, C>::kFoldedWords, Next::kFoldedWords});
+  static constexpr size_t kBufferBytes = std::max(
+      {sizeof(GradientBuffer<H, W, In, C>), sizeof(GradientBuffer<h, w, C, C>), Next::kBufferBytes});
 
   static void pack(const float* flat, bool transposed, Filters& filters) {
     auto& weights = *reinterpret_cast<const Weights*>(flat);
@@ -104,7 +105,7 @@ struct Stage<H, W, In, C, Rest...> {
 
   // Adds to `flat_gradient`, and leaves the cotangent of the entry convolution in scratch.unpooled.
   static void backward(const Filters& filters, const Tape& tape, Scratch& scratch,
-                       const float* output_cotangent, float* flat_gradient, Word* buffer) {
+                       const float* output_cotangent, float* flat_gradient, void* buffer) {
     auto& gradient = *reinterpret_cast<Weights*>(flat_gradient);
     auto* stream = scratch.stream;
     auto *outer = &scratch.outer, *inner = &scratch.inner;
@@ -159,5 +160,5 @@ using Trunk = Stage<SHAPE>;
 struct Workspace {
   Trunk::Scratch scratch;
   Trunk::Tape tape;
-  alignas(64) Word folded[Trunk::kFoldedWords];
+  alignas(64) char buffer[Trunk::kBufferBytes];
 };
