@@ -22,8 +22,8 @@ int main() {
   auto own = std::make_unique<Workspace>();
   auto filters = std::make_unique<Trunk::Filters>();
   Trunk::pack(weights.data(), false, *filters);
-  Trunk::read_image(image.data(), own->tape);
-  Trunk::forward(*filters, own->tape, own->scratch, output.data());
+  read_image(image.data(), own->tape.input.output);
+  Trunk::run(*filters, own->tape, own->scratch, output.data());
   Trunk::pack(weights.data(), true, *filters);
   Trunk::backward(*filters, own->tape, own->scratch, cotangent.data(), gradient.data(), own->buffer);
   for (auto& values : {output, gradient}) {

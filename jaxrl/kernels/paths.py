@@ -76,7 +76,7 @@ class Kernels:
 def choose(
     path: str,
     precision: str,
-    trunk_shapes: list[tuple[int, ...]],
+    trunk_shapes: Sequence[trunk.Design | tuple[int, ...]],
     sparse_shapes: Sequence[tuple[int, ...]] = (),
     convolves: bool = False,
 ) -> tuple[Kernels, str | None]:
@@ -107,8 +107,8 @@ def choose(
             product.load()
         for shape in sparse_shapes:
             sparse.load(shape)
-        for shape in trunk_shapes:
-            trunk.load(shape, bfloat16)
+        for design in trunk_shapes:
+            trunk.load(design, bfloat16)
     except build.BuildError as error:
         if path == "native":
             raise UserError(f"The native kernel cannot be built: {error}.") from None

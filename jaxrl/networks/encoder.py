@@ -51,7 +51,8 @@ class Encoder(nn.Module):
             x = Convolutions(*design, name="convs")(x)
         elif is_image(self.space):
             blocks = options.channels, options.init, self.kernels, options.pool_padding
-            x = nn.relu(ImpalaTrunk(*blocks, name="trunk")(x))
+            depth = options.block_units, options.block_norm, options.patch_size
+            x = nn.relu(ImpalaTrunk(*blocks, *depth, name="trunk")(x))
         elif isinstance(self.space, Discrete) and x.ndim == 1:
             x = jax.nn.one_hot(x, self.space.n)
         if options.image_pooling and is_image(self.space):

@@ -13,11 +13,12 @@ from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme, Weights
 from jaxrl.networks.own_modules import current_call, kernel_needs
 
-CONVS_PER_BLOCK = 5
+CONVS_PER_BLOCK = 5  # As published.
+type Layers = list[tuple[jax.Array, jax.Array]]
 
 
 class ImpalaTrunk(nn.Module):
-    """Maps NHWC images to a grid of features. A block is a convolution, a pool and two residuals.
+    """Maps NHWC images to a grid of features. A block is a convolution, a pool and residual units.
 
     The native kernel reads uint8, so it serves uint8 images and observations that come untouched.
     Any other floats go through ordinary convolutions, which are slower.
@@ -28,6 +29,12 @@ class ImpalaTrunk(nn.Module):
     kernels: Kernels | None = None
     """By default those of the run."""
     pool_padding: Literal["both", "after"] = "both"
+    units: Sequence[int] = ()
+    """Residual units in each block; by default two."""
+    normalised: bool = False
+    """Standardise each image's features as a whole before every relu, and at the end."""
+    patch: int = 1
+    """Read squares of this side as single pixels with more channels."""
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -35,44 +42,66 @@ class ImpalaTrunk(nn.Module):
             images = call.original(images)
         if images.ndim != 4:
             raise UserError(f"ImpalaTrunk takes a batch of images, not the shape {images.shape}.")
-        shape, is_uint8 = (*images.shape[1:], *self.channels), images.dtype == jnp.uint8
-        if is_uint8:
-            kernel_needs().trunk_shapes.append(shape)
+        blocks = self.channels, self.units, self.normalised, self.patch
+        design = native.Design.of(images.shape[1:], *blocks)
+        if images.dtype == jnp.uint8:
+            kernel_needs().trunk_shapes.append(design)
         else:
             kernel_needs().convolves = True
-        kernels = self.kernels or (call.kernels if call else choose("auto", "auto", [shape])[0])
+        kernels = self.kernels or (call.kernels if call else choose("auto", "auto", [design])[0])
 
+        images = _as_patches(images, self.patch)
         layers, inputs = [], images.shape[-1]
         for block, outputs in enumerate(self.channels):
-            for index in range(CONVS_PER_BLOCK):
+            for index in range(1 + 2 * design.block_units[block]):
                 name = f"block_{block}_conv_{index}"
                 layers.append(Weights((3, 3, inputs, outputs), self.scheme, name=name)())
                 inputs = outputs
         if self.pool_padding == "both":
-            return _blocks(layers, images, kernels)
-        # Pooled from the far corner, the windows are those of padding only after.
-        mirrored = [(kernel[::-1, ::-1], bias) for kernel, bias in layers]
-        return _blocks(mirrored, images[:, ::-1, ::-1], kernels)[:, ::-1, ::-1]
+            features = _blocks(layers, images, kernels, design)
+        else:  # Pooled from the far corner, the windows are those of padding only after.
+            mirrored = [(kernel[::-1, ::-1], bias) for kernel, bias in layers]
+            features = _blocks(mirrored, images[:, ::-1, ::-1], kernels, design)[:, ::-1, ::-1]
+        return _standardised(features) if self.normalised else features
 
 
-def _blocks(
-    layers: list[tuple[jax.Array, jax.Array]], images: jax.Array, kernels: Kernels
-) -> jax.Array:
+def _as_patches(images: jax.Array, side: int) -> jax.Array:
+    """A side that `side` does not divide is padded with black."""
+    if side == 1:
+        return images
+    padded = jnp.pad(images, [(0, 0), *((0, -size % side) for size in images.shape[1:3]), (0, 0)])
+    batch, height, width, _ = padded.shape
+    squares = padded.reshape(batch, height // side, side, width // side, -1).swapaxes(2, 3)
+    return jax.lax.collapse(squares, 3)
+
+
+def _standardised(z: jax.Array) -> jax.Array:
+    return jax.nn.standardize(z, axis=(1, 2, 3), epsilon=1e-5)
+
+
+def _blocks(layers: Layers, images: jax.Array, kernels: Kernels, design: native.Design) -> jax.Array:
     is_uint8 = images.dtype == jnp.uint8
     if kernels.path == "native" and is_uint8:
         # Scaling the first kernel instead leaves the pixels exact in bfloat16.
         (kernel, bias), *rest = layers
-        return native.trunk([(kernel / 255, bias), *rest], images, kernels.bfloat16)
+        return native.trunk([(kernel / 255, bias), *rest], images, kernels.bfloat16, design)
 
-    def conv(x: jax.Array, index: int) -> jax.Array:
+    unused = iter(layers)
+
+    def conv(x: jax.Array) -> jax.Array:
         """As in the native kernel, biases and the residual stream are added in float32."""
-        kernel, bias = layers[index]
+        kernel, bias = next(unused)
         return kernels.conv(x, kernel, stride=1, padding=1).astype(jnp.float32) + bias
 
-    z = images / 255 if is_uint8 else images
-    for entry in range(0, len(layers), CONVS_PER_BLOCK):
+    def activate(z: jax.Array) -> jax.Array:
+        return nn.relu(_standardised(z) if design.normalised else z)
+
+    z, units_before = images / 255 if is_uint8 else images, None
+    for units in design.block_units:
+        z = activate(z) if units_before == 0 else z  # Or nothing would part two convolutions.
         # The largest activations are pooled at the narrower width.
-        z = kernels.max_pool(conv(z, entry).astype(kernels.precision)).astype(jnp.float32)
-        for unit in (entry + 1, entry + 3):
-            z += conv(nn.relu(conv(nn.relu(z), unit)), unit + 1)
+        z = kernels.max_pool(conv(z).astype(kernels.precision)).astype(jnp.float32)
+        for _ in range(units):
+            z += conv(activate(conv(activate(z))))
+        units_before = units
     return z

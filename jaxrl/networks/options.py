@@ -8,6 +8,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 from jaxrl.kernels.native import mlp
+from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
 
@@ -18,7 +19,8 @@ Activation = Literal["tanh", "relu", "leaky_relu"]
 TORSO_SETTINGS = (
     *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
     *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
-    *("encoder_activation", "merge_sizes", "pool_padding"),
+    *("encoder_activation", "merge_sizes", "pool_padding", "block_units", "block_norm"),
+    "patch_size",
 )
 
 
@@ -28,6 +30,12 @@ class NetworkSettings:
 
     channels: tuple[Count, ...] = (16, 32, 32)
     """Channels of each IMPALA block, for images."""
+    block_units: tuple[Index, ...] = ()
+    """Residual units in each of those blocks; by default two."""
+    block_norm: bool = False
+    """In them, standardise each image's features as a whole before every relu."""
+    patch_size: Count = 1
+    """They read squares of this side as single pixels with more channels, which is cheaper."""
     pool_padding: Literal["both", "after"] = "both"
     """Where their max-pools pad an even side: as PyTorch does, or as TensorFlow's SAME."""
     conv_channels: tuple[Count, ...] = ()
@@ -105,10 +113,11 @@ class NetworkSettings:
         convolved = is_image(space) or (len(space.shape) == 3 and self.convolutions(part))
         return self.sparse_inputs and bool(space.shape) and not (convolved or self.embeds(space))
 
-    def trunk_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
+    def trunk_shapes(self, spec: Spec) -> list[Design]:
         parts = spec.parts.items()
         images = [space for part, space in parts if is_image(space) and not self.convolutions(part)]
-        return [(*image.shape, *self.channels) for image in images]
+        blocks = self.channels, self.block_units, self.block_norm, self.patch_size
+        return [Design.of(image.shape, *blocks) for image in images]
 
     def sparse_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         """The side, stride, inputs and outputs of each first layer that may skip zeros."""

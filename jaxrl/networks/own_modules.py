@@ -17,6 +17,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.settings import is_traced
 from jaxrl.core.spaces import Discrete, Space, Spec, is_image
 from jaxrl.kernels import portable
+from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import ID_TYPES
 
@@ -27,7 +28,7 @@ TRAINING_FLAGS = ("train", "training", "is_training")
 class KernelNeeds:
     """What a network asks of the native kernel, and whether it calls the torso that it is given."""
 
-    trunk_shapes: list[tuple[int, ...]] = dataclasses.field(default_factory=list)
+    trunk_shapes: list[Design] = dataclasses.field(default_factory=list)
     convolves: bool = False
     calls_torso: bool = False
 

@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -63,9 +64,11 @@ def defines(shape: tuple[int, ...], bfloat16: bool) -> list[str]:
     return [f"-DSHAPE={','.join(map(str, shape))}", f"-DBFLOAT16={int(bfloat16)}"]
 
 
-def library(shape: tuple[int, ...], bfloat16: bool, source: str = "handlers.cc") -> Path:
+def library(
+    shape: tuple[int, ...], bfloat16: bool, source: str = "handlers.cc", more: Sequence[str] = ()
+) -> Path:
     """The shared library for one shape, by default of a trunk, compiled unless the cache has it."""
-    command = [*compiler(), *FLAGS, *defines(shape, bfloat16)]
+    command = [*compiler(), *FLAGS, *defines(shape, bfloat16), *more]
     sources = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
     # The macros keep apart machines that share a home folder but not a processor.
     recipe = [*command, *sorted(_macros(compiler()).splitlines()), jaxlib.__version__]

@@ -25,8 +25,8 @@ void forward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int6
   parallel_for(pool, count, [&](int64_t i) {
     Workspace& own = workspace();
     Trunk::Tape& tape = tapes ? tapes[i] : own.tape;
-    Trunk::read_image(images + i * image_bytes, tape);
-    Trunk::forward(filters, tape, own.scratch, outputs + i * Trunk::kOutputs);
+    read_image(images + i * image_bytes, tape.input.output);
+    Trunk::run(filters, tape, own.scratch, outputs + i * Trunk::kOutputs);
   });
 }
 

@@ -1,51 +1,81 @@
-// The IMPALA trunk on one image. Stage<H, W, In, Out, Rest...> is one block and all that follow it.
+// The IMPALA trunk on one image. Stage<Block, H, W, In, Out, Rest...> is one block and all after it.
 //
 // Operands are Numbers; sums, the residual stream and gradients of weights are float32.
 #pragma once
 
+#include <type_traits>
+
+#include "activation.h"
 #include "pool.h"
 #include "weight_gradient.h"
 
-template <int H, int W, int... Channels>
+// UNITS lists how many residual units each block has. Without it the trunk is the published one.
+#ifdef UNITS
+constexpr int units(int block) { return std::array{UNITS}[block]; }
+constexpr bool kNormalised = NORMALISED;
+#else
+constexpr int units(int) { return 2; }
+constexpr bool kNormalised = false;
+#endif
+
+template <int H, int W, int C>
+using Activation = std::conditional_t<kNormalised, NormalisedRelu<H, W, C>, Relu<H, W, C>>;
+
+template <int Block, int H, int W, int... Channels>
 struct Stage;
 
 // Past the last block there is only the output.
-template <int H, int W, int C>
-struct Stage<H, W, C> {
+template <int Block, int H, int W, int C>
+struct Stage<Block, H, W, C> {
   static constexpr int kOutputs = H * W * C, kWeights = 0;
   static constexpr size_t kBufferBytes = 0;
   struct Filters {};
   struct Tape {};
   struct Scratch {};
+
+  static void pack(const float*, bool, Filters&) {}
+
+  template <class Source>
+  static void forward(Source input, const Filters&, Tape&, Scratch&, float* output) {
+    input([=](int y, int x, int c, Floats z) { store(output + (y * W + x) * C + c, z); });
+  }
+
+  template <class Emit>
+  static void backward(const Filters&, const Tape&, Scratch&, const float* cotangent, float*, void*,
+                       Emit emit) {
+    for_each_vector<H, W, C>(
+        [&](int y, int x, int c) { emit(y, x, c, load<Floats>(cotangent + (y * W + x) * C + c)); });
+  }
 };
 
-template <int H, int W, int In, int C, int... Rest>
-struct Stage<H, W, In, C, Rest...> {
-  static constexpr int h = ceil_div(H, 2), w = ceil_div(W, 2);
-  static constexpr bool kLast = sizeof...(Rest) == 0;
-  using Next = Stage<h, w, C, Rest...>;
-  using Stream = float[h][w][C];
+template <int Block, int H, int W, int In, int C, int... Rest>
+struct Stage<Block, H, W, In, C, Rest...> {
+  static constexpr int h = ceil_div(H, 2), w = ceil_div(W, 2), kInner = 2 * units(Block);
+  using Next = Stage<Block + 1, h, w, C, Rest...>;
+  // After a block with no units, nothing else would part two convolutions.
+  static constexpr bool kActivatesInput = Block > 0 && units(Block - 1) == 0;
 
   struct Weights {
     Layer<In, C> entry;
-    Layer<C, C> residual[4];
+    Layer<C, C> residual[kInner];
   };
   struct Filters {
     Filter<In, C> entry;
     Filter<C, In> entry_transposed;
-    Filter<C, C> residual[4];
+    Filter<C, C> residual[kInner];
     typename Next::Filters next;
   };
   // What the backward pass needs from the forward pass: each convolution's input.
   struct Tape {
-    Plane<H, W, In> input;
+    std::conditional_t<kActivatesInput, Activation<H, W, In>, Identity<H, W, In>> input;
     Winners<H, W, C> winners;
-    Plane<h, w, C> rectified[4];
+    Activation<h, w, C> residual[kInner];
     typename Next::Tape next;
   };
   // One thread's working memory. It starts as zeros, and the planes' borders stay so.
   struct Scratch {
-    alignas(64) Stream stream;
+    alignas(64) Grid<h, w, C> stream, spare;
+    alignas(64) Grid<H, W, In> spare_input;
     Plane<h, w, C> outer, inner;
     Plane<H, W, C> unpooled;
     typename Next::Scratch next;
@@ -61,101 +91,106 @@ struct Stage<H, W, In, C, Rest...> {
     auto& weights = *reinterpret_cast<const Weights*>(flat);
     transposed ? filters.entry_transposed.pack_transposed(weights.entry)
                : filters.entry.pack(weights.entry);
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < kInner; ++i)
       transposed ? filters.residual[i].pack_transposed(weights.residual[i])
                  : filters.residual[i].pack(weights.residual[i]);
-    if constexpr (!kLast) Next::pack(flat + kOwnWeights, transposed, filters.next);
+    Next::pack(flat + kOwnWeights, transposed, filters.next);
   }
 
-  // Expects tape.input to be filled, border aside.
-  static void forward(const Filters& filters, Tape& tape, Scratch& scratch, float* output) {
-    auto* stream = kLast ? reinterpret_cast<float(*)[w][C]>(output) : scratch.stream;
-    auto* rectified = tape.rectified;
-    tape.input.clear_border();
-    for (auto& plane : tape.rectified) plane.clear_border();
+  template <class Source>
+  static void forward(Source input, const Filters& filters, Tape& tape, Scratch& scratch,
+                      float* output) {
+    tape.input.forward(input, scratch.spare_input);
+    run(filters, tape, scratch, output);
+  }
 
-    convolve_and_pool(tape.input, filters.entry, tape.winners, [=](int y, int x, int c, Floats z) {
-      store(&stream[y][x][c], z);
-      narrow(rectified[0].at(y, x) + c, relu(z));
-    });
-    for (int first : {0, 2}) {
-      auto* hidden = &rectified[first + 1];
-      convolve(rectified[first], filters.residual[first], [=](int y, int x, int c, Floats sums) {
-        narrow(hidden->at(y, x) + c, relu(sums));
-      });
-      auto close_unit = [&](auto hand_on) {
-        convolve(*hidden, filters.residual[first + 1], [=](int y, int x, int c, Floats sums) {
-          hand_on(y, x, c, load<Floats>(&stream[y][x][c]) + sums);
+  // Expects tape.input to be filled.
+  static void run(const Filters& filters, Tape& tape, Scratch& scratch, float* output) {
+    auto pooled = [&](auto emit) {
+      convolve_and_pool(tape.input.output, filters.entry, tape.winners, emit);
+    };
+    forward_units<0>(pooled, filters, tape, scratch, output);
+  }
+
+  template <int First, class Source>
+  static void forward_units(Source input, const Filters& filters, Tape& tape, Scratch& scratch,
+                            float* output) {
+    if constexpr (First == kInner) {
+      Next::forward(input, filters.next, tape.next, scratch.next, output);
+    } else {
+      auto &opening = tape.residual[First], &hidden = tape.residual[First + 1];
+      auto* stream = scratch.stream;
+      auto kept_input = [&](auto emit) {
+        input([=](int y, int x, int c, Floats z) {
+          store(&stream[y][x][c], z);
+          emit(y, x, c, z);
         });
       };
-      if (first == 0)
-        close_unit([=](int y, int x, int c, Floats z) {
-          store(&stream[y][x][c], z);
-          narrow(rectified[2].at(y, x) + c, relu(z));
+      opening.forward(kept_input, scratch.spare);
+      hidden.forward([&](auto emit) { convolve(opening.output, filters.residual[First], emit); },
+                     scratch.spare);
+      auto sum = [&](auto emit) {
+        convolve(hidden.output, filters.residual[First + 1], [=](int y, int x, int c, Floats z) {
+          emit(y, x, c, load<Floats>(&stream[y][x][c]) + z);
         });
-      else if constexpr (kLast)
-        close_unit([=](int y, int x, int c, Floats z) { store(&stream[y][x][c], z); });
-      else
-        close_unit([next = &tape.next.input](int y, int x, int c, Floats z) {
-          narrow(next->at(y, x) + c, z);
-        });
+      };
+      forward_units<First + 2>(sum, filters, tape, scratch, output);
     }
-    if constexpr (!kLast) Next::forward(filters.next, tape.next, scratch.next, output);
   }
 
-  // Adds to `flat_gradient`, and leaves the cotangent of the entry convolution in scratch.unpooled.
+  // Adds to `flat_gradient`, and emits the cotangent of the input, unless that is the image.
+  template <class Emit = std::nullptr_t>
   static void backward(const Filters& filters, const Tape& tape, Scratch& scratch,
-                       const float* output_cotangent, float* flat_gradient, void* buffer) {
+                       const float* output_cotangent, float* flat_gradient, void* buffer,
+                       Emit emit = nullptr) {
     auto& gradient = *reinterpret_cast<Weights*>(flat_gradient);
     auto* stream = scratch.stream;
     auto *outer = &scratch.outer, *inner = &scratch.inner;
     auto set_cotangent = [=](int y, int x, int c, Floats value) {
       store(&stream[y][x][c], value);
-      narrow(outer->at(y, x) + c, value);
+      if constexpr (kInner > 0) narrow(outer->at(y, x) + c, value);
+    };
+    auto through = [](const auto& cotangent, const auto& filter) {
+      return [&](auto emit) { convolve(cotangent, filter, emit); };
     };
 
-    if constexpr (kLast) {
-      for (int i = 0; i < kOutputs; i += kLanes)
-        set_cotangent(i / C / w, i / C % w, i % C, load<Floats>(output_cotangent + i));
-    } else {
-      Next::backward(filters.next, tape.next, scratch.next, output_cotangent,
-                     flat_gradient + kOwnWeights, buffer);
-      convolve(scratch.next.unpooled, filters.next.entry_transposed, set_cotangent);
-    }
-    for (int first : {2, 0}) {
-      auto *input = &tape.rectified[first], *hidden = input + 1;
-      add_layer_gradient(*hidden, *outer, gradient.residual[first + 1], buffer);
-      convolve(*outer, filters.residual[first + 1], [=](int y, int x, int c, Floats sums) {
-        narrow(inner->at(y, x) + c, where_positive(hidden->at(y, x) + c, sums));
-      });
-      add_layer_gradient(*input, *inner, gradient.residual[first], buffer);
-      convolve(*inner, filters.residual[first], [=](int y, int x, int c, Floats sums) {
-        const Floats skip = load<Floats>(&stream[y][x][c]);
-        set_cotangent(y, x, c, skip + where_positive(input->at(y, x) + c, sums));
-      });
-    }
+    Next::backward(filters.next, tape.next, scratch.next, output_cotangent,
+                   flat_gradient + kOwnWeights, buffer, set_cotangent);
+    if constexpr (kInner > 0)
+      for (int first = kInner - 2; first >= 0; first -= 2) {
+        auto &opening = tape.residual[first], &hidden = tape.residual[first + 1];
+        add_layer_gradient(hidden.output, *outer, gradient.residual[first + 1], buffer);
+        hidden.backward(through(*outer, filters.residual[first + 1]), scratch.spare,
+                        [=](int y, int x, int c, Floats value) { narrow(inner->at(y, x) + c, value); });
+        add_layer_gradient(opening.output, *inner, gradient.residual[first], buffer);
+        opening.backward(through(*inner, filters.residual[first]), scratch.spare,
+                         [=](int y, int x, int c, Floats value) {
+                           set_cotangent(y, x, c, load<Floats>(&stream[y][x][c]) + value);
+                         });
+      }
     unpool(stream, tape.winners, scratch.unpooled);
-    add_layer_gradient(tape.input, scratch.unpooled, gradient.entry, buffer);
-  }
-
-  // Pixels keep their values of 0 to 255, which bfloat16 holds exactly.
-  static void read_image(const uint8_t* __restrict pixels, Tape& tape) {
-    constexpr int kDepth = Plane<H, W, In>::kDepth;
-    for (int y = 0; y < H; ++y, pixels += W * In) {
-      Number* __restrict row = tape.input.at(y, 0);
-      for (int x = 0; x < W; ++x)
-        UNROLL for (int c = 0; c < kDepth; ++c)
-          row[x * kDepth + c] = to_number(c < In ? pixels[x * In + c] : 0);
-    }
-  }
-
-  static INLINE Floats where_positive(const Number* rectified, Floats value) {
-    return select(widen(rectified) > Floats{}, value, Floats{});
+    add_layer_gradient(tape.input.output, scratch.unpooled, gradient.entry, buffer);
+    if constexpr (Block > 0)
+      tape.input.backward(through(scratch.unpooled, filters.entry_transposed), scratch.spare_input,
+                          emit);
   }
 };
 
 // SHAPE is the image's height, width and channels, then each block's channels.
-using Trunk = Stage<SHAPE>;
+using Trunk = Stage<0, SHAPE>;
+
+// Pixels keep their values of 0 to 255, which bfloat16 holds exactly.
+template <int H, int W, int C>
+void read_image(const uint8_t* __restrict pixels, Plane<H, W, C>& plane) {
+  constexpr int kDepth = Plane<H, W, C>::kDepth;
+  plane.clear_border();
+  for (int y = 0; y < H; ++y, pixels += W * C) {
+    Number* __restrict row = plane.at(y, 0);
+    for (int x = 0; x < W; ++x)
+      UNROLL for (int c = 0; c < kDepth; ++c)
+        row[x * kDepth + c] = to_number(c < C ? pixels[x * C + c] : 0);
+  }
+}
 
 struct Workspace {
   Trunk::Scratch scratch;

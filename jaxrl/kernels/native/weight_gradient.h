@@ -77,6 +77,10 @@ INLINE void add_bias_gradient(const Bands<H, W, Out>& cotangent, float* gradient
   }
 }
 
+constexpr int largest_divisor(int n, int most) {
+  return n % most == 0 ? most : largest_divisor(n, most - 1);
+}
+
 // `buffer` must have room for a GradientBuffer.
 template <int H, int W, int In, int Out>
 __attribute__((noinline)) void add_layer_gradient(const Plane<H, W, In>& input,
@@ -85,7 +89,7 @@ __attribute__((noinline)) void add_layer_gradient(const Plane<H, W, In>& input,
   auto& bands = *static_cast<GradientBuffer<H, W, In, Out>*>(buffer);
   bands.input.template fill<kPoints, transform_inputs>(input);
   bands.cotangent.template fill<kStrip, transform_cotangents>(cotangent);
-  constexpr int kWide = kRegisters / 4, kInputs = In % kWide == 0 ? kWide : In <= 4 ? In : 1;
+  constexpr int kInputs = largest_divisor(In, kRegisters / 4);
   ROLLED for (int out = 0; out < Out; out += kLanes)
     ROLLED for (int in = 0; in < In; in += kInputs)
       add_weight_tile<kInputs>(bands, in, out, gradient);
