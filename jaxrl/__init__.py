@@ -9,6 +9,7 @@ from jaxrl.agents.estimators import GAE, UGTC
 from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
 from jaxrl.agents.estimators.gae import gae
 from jaxrl.agents.imitation import BC, DT
+from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.config.pure import Training, make_train
@@ -32,6 +33,7 @@ __all__ = [
     "DQN",
     "DT",
     "GAE",
+    "PPG",
     "PPO",
     "PQN",
     "UGTC",

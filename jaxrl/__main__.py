@@ -9,6 +9,7 @@ from jaxrl.imports.shadowed import run_ours
 COMMANDS = {
     "ppo": "train PPO",
     "ugtc": "train PPO with uncertainty-gated temporal credit",
+    "ppg": "train PPG",
     "a2c": "train A2C",
     "dqn": "train DQN",
     "pqn": "train PQN",

@@ -43,15 +43,15 @@ def assert_same(ours, theirs, tolerance):
         assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
 
 
-def run_trunk(kernels, shape=AWKWARD, images=19):
+def run_trunk(kernels, shape=AWKWARD, images=19, **design):
     frames = np.random.default_rng(0).integers(0, 256, (images, *shape[:3]), np.uint8)
     shapes = jax.eval_shape(
-        ImpalaTrunk(shape[3:], "torch", Kernels()).init, jax.random.key(0), frames
+        ImpalaTrunk(shape[3:], "torch", Kernels(), **design).init, jax.random.key(0), frames
     )
     leaves, structure = jax.tree.flatten(shapes)
     weights = structure.unflatten([0.08 * random(i, *x.shape) for i, x in enumerate(leaves)])
     return value_and_gradient(
-        lambda w: ImpalaTrunk(shape[3:], "torch", kernels).apply(w, frames), weights
+        lambda w: ImpalaTrunk(shape[3:], "torch", kernels, **design).apply(w, frames), weights
     )
 
 
@@ -89,6 +89,14 @@ def test_portable_matmul(inputs, outputs):
     )
 
 
+def test_patches_and_contrast_filters_by_hand():
+    """One filter of ones, on a flat image whose squares hold four pixels of 1."""
+    trunk = ImpalaTrunk((1,), kernels=Kernels(), units=(0,), patch=2, contrast_filters=True)
+    weights = {"block_0_conv_0": {"kernel": np.ones((3, 3, 4, 1)), "bias": np.zeros(1)}}
+    features = trunk.apply({"params": weights}, np.full((1, 12, 11, 1), 255, np.uint8))
+    np.testing.assert_allclose(features, np.full((1, 3, 3, 1), 0.4 * 9 * 4), rtol=1e-5)
+
+
 def test_pool_pads_both_sides():
     x = -np.arange(1, 17, dtype=np.float32).reshape(1, 4, 4, 1)
     assert portable.max_pool(x)[0, ..., 0].tolist() == [[-1, -2], [-5, -6]]
@@ -98,6 +106,13 @@ def test_pool_pads_both_sides():
 class TestNative:
     def test_float32(self):
         assert_same(run_trunk(Kernels("native")), run_trunk(Kernels()), 1e-5)
+
+    def test_other_blocks(self):
+        design = {"units": (0, 1, 0), "normalised": True, "patch": 2, "contrast_filters": True}
+        paths = Kernels("native"), Kernels()
+        assert_same(
+            *(run_trunk(path, (27, 41, 3, 16, 32, 16), 9, **design) for path in paths), 1e-5
+        )
 
     def test_bfloat16(self):
         assert_same(run_trunk(Kernels("native", True)), run_trunk(Kernels()), 0.2)

@@ -16,6 +16,7 @@ from jaxrl.agents.minibatches import flatten_batch, take_rows
 from jaxrl.agents.optimisers import clipped_adam_or_rmsprop, descend
 from jaxrl.agents.own_loss import LOSS_LAYERS, LossLayers, terms_by_row
 from jaxrl.agents.packing import packed
+from jaxrl.agents.soap import scale_by_soap
 from jaxrl.core.distributions import action_noise
 from jaxrl.core.environment import Observation
 from jaxrl.core.errors import UserError
@@ -88,8 +89,8 @@ class PPO(Agent):
     """With --recurrent, steps that a gradient flows back through; by default the most that fit."""
     learning_rate: NonNegative = 1e-3
     """The optimiser's step size."""
-    optimiser: Literal["adam", "rmsprop"] = "adam"
-    """RMSprop has a decay of 0.99, and adam_eps outside its root."""
+    optimiser: Literal["adam", "rmsprop", "soap"] = "adam"
+    """RMSprop decays by 0.99, with adam_eps outside its root. SOAP is Adam in whitening bases."""
     anneal_lr: bool = True
     """Lower the rate in a straight line toward 0 over the budget."""
     adam_eps: Positive = 1e-5
@@ -137,6 +138,9 @@ class PPO(Agent):
 
     def make_optimiser(self) -> optax.GradientTransformation:
         """From gradients to a direction of descent. The learning rate is applied afterwards."""
+        if self.optimiser == "soap":
+            clip = optax.clip_by_global_norm(self.max_grad_norm)
+            return optax.chain(clip, scale_by_soap(self.adam_eps))
         return packed(clipped_adam_or_rmsprop(self))
 
     def noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
@@ -166,10 +170,7 @@ class PPO(Agent):
         rate = jnp.asarray(self.learning_rate)
         if self.anneal_lr:
             rate *= 1 - state.updates / self.total_updates
-
-        inputs = WHOLE, WHOLE, BY_STEP_AND_ENV, WHOLE, WHOLE
-        run_epochs = self.layout.on_each(PPO._run_epochs, inputs, WHOLE)
-        state, metrics = run_epochs(self, state, data, key, rate)
+        state, metrics = self.run_epochs(state, data, key, rate)
 
         # Statistics move only now, so that the update saw observations as acting did.
         policy = state.policy.with_statistics_of(rollout.obs, valid)
@@ -234,6 +235,13 @@ class PPO(Agent):
             moved = jnp.clip(value - batch.value, -self.value_clip, self.value_clip)
             squared_error = jnp.maximum(squared_error, (batch.value + moved - batch.target) ** 2)
         return 0.5 * (squared_error * jnp.array(self.estimator.head_weights)).sum(-1)
+
+    def run_epochs(
+        self, state: PPOState, data: Dataset, key: jax.Array, rate: jax.Array
+    ) -> tuple[PPOState, Metrics]:
+        """Descends `loss` on [time, environment] data."""
+        inputs = WHOLE, WHOLE, BY_STEP_AND_ENV, WHOLE, WHOLE
+        return self.layout.on_each(PPO._run_epochs, inputs, WHOLE)(self, state, data, key, rate)
 
     def _run_epochs(
         self, state: PPOState, data: Dataset, key: jax.Array, rate: jax.Array

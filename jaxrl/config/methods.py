@@ -12,6 +12,7 @@ from jaxrl.agents.agent import Agent
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.estimators import UGTC, Estimator, find_estimator
 from jaxrl.agents.imitation import BC, DT
+from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
 from jaxrl.config.field_names import check_field_names
@@ -36,6 +37,7 @@ class Algorithm(NamedTuple):
 ALGORITHMS = {
     "ppo": Algorithm(PPO),
     "ugtc": Algorithm(PPO, UGTC),
+    "ppg": Algorithm(PPG),
     "a2c": Algorithm(A2C),
     "dqn": Algorithm(DQN),
     "pqn": Algorithm(PQN),

@@ -44,6 +44,11 @@ class Categorical(NamedTuple):
         log_probs = self._log_probs()
         return -(jnp.exp(log_probs) * self._legal(log_probs, 0)).sum(-1)
 
+    def kl_divergence(self, other: "Categorical") -> jax.Array:
+        """KL(self || other), where both have the same mask."""
+        own, theirs = (x._legal(x._log_probs(), 0) for x in (self, other))
+        return (jnp.exp(own) * (own - theirs)).sum(-1)
+
 
 class MultiCategorical(NamedTuple):
     """Over several independent choices, padded to [..., choice, the largest size]."""
@@ -70,6 +75,9 @@ class MultiCategorical(NamedTuple):
     def entropy(self) -> jax.Array:
         return self.choices.entropy().sum(-1)
 
+    def kl_divergence(self, other: "MultiCategorical") -> jax.Array:
+        return self.choices.kl_divergence(other.choices).sum(-1)
+
 
 class Gaussian(NamedTuple):
     """Independent normals, not squashed: the environment clips actions to its bounds."""
@@ -93,6 +101,11 @@ class Gaussian(NamedTuple):
     def entropy(self) -> jax.Array:
         each = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
         return jnp.broadcast_to(each, self.mean.shape).sum(-1)
+
+    def kl_divergence(self, other: "Gaussian") -> jax.Array:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return (0.5 * (jnp.exp(2 * log_ratio) + distance**2 - 1) - log_ratio).sum(-1)
 
 
 type Distribution = Categorical | MultiCategorical | Gaussian

@@ -52,7 +52,7 @@ class Encoder(nn.Module):
         elif is_image(self.space):
             blocks = options.channels, options.init, self.kernels, options.pool_padding
             depth = options.block_units, options.block_norm, options.patch_size
-            x = nn.relu(ImpalaTrunk(*blocks, *depth, name="trunk")(x))
+            x = nn.relu(ImpalaTrunk(*blocks, *depth, options.contrast_filters, name="trunk")(x))
         elif isinstance(self.space, Discrete) and x.ndim == 1:
             x = jax.nn.one_hot(x, self.space.n)
         if options.image_pooling and is_image(self.space):

@@ -14,6 +14,7 @@ from jaxrl.networks.layers import Scheme, Weights
 from jaxrl.networks.own_modules import current_call, kernel_needs
 
 CONVS_PER_BLOCK = 5  # As published.
+CONTRAST_GAIN, COLOUR_GAIN = 4.0, 0.4
 type Layers = list[tuple[jax.Array, jax.Array]]
 
 
@@ -35,6 +36,8 @@ class ImpalaTrunk(nn.Module):
     """Standardise each image's features as a whole before every relu, and at the end."""
     patch: int = 1
     """Read squares of this side as single pixels with more channels."""
+    contrast_filters: bool = False
+    """The first convolution answers to contrast ten times as strongly as to flat colour."""
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
@@ -57,6 +60,9 @@ class ImpalaTrunk(nn.Module):
                 name = f"block_{block}_conv_{index}"
                 layers.append(Weights((3, 3, inputs, outputs), self.scheme, name=name)())
                 inputs = outputs
+        if self.contrast_filters:
+            kernel, bias = layers[0]
+            layers[0] = _favouring_contrast(kernel, design.shape[2] // self.patch**2), bias
         if self.pool_padding == "both":
             features = _blocks(layers, images, kernels, design)
         else:  # Pooled from the far corner, the windows are those of padding only after.
@@ -75,11 +81,20 @@ def _as_patches(images: jax.Array, side: int) -> jax.Array:
     return jax.lax.collapse(squares, 3)
 
 
+def _favouring_contrast(kernel: jax.Array, colours: int) -> jax.Array:
+    """Sprites are small and backgrounds large, so plain filters would mostly report the latter."""
+    by_position = kernel.reshape(-1, colours, kernel.shape[-1])
+    flat = by_position.mean(axis=0)
+    return (CONTRAST_GAIN * (by_position - flat) + COLOUR_GAIN * flat).reshape(kernel.shape)
+
+
 def _standardised(z: jax.Array) -> jax.Array:
     return jax.nn.standardize(z, axis=(1, 2, 3), epsilon=1e-5)
 
 
-def _blocks(layers: Layers, images: jax.Array, kernels: Kernels, design: native.Design) -> jax.Array:
+def _blocks(
+    layers: Layers, images: jax.Array, kernels: Kernels, design: native.Design
+) -> jax.Array:
     is_uint8 = images.dtype == jnp.uint8
     if kernels.path == "native" and is_uint8:
         # Scaling the first kernel instead leaves the pixels exact in bfloat16.

@@ -20,7 +20,7 @@ TORSO_SETTINGS = (
     *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
     *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
     *("encoder_activation", "merge_sizes", "pool_padding", "block_units", "block_norm"),
-    "patch_size",
+    *("patch_size", "contrast_filters"),
 )
 
 
@@ -36,6 +36,8 @@ class NetworkSettings:
     """In them, standardise each image's features as a whole before every relu."""
     patch_size: Count = 1
     """They read squares of this side as single pixels with more channels, which is cheaper."""
+    contrast_filters: bool = False
+    """Their first convolution answers to contrast ten times as strongly as to flat colour."""
     pool_padding: Literal["both", "after"] = "both"
     """Where their max-pools pad an even side: as PyTorch does, or as TensorFlow's SAME."""
     conv_channels: tuple[Count, ...] = ()

@@ -67,9 +67,11 @@ def estimate(
     spares = 0
     if isinstance(env, JaxEnv) and env.steps_for_each_reset:
         spares = (1 + run.num_steps // env.steps_for_each_reset) * episode
+    replay_setting = "phase_updates" if hasattr(agent, "phase_updates") else "replay_size"
     parts = {
         "a gradient step (make its batch smaller)": at_once * sample + batch * gathered,
-        "the replay (lower replay_size)": _bytes(replay) // env_shards,
+        f"the replay (lower {replay_setting})": _bytes(replay)
+        // (env_shards if agent.per_device else 1),
         "the rollout (lower num_envs or num_steps)": num_envs * run.num_steps * per_step,
         "the network and optimiser (make the network smaller)": 8 * _bytes(state.policy),
         ENVIRONMENTS: num_envs * (per_env + spares),

@@ -77,7 +77,10 @@ def load(shape: Design | tuple[int, ...], bfloat16: bool) -> Kernel:
 
 
 def trunk(
-    layers: Sequence[tuple[jax.Array, jax.Array]], images: jax.Array, bfloat16: bool, design: Design | None = None
+    layers: Sequence[tuple[jax.Array, jax.Array]],
+    images: jax.Array,
+    bfloat16: bool,
+    design: Design | None = None,
 ) -> jax.Array:
     """Runs uint8 NHWC `images` through (HWIO kernel, bias) `layers`, by default five to a block."""
     chex.assert_rank(images, 4)

@@ -1,0 +1,20 @@
+# The most score for a CPU's time, on easy's task: a small network, and one pass of SOAP over short rollouts.
+based_on: easy
+total_steps: 1_000_000
+num_envs: 32
+num_steps: 64
+epochs: 1
+optimiser: soap
+learning_rate: 3.0e-3
+adam_eps: 1.0e-8
+gamma: 0.99
+value_clip: null
+reward_norm_every: rollout
+channels: [16, 16, 32, 64]
+block_units: [0, 0, 1, 0]
+block_norm: true
+contrast_filters: true
+pool_padding: both
+image_pooling: true
+log_interval: 16_384
+eval_interval: 0
