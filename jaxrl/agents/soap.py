@@ -53,9 +53,7 @@ def scale_by_soap(eps: Any) -> optax.GradientTransformation:
             for moment, tensor in zip(moments, tensors, strict=True)
         ]
         due = (steps == FIRST_REFRESH) | (steps % REFRESH_INTERVAL == 0)
-        moments = repeat_if(
-            due, 1, lambda _, old: list(map(_refreshed, old)), moments, cheap_to_waste=False
-        )
+        moments = repeat_if(due, 1, _refresh_all, moments, cheap_to_waste=False)
         return jax.tree.unflatten(structure, directions), SoapState(steps, moments)
 
     return optax.GradientTransformation(init, update)
@@ -88,6 +86,12 @@ def _direction(moments: Moments, steps: jax.Array, eps: Any) -> jax.Array:
     mean = _rotated(moments.mean, *bases) / (1 - MOMENTUM**steps)
     deviation = jnp.sqrt(moments.variance / (1 - DECAY**steps))
     return _rotated(mean / (deviation + eps), *jax.tree.map(jnp.transpose, bases))
+
+
+def _refresh_all(turn: jax.Array, moments: list[Moments]) -> list[Moments]:
+    # Tied to the turn, or XLA would find the eigenvectors before the loop, whether due or not.
+    _, moments = jax.lax.optimization_barrier((turn, moments))
+    return [_refreshed(old) for old in moments]
 
 
 def _refreshed(old: Moments) -> Moments:
