@@ -1,6 +1,7 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
 NAME is procgen, engines, gymnax, sweep, racer, pyre, dqn, pqn, minihack, collector, scaling or all.
+The name time-to-score races presets to Procgen's published returns, and has flags of its own.
 """
 
 import datetime
@@ -21,6 +22,7 @@ from benchmarks.speed import (
     pyre_steps,
     racer_steps,
     scaling,
+    time_to_score,
     vmapped_sweep,
 )
 from benchmarks.speed.hardware import hardware
@@ -52,8 +54,12 @@ def main(argv: list[str]) -> None:
     words = flags.group_words(argv)
     name = words[""].pop(0) if words[""] else ""
     prog = "python -m benchmarks.throughput NAME"
+    if name == "time-to-score":
+        groups = {"options": time_to_score.TimeToScoreOptions()}
+        parsed = flags.parse(words, groups, prog.replace("NAME", name), time_to_score.__doc__)
+        return time_to_score.benchmark(parsed["options"])
     options = flags.parse(words, {"options": BenchmarkOptions()}, prog, __doc__)["options"]
-    if name not in (names := [*BENCHMARKS, "all"]):
+    if name not in (names := [*BENCHMARKS, "all", "time-to-score"]):
         raise UserError(f"Name a benchmark: {', '.join(names)}.{suggestion(name, names)}")
     output = writable(options.json)
     jax.config.update("jax_platforms", "cpu")  # Accelerators are for the contenders.

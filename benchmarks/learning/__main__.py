@@ -2,8 +2,8 @@
 
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs, replication, published
-or pictures.
+dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs, replication, published,
+fast-ablations or pictures.
 """
 
 import functools
@@ -17,6 +17,7 @@ from benchmarks.learning import (
     classic_returns,
     default_settings,
     dqn_returns,
+    fast_ablations,
     imitation_returns,
     pictures,
     pqn_returns,
@@ -49,7 +50,7 @@ class LearningOptions:
     peer_python: str | None = None
     """An interpreter that has purejaxql, for pqn-minatar, or PyTorch, for replication."""
     only: str = "*"
-    """For replication, the runs to train, as a pattern such as 'starpilot-*'."""
+    """For replication and fast-ablations, the runs to train, as a pattern such as 'starpilot-*'."""
     logs: str | None = None
     """For published, a checkout of openai/train-procgen."""
     floor_plans: str | None = None
@@ -90,6 +91,7 @@ def main(argv: list[str]) -> None:
         "defaults": functools.partial(recorded, "defaults", default_settings.check),
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "replication": functools.partial(replication.check, options.only, options.peer_python),
+        "fast-ablations": functools.partial(fast_ablations.check, options.only),
         "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,

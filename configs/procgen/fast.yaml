@@ -7,7 +7,9 @@ epochs: 1
 optimiser: soap
 learning_rate: 3.0e-3
 adam_eps: 1.0e-8
-gamma: 0.99
+gamma: 0.97
+gae_lambda: 0.9
+value_coef: 4.0
 value_clip: null
 reward_norm_every: rollout
 channels: [16, 16, 32, 64]
