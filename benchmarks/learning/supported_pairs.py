@@ -25,6 +25,7 @@ OFFLINE = "--epochs 1 --batch-size 16"
 AGENTS = {
     "ppo": ON_POLICY,
     "ugtc": ON_POLICY,
+    "ppg": f"{ON_POLICY} --phase-updates 2 --auxiliary-epochs 1 --auxiliary-minibatches 2",
     "a2c": ON_POLICY,
     "ppo-rnn": f"{ON_POLICY} --recurrent --sequence-length 8",
     "dqn": f"{ONLINE} --replay-size 256 --learning-starts 16 --batch-size 8",

@@ -110,9 +110,11 @@ def _race(goal: Goal, algo: str, preset: str, seed: int, episodes: int) -> dict[
             errors.open("w") as log,
             subprocess.Popen(command, stdout=log, stderr=log, env=cold_environment(scratch)) as run,
         ):
-            steps = _watch(run, folder, goal.score)
-            seconds = time.perf_counter() - started
-            run.terminate()
+            try:
+                steps = _watch(run, folder, goal.score)
+                seconds = time.perf_counter() - started
+            finally:
+                run.terminate()
         if steps is None and run.returncode:
             raise RunFailed(f"train.{algo}: {last_line(errors.read_text(), run.returncode)}")
         test = evaluated(folder.path, f"--episodes {episodes} --actions sampled --levels test")
