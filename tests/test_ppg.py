@@ -4,11 +4,13 @@ import numpy as np
 import probes
 import pytest
 
+import envs
 import jaxrl
 from jaxrl.agents.ppo import Samples
 from jaxrl.config.factory import make_agent
 from jaxrl.core.distributions import MultiCategorical
 from jaxrl.kernels.paths import Kernels
+from jaxrl.run.training import make_request
 
 
 def batch():
@@ -24,7 +26,9 @@ def test_losses_are_those_of_the_published_code():
     """The numbers are from `compute_losses` and `aux_train` of openai/phasic-policy-gradient."""
     before, after, critic, auxiliary, target, action, advantage = batch()
     before, after = jaxrl.Categorical(before), jaxrl.Categorical(after)
-    agent = make_agent(probes.configure("ppg", clone_coef=2), probes.Counter(), Kernels())
+    agent = make_agent(
+        probes.configure("ppg", clone_coef=2, value_coef=1), probes.Counter(), Kernels()
+    )
     rows = Samples(action, before.log_prob(action), None, advantage, target[:, None], None)
     loss, terms = agent.loss(None, jaxrl.Outputs(after, critic[:, None]), rows, None)
     found = [loss, terms["policy_loss"], terms["value_loss"], terms["entropy"]]
@@ -57,19 +61,30 @@ def test_only_the_auxiliary_phase_teaches_the_policys_network_values():
     phases = {"phase_updates": 80, "auxiliary_epochs": 2, "auxiliary_minibatches": 1}
     trainer, state, history = probes.fit(env, 79, "ppg", **settings, **phases)
 
-    def outputs(state):
+    def values(state):
         own, critic = trainer.agent.both_networks(state.agent.policy, cells)
-        return jax.device_get((jax.nn.softmax(own.policy.logits), own.value[:, 0], critic[:, 0]))
+        return np.array(own.value[:, 0]), np.array(critic[:, 0])
 
-    policy, auxiliary, critic = outputs(state)
+    auxiliary, critic = values(state)
     np.testing.assert_allclose(critic, [1.5, 1], atol=0.1)
+    assert np.abs(auxiliary - [1.5, 1]).max() > 0.5
     assert np.isnan(history[-1]["clone_kl"])
     state, metrics = trainer.advance(state)
-    policy_after, auxiliary_after, _ = outputs(state)
-    assert np.abs(auxiliary - [1.5, 1]).max() > 0.5
-    np.testing.assert_allclose(auxiliary_after, [1.5, 1], atol=0.02)
-    np.testing.assert_allclose(policy_after, policy, atol=0.05)
-    assert 0 <= metrics["clone_kl"] < 1e-3
+    np.testing.assert_allclose(values(state)[0], [1.5, 1], atol=0.02)
+    assert metrics["auxiliary_value_loss"] > 0
+
+
+def test_cloning_holds_the_policy_while_its_features_learn_values():
+    def drift(clone_coef):
+        settings = {"num_envs": 8, "num_steps": 8, "total_steps": 640, "encoder_sizes": (8,)}
+        phases = {"phase_updates": 10, "auxiliary_minibatches": 2, "clone_coef": clone_coef}
+        training = jaxrl.make_train(
+            probes.Counter(), "ppg", learning_rate=0.02, **settings, **phases
+        )
+        return training.run(jax.random.key(0))[1]["clone_kl"][-1]
+
+    free, held = jax.jit(jax.vmap(drift))(jnp.array([0.0, 100]))
+    assert 0 < held < free / 10
 
 
 def test_with_ugtc_and_soap_it_learns_continuous_actions():
@@ -86,6 +101,16 @@ def test_with_ugtc_and_soap_it_learns_continuous_actions():
     )
     returns = jax.jit(training.run)(jax.random.key(0))[1]["episode_return"]
     assert returns[0] < -0.3 < -0.05 < returns[-1]
+
+
+def test_presets_tune_it_as_ppo_but_for_the_published_settings_on_procgen():
+    def update(algo, name, **options):
+        return make_request(envs.make(name, **options), algo, {}).config.update
+
+    assert update("ppg", "Pendulum-v1").epochs == update("ppo", "Pendulum-v1").epochs > 1
+    published = update("ppg", "starpilot", preset="easy")
+    assert (published.epochs, published.value_clip, published.gamma) == (1, None, 0.999)
+    assert update("ppo", "starpilot", preset="easy").epochs == 3
 
 
 def test_frames_are_kept_as_they_came():

@@ -1,4 +1,4 @@
-"""Trains PPG: PPO with a critic apart, whose values the policy learns in phases of their own."""
+"""Trains PPG: PPO with a separate critic, whose values the policy learns in phases of their own."""
 
 from train.command import run
 from train.trainer import main

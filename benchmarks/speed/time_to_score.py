@@ -1,7 +1,7 @@
 """Seconds and steps from the shell to a return that the published PPO reached on Procgen.
 
-Each run is the command that a user would type, with empty caches. It is stopped at the goal, and
-then plays levels that it has not seen.
+Each run is a training command with empty caches and a constant learning rate. It is stopped at the
+goal, or at three times the published steps, and then plays levels that it has not seen.
 """
 
 import itertools
@@ -21,6 +21,8 @@ from benchmarks.learning.runs import evaluated
 from benchmarks.speed.options import writable
 from benchmarks.speed.timing import cold_environment
 from envs.procgen import GAMES, published
+from envs.registry import find
+from jaxrl.config.methods import ALGORITHMS
 from jaxrl.core.errors import RunFailed, UserError, suggestion
 from jaxrl.core.progress import say
 from jaxrl.core.settings import Count, Index, read_value, settings
@@ -66,12 +68,16 @@ class Goal(NamedTuple):
             steps = read_value(when, Count)
         except ValueError as error:
             raise UserError(f"In the goal {text}, the step {error}.") from None
+        if not marks[0] <= steps <= marks[-1]:
+            raise UserError(f"The published returns run from step {marks[0]:,} to {marks[-1]:,}.")
         return cls(game, steps, round(float(np.interp(steps, marks, returns.mean(axis=0))), 2))
 
 
 def benchmark(options: TimeToScoreOptions) -> None:
     goals, output = {text: Goal.read(text) for text in options.goals}, writable(options.json)
-    contenders = {text: _halves(text, "ppo:fast") for text in options.contenders}
+    contenders = {text: _contender(text) for text in options.contenders}
+    if not (goals and contenders and options.seeds):
+        raise UserError("goals, contenders and seeds each need at least one value.")
     runs = json.loads(output.read_bytes())["runs"] if output and output.exists() else []
     # The contenders take turns, so that a machine whose speed drifts slows them alike.
     for seed, goal, contender in itertools.product(options.seeds, goals, contenders):
@@ -131,6 +137,15 @@ def _watch(run: subprocess.Popen[bytes], folder: RunFolder, score: float) -> int
         if (steps := steps_to(score, read_rows(folder.train_log))) or ended:
             return steps
         time.sleep(POLL_SEC)
+
+
+def _contender(text: str) -> tuple[str, str]:
+    """Checked now, and not after the hours that the others take."""
+    algo, preset = _halves(text, "ppo:fast")
+    if algo not in ALGORITHMS:
+        raise UserError(f"{algo!r} is none of {', '.join(ALGORITHMS)}.")
+    find(next(iter(GAMES))).preset(preset)
+    return algo, preset
 
 
 def _halves(text: str, example: str) -> tuple[str, str]:

@@ -18,3 +18,12 @@ init: torch
 log_interval: 0
 eval_interval: 1_000_000
 eval_episodes: 20
+ppg:  # As Cobbe et al. (2021) ran it.
+  epochs: 1
+  advantage_norm: rollout
+  reward_norm: true
+  value_coef: 1.0
+  value_clip: null
+  max_grad_norm: 1.0e+9
+  adam_eps: 1.0e-8
+  adam_form: pytorch

@@ -49,6 +49,8 @@ class Agent:
     """Its own defaults for settings of the run and of the network, such as `num_envs`."""
     preset_section: ClassVar[str | None] = None
     """The section of a preset that is tuned for it. No preset sets a subclass's own fields."""
+    preset_subsection: ClassVar[str | None] = None
+    """A section that is laid over that one, for an agent that differs from it in a few settings."""
     default_estimator: ClassVar[type[Estimator] | None] = None
     """With one, the agent has an `estimator`, which the user may replace."""
     without_settings: ClassVar[tuple[str, ...]] = ()

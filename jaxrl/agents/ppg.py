@@ -1,4 +1,4 @@
-"""Phasic policy gradient (Cobbe et al., 2021): PPO with a critic apart, and auxiliary phases.
+"""Phasic policy gradient (Cobbe et al., 2021): PPO with a separate critic, and auxiliary phases.
 
 The policy's network never fits values while it is improved. Every so often it learns them from all
 the stored rollouts, and is held to its own policy meanwhile.
@@ -48,6 +48,8 @@ class PPGState(NamedTuple):
 class PPG(PPO):
     """PPG's update."""
 
+    preset_subsection = "ppg"
+    without_settings = ("sequence_length",)
     needs_next_obs = False
 
     phase_updates: Count = 32
@@ -60,16 +62,6 @@ class PPG(PPO):
     """β, the weight of the KL divergence that holds the policy still in that phase."""
     save_replay: Literal["auto", "always", "exit", "never"] = "auto"
     """The kept rollouts: with each checkpoint, or only at the end. auto: always, up to 256 MB."""
-
-    # As published, whatever a preset has for PPO.
-    epochs = 1
-    advantage_norm = "rollout"
-    reward_norm = True
-    value_coef = 1.0
-    value_clip = None
-    max_grad_norm = 1e9
-    adam_eps = 1e-8
-    adam_form = "pytorch"
 
     def init_policy(self, key: jax.Array) -> PolicyState:
         """The critic is a second copy of the network. The first's value heads are auxiliary."""
@@ -132,9 +124,9 @@ class PPG(PPO):
         return AuxiliaryPhase(self.network, options, self.estimator, self.total_updates, self.setup)
 
     def check(self) -> None:
-        super().check()
         if self.network.options.recurrent:
             raise UserError("PPG has no recurrent form.")
+        super().check()
         if self.auxiliary_minibatches > (size := self.num_envs * self.num_steps):
             raise UserError(f"auxiliary_minibatches is more than a rollout's {size:,} steps.")
 

@@ -41,7 +41,7 @@ def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:
     if section != "ppo":
         left_out = TUNED_FOR_PPO | (PPO_SETTINGS - option_types(config.update).keys())
         values = {name: value for name, value in values.items() if name not in left_out}
-    values |= preset.get(section or "", {})
+    values |= preset.get(section or "", {}) | preset.get(config.agent.preset_subsection or "", {})
     if config.network.recurrent:
         values |= preset.get(f"{section}-rnn", {})
     own = _own_fields(config.agent) | set(option_types(config.torso) if config.torso else ())

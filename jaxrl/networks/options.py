@@ -31,15 +31,15 @@ class NetworkSettings:
     channels: tuple[Count, ...] = (16, 32, 32)
     """Channels of each IMPALA block, for images."""
     block_units: tuple[Index, ...] = ()
-    """Residual units in each of those blocks; by default two."""
+    """Residual units in each IMPALA block; by default two."""
     block_norm: bool = False
-    """In them, standardise each image's features as a whole before every relu."""
+    """In IMPALA's blocks, standardise each image's features as a whole before every relu."""
     patch_size: Count = 1
-    """They read squares of this side as single pixels with more channels, which is cheaper."""
+    """IMPALA's trunk reads squares of this side as single pixels, which is cheaper."""
     contrast_filters: bool = False
-    """Their first convolution answers to contrast ten times as strongly as to flat colour."""
+    """IMPALA's first convolution answers to contrast ten times as strongly as to flat colour."""
     pool_padding: Literal["both", "after"] = "both"
-    """Where their max-pools pad an even side: as PyTorch does, or as TensorFlow's SAME."""
+    """Where IMPALA's max-pools pad an even side: as PyTorch does, or as TensorFlow's SAME."""
     conv_channels: tuple[Count, ...] = ()
     """Channels of plain convolutions, in place of IMPALA's blocks and on any other grid too."""
     conv_sizes: tuple[Count, ...] = ()
@@ -146,6 +146,11 @@ class NetworkSettings:
     def check(self) -> None:
         if not self.channels:
             raise UserError("channels needs at least one block.")
+        if self.block_units and len(self.block_units) != len(self.channels):
+            raise UserError(
+                f"channels is {list(self.channels)} and block_units is {list(self.block_units)}. "
+                "Each needs a number for every block, so give both."
+            )
         if self.conv_channels and not (
             len(self.conv_channels) == len(self.conv_sizes) == len(self.conv_strides)
         ):
