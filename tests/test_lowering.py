@@ -26,6 +26,7 @@ JOBS = {
     "ppo": ("Pendulum-v1", {}),
     "ppo-rnn": ("CartPole-v1", {"num_seeds": 2}),
     "ugtc": ("bigfish", {"num_envs": 8, "num_steps": 8, **PIXELS}),
+    "ppg": ("CartPole-v1", {"optimiser": "soap"}),
     "a2c": ("racer", {"num_envs": 4, **PIXELS}),
     "dqn": ("Breakout-MinAtar", {"prioritised": True}),
     "pqn": ("CartPole-v1", {}),

@@ -46,7 +46,7 @@ def trials(peer_python: str | None) -> dict[str, Trial]:
     ppo = functools.partial(functools.partial, _ppo)
     return {
         **{f"starpilot-seed{seed}": ppo("starpilot", 64, seed=seed) for seed in (1, 2, 3)},
-        "starpilot-jax-seed1": ppo("starpilot", 64, engine="jax", seed=1),
+        **{f"starpilot-jax-seed{n}": ppo("starpilot", 64, engine="jax", seed=n) for n in (1, 2, 3)},
         **{
             f"variant-{name}": ppo("starpilot", 10, precision="float32", **change)
             for name, change in VARIANTS.items()

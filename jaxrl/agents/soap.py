@@ -14,6 +14,7 @@ from jaxrl.core.platforms import repeat_if
 
 MOMENTUM, DECAY = 0.9, 0.99
 FIRST_REFRESH, REFRESH_INTERVAL = 4, 20
+RIDGE = 1e-9
 # Finding a longer side's eigenvectors would cost more than the gradients do, so it is not rotated.
 LONGEST_ROTATED = 1024
 
@@ -89,19 +90,18 @@ def _direction(moments: Moments, steps: jax.Array, eps: Any) -> jax.Array:
 
 
 def _refresh_all(turn: jax.Array, moments: list[Moments]) -> list[Moments]:
-    # Tied to the turn, or XLA would find the eigenvectors before the loop, whether due or not.
-    _, moments = jax.lax.optimization_barrier((turn, moments))
-    return [_refreshed(old) for old in moments]
+    # The turn is 0. Without it XLA would find the eigenvectors before the loop, whether due or not.
+    return [_refreshed(old, RIDGE + turn) for old in moments]
 
 
-def _refreshed(old: Moments) -> Moments:
+def _refreshed(old: Moments, ridge: jax.Array) -> Moments:
     """New bases. The variance moves into them as if its components were independent."""
 
     def renew(side: Side | None) -> Side | None:
         if side is None:
             return None
         scaled = side.covariance / (jnp.trace(side.covariance) + 1e-30)
-        return side._replace(basis=jnp.linalg.eigh(scaled + 1e-9 * jnp.eye(len(scaled)))[1])
+        return side._replace(basis=jnp.linalg.eigh(scaled + ridge * jnp.eye(len(scaled)))[1])
 
     new = old._replace(rows=renew(old.rows), columns=renew(old.columns))
     shares = jax.tree.map(lambda before, after: (before.T @ after) ** 2, _bases(old), _bases(new))
