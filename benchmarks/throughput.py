@@ -1,7 +1,7 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, engines, gymnax, sweep, racer, pyre, dqn, pqn, minihack, collector, scaling or all.
-The name time-to-score races presets to Procgen's published returns, and has flags of its own.
+NAME is procgen, engines, gymnax, sweep, racer, pyre, dqn, pqn, sac, minihack, collector, scaling or
+all. The name time-to-score races presets to Procgen's published returns, with flags of its own.
 """
 
 import datetime
@@ -21,6 +21,7 @@ from benchmarks.speed import (
     procgen_ugtc,
     pyre_steps,
     racer_steps,
+    sac_training,
     scaling,
     time_to_score,
     vmapped_sweep,
@@ -44,6 +45,7 @@ BENCHMARKS = {
     "pyre": pyre_steps.benchmark,
     "dqn": dqn_training.benchmark,
     "pqn": pqn_training.benchmark,
+    "sac": sac_training.benchmark,
     "minihack": minihack_training.benchmark,
     "collector": procgen_collector.benchmark,
     "scaling": scaling.benchmark,

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +14,10 @@ import jax
 import configs
 from envs import procgen
 from envs.adapters import gymnax_ids, own
+from envs.adapters.atari_options import AtariOptions, refuse_familiar_id
 from envs.adapters.envpool_batch import import_envpool
 from envs.adapters.lazy_imports import import_deferring
+from envs.adapters.library_options import LibraryOptions, joined
 from envs.minihack.options import MiniHackOptions
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
@@ -79,6 +83,20 @@ def _minihack(name: str, options: MiniHackOptions) -> Environment:
     return _import("minihack.env").MiniHack(name, options)
 
 
+def _carracing(name: str, options: LibraryOptions) -> Environment:
+    return _envpool(name, "CarRacing-v3", options)
+
+
+def _envpool(name: str, task: str, options: LibraryOptions) -> Environment:
+    if isinstance(options, AtariOptions):
+        return _import("adapters.atari").Atari(name, task, options)
+    return _import("adapters.envpool_tasks").EnvPoolTask(name, task, options)
+
+
+def _gymnasium(name: str, env_id: str, options: LibraryOptions) -> Environment:
+    return _import("adapters.gymnasium_env").from_id(name, env_id, options)
+
+
 FAMILIES = {
     "Procgen": procgen.ProcgenOptions,
     "the racer": RacerOptions,
@@ -86,15 +104,15 @@ FAMILIES = {
     "Slither": SlitherOptions,
     "MiniHack": MiniHackOptions,
     "MinAtar": gymnax_ids.MinAtarOptions,
+    "Atari": AtariOptions,
+    "other libraries' environments": LibraryOptions,
 }
 ENTRIES = [
     Entry("pyre", _pyre, ("pyre",), PyreOptions()),
     Entry("slither", _slither, ("slither",), SlitherOptions()),
     Entry("minihack", _minihack, ("minihack",), MiniHackOptions()),
     Entry("racer", _racer, ("racer",), RacerOptions()),
-    Entry(
-        "carracing", lambda name, _: LIBRARIES["envpool"][1](name, "CarRacing-v3"), ("carracing",)
-    ),
+    Entry("carracing", _carracing, ("carracing",), LibraryOptions()),
     *(Entry(game, _procgen, ("procgen",), procgen.ProcgenOptions()) for game in procgen.GAMES),
     *(
         Entry(name, _gymnax, gymnax_ids.preset_folders(name), gymnax_ids.options_for(name))
@@ -127,13 +145,11 @@ def find(name: str) -> Entry:
     )
     seen = []
     for library in libraries:
-        list_ids, build = LIBRARIES[library]
-        ids = list_ids(wanted)
+        ids = LIBRARIES[library][0](wanted)
         if found := next((i for i in ids if i.lower() == wanted.lower()), None):
-            return _procgen_entry(found) or _outside_entry(
-                f"{library}/{found}", build(f"{library}/{found}", found)
-            )
+            return _procgen_entry(found) or _library_entry(library, found)
         seen += ids
+    refuse_familiar_id(wanted, [task.lower() for task in seen if _is_atari(task)])
     hint = suggestion(name, [entry.name for entry in ENTRIES]) or suggestion(wanted, seen)
     games = f" Procgen's games are {', '.join(procgen.GAMES)}; other ids look like CartPole-v1."
     raise UserError(f"Unknown environment {name!r}.{hint or games}")
@@ -150,16 +166,28 @@ def _gymnasium_ids(wanted: str) -> list[str]:
     return [wanted] if ":" in wanted else list(importlib.import_module("gymnasium").registry)
 
 
-LIBRARIES: dict[str, tuple[Callable[[str], list[str]], Callable[[str, str], Environment]]] = {
-    "envpool": (
-        _envpool_ids,
-        lambda *names: _import("adapters.envpool_tasks").EnvPoolTask(*names),
-    ),
-    "gymnasium": (
-        _gymnasium_ids,
-        lambda *names: _import("adapters.gymnasium_env").from_id(*names),
-    ),
+LIBRARIES: dict[str, tuple[Callable[[str], list[str]], Callable[..., Environment]]] = {
+    "envpool": (_envpool_ids, _envpool),
+    "gymnasium": (_gymnasium_ids, _gymnasium),
 }
+
+
+def _is_atari(task: str) -> bool:
+    registration = sys.modules.get("envpool.registration")
+    module = registration and registration.registry.specs.get(task, [""])[0]
+    return module == "envpool.atari"
+
+
+def _library_entry(library: str, env_id: str) -> Entry:
+    options: LibraryOptions
+    folders: tuple[str, ...]
+    name = f"{library}/{env_id}"
+    build = functools.cache(functools.partial(LIBRARIES[library][1], name, env_id))
+    if library == "envpool" and _is_atari(env_id):
+        options, folders = AtariOptions(), ("general", "pixels", "atari")
+    else:
+        folders = _folders_for(build(options := LibraryOptions()))
+    return Entry(name, lambda _, chosen: build(chosen), folders, options)
 
 
 def _procgen_entry(task: str) -> Entry | None:
@@ -189,11 +217,18 @@ def _folders_for(env: Environment) -> tuple[str, ...]:
 def make(
     name: str, *, preset: str | None = None, split: Split = "train", **options: Any
 ) -> Environment:
-    """An environment for `jaxrl.train`, with its `preset` of training settings attached."""
+    """An environment for `jaxrl.train`, with its `preset` of training settings attached.
+
+    Options that jaxrl does not know go to the library that the environment comes from.
+    """
     if split not in ("train", "test"):
         raise UserError(f"split is {split!r}, but must be train or test.")
     with jax.core.eval_context():  # Inside `jit` too, its bounds and tables are plain arrays.
         entry = find(name)
+        if isinstance(entry.options, LibraryOptions):
+            ours = option_types(entry.options)
+            theirs = {key: options.pop(key) for key in list(options) if key not in ours}
+            options["env_options"] = joined(options.get("env_options", ()), theirs)
         refuse_unknown(options, entry.options, where=f" for {entry.name}")
         for option in filter(lambda option: is_traced(options[option]), options):
             raise UserError(f"{option} is an option of {entry.name}, so it cannot be traced.")

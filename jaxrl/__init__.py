@@ -9,9 +9,12 @@ from jaxrl.agents.estimators import GAE, UGTC
 from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
 from jaxrl.agents.estimators.gae import gae
 from jaxrl.agents.imitation import BC, DT
+from jaxrl.agents.off_policy import OffPolicy
 from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
+from jaxrl.agents.sac import SAC
+from jaxrl.agents.td3 import TD3
 from jaxrl.config.pure import Training, make_train
 from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Published, Step
@@ -36,6 +39,8 @@ __all__ = [
     "PPG",
     "PPO",
     "PQN",
+    "SAC",
+    "TD3",
     "UGTC",
     "Agent",
     "Box",
@@ -49,6 +54,7 @@ __all__ = [
     "JaxEnv",
     "MultiCategorical",
     "MultiDiscrete",
+    "OffPolicy",
     "Outcome",
     "Outputs",
     "Policy",

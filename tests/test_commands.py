@@ -102,7 +102,7 @@ def test_shipped_presets_are_valid(folders):
         ("--image-features 2000000000", "Most is for the network"),
         ("--env CartPole-v1 --eval-episodes 2e9", "Most is for evaluation"),
         ("--env CartPole-v1 --num-levels 5", "--num-levels applies only to Procgen"),
-        ("--gae-lambda 0.9", "applies only to ppo and a2c"),
+        ("--gae-lambda 0.9", "applies only to ppo, ppg and a2c"),
         ("--env procgen:procgen-maze-v0", "Did you mean maze?"),
         ("--distribution-mode extreme", "coinrun has no extreme mode"),
         ("--config nowhere.yaml", "Cannot read nowhere.yaml"),

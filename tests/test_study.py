@@ -163,7 +163,7 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
         ({"settings": {"lr": 0.1}}, "learning_rate is in both"),
         (
             {"methods": {"A": {"algo": "ugtc", "gae_lambda": 1}}},
-            "A on CartPole-v1: gae_lambda applies only to ppo and a2c",
+            "A on CartPole-v1: gae_lambda applies only to ppo, ppg and a2c",
         ),
         ({"methods": {"a b": {"algo": "ppo"}, "A/B": {"algo": "ppo"}}}, "would share a folder"),
         ({"envs": ["CartPole-v1", "cartpole-v1"]}, "would share a folder"),

@@ -36,15 +36,21 @@ def group_words(argv: Iterable[str], own: Container[str] = ()) -> dict[str, list
 
 
 def split_paths(
-    argv: Iterable[str], switches: Iterable[str] = ()
+    argv: Iterable[str], switches: Iterable[str] = (), lists: Container[str] = ()
 ) -> tuple[list[Path], dict[str, list[str]]]:
-    """Takes paths from anywhere among flags that have one value each or, if switches, none."""
+    """Takes paths from anywhere among flags that have one value each or, if switches, none.
+
+    Those in `lists` keep all their words, but for a last one that is the only path.
+    """
     words = group_words(argv)
     paths = []
     for name, values in words.items():
-        own = 0 if name in ("", "help", *switches) else 1
+        own = 0 if name in ("", "help", *switches) else len(values) if name in lists else 1
         paths += [local_path(word) for word in values[own:]]
         del values[own:]
+    for name in words:
+        if name in lists and len(words[name]) > 1 and not paths:
+            paths.append(local_path(words[name].pop()))
     return paths, words
 
 

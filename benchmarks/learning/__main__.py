@@ -3,7 +3,7 @@
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
 pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
 dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs, replication, published,
-fast-ablations or pictures.
+fast-ablations, baselines or pictures.
 """
 
 import functools
@@ -19,6 +19,7 @@ from benchmarks.learning import (
     dqn_returns,
     fast_ablations,
     imitation_returns,
+    mujoco_and_atari,
     pictures,
     pqn_returns,
     procgen_returns,
@@ -50,7 +51,7 @@ class LearningOptions:
     peer_python: str | None = None
     """An interpreter that has purejaxql, for pqn-minatar, or PyTorch, for replication."""
     only: str = "*"
-    """For replication and fast-ablations, the runs to train, as a pattern such as 'starpilot-*'."""
+    """For replication, fast-ablations and baselines, a pattern of runs, such as 'starpilot-*'."""
     logs: str | None = None
     """For published, a checkout of openai/train-procgen."""
     floor_plans: str | None = None
@@ -92,6 +93,7 @@ def main(argv: list[str]) -> None:
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "replication": functools.partial(replication.check, options.only, options.peer_python),
         "fast-ablations": functools.partial(fast_ablations.check, options.only),
+        "baselines": functools.partial(mujoco_and_atari.check, options.only),
         "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,

@@ -17,9 +17,11 @@ from worker import read_job, serve
 class RemoteVecEnv(VecEnv):
     """The very environment that the other contenders play, stepped as one batch."""
 
-    def __init__(self, pool: RemotePool, job: dict[str, Any]) -> None:
+    def __init__(self, pool: RemotePool, job: dict[str, Any], actions: Any = None) -> None:
         self.pool, observations = pool, _space_of(pool.reset())
-        super().__init__(job["num_envs"], observations, gymnasium.spaces.Discrete(job["actions"]))
+        super().__init__(
+            job["num_envs"], observations, actions or gymnasium.spaces.Discrete(job["actions"])
+        )
 
     def reset(self) -> np.ndarray:
         return self.pool.reset()

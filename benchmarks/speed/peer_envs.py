@@ -16,6 +16,7 @@ REQUIREMENTS = {
     "torch": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
     # Rejax was written for the five-value step of gymnax 0.0.9. It gets the same JAX as we do.
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", f"jax=={jax.__version__}"],
+    "sbx": ["torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0"],
 }
 
 
@@ -32,7 +33,7 @@ def peer_python(name: str, given: list[str]) -> str:
         raise PeerUnavailable(f"no --peer-python can import {name}")
     if name == "purejaxql":
         raise PeerUnavailable("it is in no registry, so --peer-python must name one that has it")
-    name = "rejax" if name == "rejax" else "torch"  # Stable-Baselines3 shares PyTorch's.
+    name = name if name in REQUIREMENTS else "torch"  # Stable-Baselines3 shares PyTorch's.
     folder, requirements = cache_dir("peers") / name, REQUIREMENTS[name]
     if name == "rejax" and hardware().platform != "cpu":
         requirements = [
@@ -53,7 +54,7 @@ def peer_python(name: str, given: list[str]) -> str:
 def _base_python(name: str, cwd: Path) -> str:
     """The published figures used PyTorch's build for Python 3.11, so prefer that where it is."""
     older = shutil.which("python3.11")
-    if name == "torch" and older and _succeeds([older, "-c", "import ensurepip"], cwd):
+    if name != "rejax" and older and _succeeds([older, "-c", "import ensurepip"], cwd):
         return older
     return sys.executable
 

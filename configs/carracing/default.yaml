@@ -16,3 +16,8 @@ start_action: [0, 0.1, -0.5]  # Steering, throttle and brake: begin with the bra
 log_interval: 0
 eval_interval: 0
 eval_episodes: 10
+off-policy:  # Untuned.
+  num_envs: 4
+  replay_size: 50_000
+  batch_size: 64
+  head_sizes: [256, 256]

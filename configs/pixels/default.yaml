@@ -6,3 +6,7 @@ head_sizes: []
 init: glorot
 dqn:
   layer_norm: false
+off-policy:
+  replay_size: 100_000
+  batch_size: 64
+  head_sizes: [256, 256]

@@ -22,3 +22,15 @@ eval_episodes: 20
 video_interval: 25_000
 checkpoint_interval: 500_000
 keep_checkpoints: 5
+off-policy:  # Untuned, and slow on a CPU. The quick preset's section is tuned.
+  total_steps: 400_000
+  num_envs: 8
+  num_steps: 125
+  replay_size: 100_000
+  batch_size: 64
+  n_step: 3
+  learning_starts: 4000
+  head_sizes: [128, 128]
+  obs_norm: true
+sac:
+  temperature: 0.1

@@ -9,3 +9,11 @@ curriculum_interval: 65_536
 eval_interval: 0
 video_interval: 0
 checkpoint_interval: 0
+off-policy:
+  total_steps: 400_000
+  num_envs: 8
+  replay_size: 400_000
+  batch_size: 256
+  learning_rate: 1.0e-3
+  encoder_sizes: []
+  curriculum_interval: 10_000

@@ -18,6 +18,7 @@ from envs.adapters.gymnasium_state import (
     tap_raw_reward,
 )
 from envs.adapters.gymnasium_workers import PoolOfWorkers, WorkersFailed, trial_run
+from envs.adapters.library_options import LibraryOptions
 from jaxrl.core.cores import cpu_count
 from jaxrl.core.environment import Pool
 from jaxrl.core.errors import UserError
@@ -108,14 +109,18 @@ class GymnasiumEnv(SeededByIndex):
             self.remarks += ("NormalizeObservation is bypassed, in favour of obs_norm.",)
 
 
-def from_id(name: str, env_id: str) -> GymnasiumEnv:
-    def make(**options: Any) -> gymnasium.Env:
+def from_id(name: str, env_id: str, options: LibraryOptions | None = None) -> GymnasiumEnv:
+    passed = options.passed_on(name) if options else {}
+    refusals: tuple[type[Exception], ...] = gymnasium.error.Error, ImportError
+    refusals += (TypeError, ValueError, LookupError, AssertionError) if passed else ()
+
+    def make(**more: Any) -> gymnasium.Env:
         try:
-            return gymnasium.make(env_id, **options)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise UserError(
-                f"Gymnasium cannot make {env_id}: {' '.join(str(error).split())}"
-            ) from None
+            return gymnasium.make(env_id, **passed | more)
+        except refusals as error:
+            reason = " ".join(str(error).split()).partition(" was raised from")[0]
+            asked = f" with {passed}" if passed else ""
+            raise UserError(f"Gymnasium cannot make {env_id}{asked}: {reason}") from None
 
     def for_video() -> gymnasium.Env:
         with contextlib.closing(make()) as plain:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import inspect
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,7 @@ import numpy as np
 from gymnax.environments import spaces
 
 from envs.adapters.gymnax_ids import MinAtarOptions
+from envs.adapters.library_options import LibraryOptions
 from jaxrl.core.environment import JaxEnv, Observation, Outcome
 from jaxrl.core.errors import UserError
 from jaxrl.core.hashed_random import hashing_key
@@ -116,12 +118,24 @@ class CompactMinAtar(GymnaxEnv):
 
 
 def from_id(name: str, options: Any = None) -> GymnaxEnv:
-    if isinstance(options, MinAtarOptions) and options.compact:
-        return CompactMinAtar(*gymnax.make(name))
     try:
-        return GymnaxEnv(*gymnax.make(name))
+        env, params = gymnax.make(name)
     except OSError as error:
         raise UserError(f"{name} downloads its data, which failed: {error}") from None
+    if isinstance(options, LibraryOptions) and options.env_options:
+        env, params = _with_options(name, env, params, options)
+    compact = isinstance(options, MinAtarOptions) and options.compact
+    return (CompactMinAtar if compact else GymnaxEnv)(env, params)
+
+
+def _with_options(name: str, env: Any, params: Any, options: LibraryOptions) -> tuple[Any, Any]:
+    """An option is an argument of the environment's class, or a field of its parameters."""
+    arguments = {p.name: p.default for p in inspect.signature(type(env)).parameters.values()}
+    fields = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+    passed = options.passed_on(name, arguments | fields)
+    env, params = gymnax.make(name, **{k: x for k, x in passed.items() if k in arguments})
+    values = {k: jnp.asarray(x) if isinstance(x, list) else x for k, x in passed.items()}
+    return env, params.replace(**{k: x for k, x in values.items() if k in fields})
 
 
 def _with_type(space: Any, given: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxrl.core.environment import NoOptions
+from envs.adapters.library_options import LibraryOptions
 from jaxrl.core.settings import settings
 
 _BY_SUFFIX = {
@@ -18,7 +18,7 @@ CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swi
 
 
 @settings
-class MinAtarOptions:
+class MinAtarOptions(LibraryOptions):
     """MinAtar."""
 
     compact: bool = False
@@ -26,7 +26,7 @@ class MinAtarOptions:
 
 
 def options_for(name: str) -> Any:
-    return MinAtarOptions() if name.endswith("MinAtar") else NoOptions()
+    return MinAtarOptions() if name.endswith("MinAtar") else LibraryOptions()
 
 
 def preset_folders(name: str) -> tuple[str, ...]:

@@ -268,13 +268,7 @@ class DQN(Agent):
                 f"train_interval is {self.train_interval}, which does not divide num_steps "
                 f"{self.num_steps}, the ticks between looks at the run."
             )
-        if self.batch_size > self.replay_size:
-            raise UserError(f"batch_size is above replay_size, which is {self.replay_size:,}.")
-        if self.ring.slots < self.ring.least_slots:
-            raise UserError(
-                f"replay_size is {self.replay_size:,}, and {self.num_envs} environments need at "
-                f"least {self.num_envs * self.ring.least_slots:,}."
-            )
+        self.ring.require_room(self.replay_size, self.batch_size, self.num_envs)
         if self.epsilon_end > self.epsilon_start:
             raise UserError("epsilon_end is above epsilon_start, but exploration only ever falls.")
 

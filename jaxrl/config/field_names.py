@@ -12,7 +12,7 @@ from jaxrl.runners.devices.hosts import HostSettings
 # The trainers' flags that are in no group of a `Config`.
 COMMAND_FLAGS = (
     *("env", "preset", "config", "algo", "agent", "estimator", "network", "run_dir", "resume"),
-    *("fresh_episodes", "describe_only", "episodes", "eval_every", "help"),
+    *("fresh_episodes", "describe_only", "callback", "episodes", "eval_every", "help"),
     *option_types(HostSettings),
 )
 AGENT_ATTRIBUTES = ("options", "total_updates", "setup", *inspect.get_annotations(Agent))

@@ -17,8 +17,10 @@ from jaxrl.runners.settings import RunSettings
 
 @settings
 class TrackingSettings:
-    """Weights & Biases. It is off unless one of these is given."""
+    """TensorBoard, and Weights & Biases, which is off unless one of its flags is given."""
 
+    tensorboard: bool = False
+    """Write TensorBoard's events too, in the run folder."""
     wandb: bool = False
     """Log to W&B."""
     wandb_offline: bool = False

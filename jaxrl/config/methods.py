@@ -15,10 +15,12 @@ from jaxrl.agents.imitation import BC, DT
 from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
+from jaxrl.agents.sac import SAC
+from jaxrl.agents.td3 import TD3
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.core.declared_settings import declared_settings, default_of, with_defaults
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, listed
 from jaxrl.core.references import is_reference, reference_to, resolve
 from jaxrl.core.settings import option_types, refuse_unknown
 from jaxrl.networks.options import TORSO_SETTINGS
@@ -41,6 +43,8 @@ ALGORITHMS = {
     "a2c": Algorithm(A2C),
     "dqn": Algorithm(DQN),
     "pqn": Algorithm(PQN),
+    "sac": Algorithm(SAC),
+    "td3": Algorithm(TD3),
     "bc": Algorithm(BC),
     "dt": Algorithm(DT),
 }
@@ -142,7 +146,7 @@ def refuse_foreign(
     """A real setting of another method or environment is no misspelling of one that is `known`."""
     for name in names:
         if name not in known and (homes := methods_with(name) + families_with(name)):
-            raise UserError(f"{spelt(name)} applies only to {' and '.join(homes)}.")
+            raise UserError(f"{spelt(name)} applies only to {listed(homes)}.")
 
 
 def refuse_replaced(config: Config, names: Iterable[str]) -> None:

@@ -23,18 +23,22 @@ MAX_MERGE_DEPTH = 8
 
 
 def read_settings(
-    path: Path, tables: tuple[str, ...] = (), sections: Mapping[str, int] | None = None
+    path: Path,
+    tables: tuple[str, ...] = (),
+    sections: Mapping[str, int] | None = None,
+    inner: tuple[str, ...] = (),
 ) -> dict[str, Any]:
     """Each setting's text, list of texts, or None, by its name with underscores.
 
     The settings named in `tables` may be lists of lists. Those in `sections` hold more settings:
-    directly at a depth of 1, and at 2 under names that are kept as they are written.
+    directly at a depth of 1, and at 2 under names that are kept as they are written. Those in
+    `inner` do so from within a section.
     """
     text = read_text(path)
     try:
         # YAML forbids most tabs.
         events = yaml.parse(text.expandtabs(1), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Reader(events, tables).document(sections or {})
+        return _Reader(events, tables, inner).document(sections or {})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = " A tab counts as one space, so indent with spaces alone." * ("\n\t" in text)
@@ -69,8 +73,10 @@ def format_settings(values: Mapping[str, Any]) -> str:
 
 
 class _Reader:
-    def __init__(self, events: Iterator[Any], tables: tuple[str, ...]) -> None:
-        self._tables = tables
+    def __init__(
+        self, events: Iterator[Any], tables: tuple[str, ...], inner: tuple[str, ...]
+    ) -> None:
+        self._tables, self._inner = tables, dict.fromkeys(inner, 1)
         framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
         self._events = (event for event in events if not isinstance(event, framing))
         self._anchors: dict[str, Any] = {}
@@ -103,6 +109,8 @@ class _Reader:
                 raise _problem(key, f"{name} is set twice")
             if name == "<<":
                 merged = self._merged(event, depth) | merged
+            elif name == "env_options" and isinstance(event, yaml.MappingStartEvent):
+                values[name] = self._entries(event, name)
             elif inner := sections.get(name, depth - 1):
                 values[name] = self._section(event, name, inner)
             elif isinstance(event, yaml.MappingStartEvent) and event.anchor:
@@ -113,17 +121,30 @@ class _Reader:
                 values[name] = self._value(event, name)
         return merged | values
 
+    def _entries(self, event: Any, name: str) -> list[str]:
+        """Another library's options, each as name=value, with the case of their names kept."""
+        entries = []
+        while not isinstance(key := next(self._events), yaml.MappingEndEvent):
+            option, value = self._value(key, name, True), self._value(next(self._events), name)
+            text = f"[{', '.join(map(_literal, value))}]" if isinstance(value, list) else value
+            entries.append(f"{option}={text}")
+        if event.anchor:
+            self._anchors[event.anchor] = entries
+        return entries
+
     def _section(self, event: Any, name: str, depth: int) -> dict[str, Any]:
         if isinstance(event, yaml.MappingStartEvent):
-            section = self._mapping({}, depth)
+            section = self._mapping(self._inner if depth == 1 else {}, depth)
             if event.anchor:
                 self._anchors[event.anchor] = section
             return dict(section)
         if isinstance(event, yaml.ScalarEvent) and not event.value:
             return {}
         known = self._alias(event) if isinstance(event, yaml.AliasEvent) else None
-        if isinstance(known, dict) and {isinstance(x, dict) for x in known.values()} <= {depth > 1}:
-            return dict(known)
+        if isinstance(known, dict):
+            nested = {isinstance(x, dict) for key, x in known.items() if key not in self._inner}
+            if nested <= {depth > 1}:
+                return dict(known)
         raise _problem(event, f"{name} must hold indented lines of the form `name: value`")
 
     def _merged(self, event: Any, depth: int) -> dict[str, Any]:
@@ -169,6 +190,14 @@ class _Reader:
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+
+def _literal(text: str | None) -> str:
+    """An item of a list, as Python would write it."""
+    try:
+        return repr(json.loads(text or "null"))
+    except ValueError:
+        return repr(text)
 
 
 def _nested(event: Any, name: str) -> yaml.MarkedYAMLError:

@@ -47,10 +47,17 @@ class Step(NamedTuple):
     """Named numbers about the episode so far. Logs average those of ended ones, leaving out NaN."""
     final_mask: Array | None = None
     """The mask that goes with `final_obs`. Without it, DQN assumes that of the step before."""
+    lost_life: Array | None = None
+    """Where `terminated` ended only a life. The totals run on, to the end of the whole game."""
 
     @property
     def ended(self) -> Array:
         return self.terminated | self.truncated
+
+    @property
+    def game_over(self) -> Array:
+        """Where an episode ended for the logs and for evaluation."""
+        return self.ended if self.lost_life is None else self.ended & ~self.lost_life
 
 
 class Outcome(NamedTuple):
@@ -216,6 +223,8 @@ class HostEnv(Environment, abc.ABC):
     """Roughly what each running copy takes, so that a pool too large for memory is refused."""
     sets_discount: bool = False
     """Whether its steps carry a discount."""
+    has_lives: bool = False
+    """Whether they carry `lost_life`."""
     steps_in_threads: bool = False
     """Whether its pools step by themselves after `send`, so that two of them can take turns."""
     stat_names: tuple[str, ...] = ()

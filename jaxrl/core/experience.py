@@ -117,12 +117,12 @@ def episode_totals(steps: Step) -> dict[str, Any]:
     """Sums over the episodes that ended, which add up from one rollout to the next."""
 
     def sum_and_count(stat: jax.Array) -> tuple[jax.Array, Any]:
-        counted = steps.ended & ~jnp.isnan(stat)
+        counted = steps.game_over & ~jnp.isnan(stat)
         return jnp.where(counted, stat, 0).sum(), counted.sum()
 
     return {
         "stat_totals": jax.tree.map(sum_and_count, dict(steps.episode_stats or {})),
-        "episodes": jnp.sum(steps.ended),
-        "return_sum": jnp.where(steps.ended, steps.episode_return, 0).sum(),
-        "length_sum": jnp.where(steps.ended, steps.episode_length, 0).sum(dtype=jnp.float32),
+        "episodes": jnp.sum(steps.game_over),
+        "return_sum": jnp.where(steps.game_over, steps.episode_return, 0).sum(),
+        "length_sum": jnp.where(steps.game_over, steps.episode_length, 0).sum(dtype=jnp.float32),
     }

@@ -79,6 +79,15 @@ class Box:
             )
         return low, high
 
+    @property
+    def middle(self) -> np.ndarray:
+        """Flat, as is `half_width`."""
+        return np.mean(self.bounds, axis=0).ravel()
+
+    @property
+    def half_width(self) -> np.ndarray:
+        return self.bounds[1].ravel() - self.middle
+
     def __str__(self) -> str:
         return f"Box({self.shape}, {self.dtype})"
 

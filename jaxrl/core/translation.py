@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.core.errors import UserError
@@ -30,13 +31,13 @@ class Part:
         """Names end up in the paths of checkpointed arrays, where a slash would mean a folder."""
         return ".".join(map(str, self.keys)).replace("/", ".")
 
-    def fits(self, array: np.ndarray) -> bool:
+    def fits(self, array: Any) -> bool:
         kinds = "biuf" if self.factor or self.dtype == "float32" else "biu"
         return array.dtype.kind in kinds and self.their_shape in (array.shape, array.shape[1:])
 
-    def read(self, observation: Any, batch: tuple[int, ...] | None = None) -> np.ndarray:
+    def read(self, observation: Any, batch: tuple[int, ...] | None = None) -> Any:
         """A copy. Given the `batch` axes, stray axes of length 1 are forgiven."""
-        array, rank = np.asarray(find(observation, self.keys)), len(self.their_shape)
+        array, rank = as_array(find(observation, self.keys)), len(self.their_shape)
         if batch is None:
             batch = array.shape[: max(0, array.ndim - rank)]
         if array.shape != (*batch, *self.their_shape):
@@ -51,7 +52,9 @@ class Part:
         if self.start:
             array = array - self.start
         if self.factor:
-            array = np.clip(np.rint(array * self.factor), 0, 255)
+            array = (array * self.factor).round().clip(0, 255)
+        if isinstance(array, jax.Array):
+            return array.astype(self.dtype).reshape((*batch, *self.shape))
         return np.array(array, self.dtype, order="C").reshape((*batch, *self.shape))
 
 
@@ -71,14 +74,16 @@ class Translation:
         parts = {part.name: part.read(theirs, batch) for part in self.parts}
         return parts.get("", parts)
 
-    def mask(self, theirs: Any) -> np.ndarray | None:
-        return None if self.mask_keys is None else np.array(find(theirs, self.mask_keys), bool)
+    def mask(self, theirs: Any) -> Any:
+        return self.mask_keys and as_array(find(theirs, self.mask_keys)).astype(bool)
 
-    def actions(self, ours: np.ndarray) -> np.ndarray:
+    def actions(self, ours: Any) -> Any:
         """Of a batch."""
-        actions = ours.reshape(len(ours), *self.action_shape)
+        actions = ours.reshape(ours.shape[0], *self.action_shape)
         if any(self.action_start):
             actions = actions + np.reshape(self.action_start, self.action_shape)
+        if isinstance(actions, jax.Array):  # JAX may have no 64-bit types.
+            return actions.astype(jax.dtypes.canonicalize_dtype(self.action_dtype))
         return actions.astype(self.action_dtype, copy=False)
 
     def fits(self, observation: Any) -> bool:
@@ -91,7 +96,7 @@ class Translation:
 
     def require_fit(self, observation: Any) -> None:
         for part in self.parts:
-            if not part.fits(array := np.asarray(find(observation, part.keys))):
+            if not part.fits(array := as_array(find(observation, part.keys))):
                 raise UserError(
                     f"The observation {part.name!r} is declared with the shape {part.their_shape}, "
                     f"and is {array.dtype}{list(array.shape)}."
@@ -113,6 +118,11 @@ def find(observation: Any, keys: Keys) -> Any:
         except (LookupError, TypeError):
             raise UserError(f"The observation lacks its declared part {key!r}.") from None
     return observation
+
+
+def as_array(value: Any) -> Any:
+    """NumPy's, unless it is being traced."""
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
 def _without_ones(shape: tuple[int, ...]) -> list[int]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import inspect
 import time
 from typing import Any
 
@@ -30,7 +31,8 @@ from jaxrl.core.program import repeatable
 from jaxrl.core.progress import say, silence
 from jaxrl.core.settings import refuse_unknown, values_of
 from jaxrl.run.driver import Driver
-from jaxrl.run.logging.journal import Clock, Journal
+from jaxrl.run.logging.journal import Callback, Clock, Journal
+from jaxrl.run.logging.tensorboard import require_writer
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
 from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
@@ -50,6 +52,7 @@ class Request:
     run_dir: PathLike | None = None
     resume: PathLike | None = None
     fresh_episodes: bool = False
+    callback: Callback | None = None
 
     def values(self) -> dict[str, Any]:
         """What `config.yaml` holds."""
@@ -66,14 +69,30 @@ def train(
     run_dir: PathLike | None = None,
     resume: PathLike | None = None,
     fresh_episodes: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Trains as the commands do, and returns the summary. `settings` are named like the flags."""
+    """Trains as the commands do, and returns the summary. `settings` are named like the flags.
+
+    `callback(log, row)` follows each row of the logs, which are "train", "evals" and "curriculum".
+    """
     check_declarations(env)
+    _check_callback(callback)
     request = make_request(env, algo, settings, estimator, resume, network)
     return run_training(
-        dataclasses.replace(request, run_dir=run_dir, fresh_episodes=fresh_episodes)
+        dataclasses.replace(
+            request, run_dir=run_dir, fresh_episodes=fresh_episodes, callback=callback
+        )
     )
+
+
+def _check_callback(callback: Callback | None) -> None:
+    try:
+        if callback is not None:
+            with contextlib.suppress(ValueError):  # Some built-ins have no signature.
+                inspect.signature(callback).bind("train", {})
+    except TypeError:
+        raise UserError("callback must be a function of a log's name and a row.") from None
 
 
 def make_request(
@@ -106,6 +125,8 @@ def run_training(request: Request) -> dict[str, Any]:
     request = dataclasses.replace(request, env=_as_first_read(request))
     config, env, clock = request.config, request.env, Clock()
     check_fit(config, env)
+    if config.tracking.tensorboard:
+        require_writer()
     if not (writes := hosts.is_leader()):
         silence()
     if config.offline:
@@ -152,7 +173,7 @@ def run_training(request: Request) -> dict[str, Any]:
             run_id = folder.identity()["id"] if writes else ""
             tracker = Tracker(config, folder.path, run_id, request.values())
             stack.callback(tracker.close)
-            journal = Journal(folder, tracker, clock, writes)
+            journal = Journal(folder, tracker, clock, writes, request.callback)
             begin = functools.cache(lambda: _carry_on(folder, request, saved, before))
             driver = Driver(
                 config, env, kernels, layout, journal, saved, request.fresh_episodes, parent, begin

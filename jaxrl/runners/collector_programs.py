@@ -111,6 +111,7 @@ def step_shapes(env: HostEnv, num_envs: int) -> Step:
         executed_action=column(action.dtype, *action.shape),
         episode_stats={name: column(np.float32) for name in env.stat_names},
         final_mask=mask,
+        lost_life=column(bool) if env.has_lives else None,
     )
 
 

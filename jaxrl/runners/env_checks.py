@@ -151,8 +151,8 @@ def _check_step(env: Environment, step: Any, count: int, trial: Trial) -> None:
         raise UserError(f"{env.name}: {EARLY_TIME_LIMIT}")
     trial.terminated += int(step.terminated.sum())
     trial.truncated += int(step.truncated.sum())
-    trial.returns += step.episode_return[step.ended].tolist()
-    trial.lengths += step.episode_length[step.ended].tolist()
+    trial.returns += step.episode_return[step.game_over].tolist()
+    trial.lengths += step.episode_length[step.game_over].tolist()
 
 
 def _check_view(env: Environment, obs: Any, mask: Any, count: int, trial: Trial) -> None:

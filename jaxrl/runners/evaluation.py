@@ -134,7 +134,7 @@ def turns(pool: Pool, player: Player, episodes: int) -> Iterator[Turn]:
         step = pool.step(action := player.act(obs, mask))
         player.observe(step)
         yield Turn(obs, mask, action, step, np.where(episode < episodes, episode, -1))
-        obs, mask, episode = step.obs, step.action_mask, episode + size * np.asarray(step.ended)
+        obs, mask, episode = step.obs, step.action_mask, episode + size * np.asarray(step.game_over)
         if (episode >= episodes).all():
             return
         pool.rest(episode >= episodes)
@@ -149,7 +149,7 @@ def play_hosted(env: HostEnv, player: Player, size: int, episodes: int, seed: in
     )
     with contextlib.closing(env.open(size, seed)) as pool:
         for _, mask, _, step, episode in turns(pool, player, episodes):
-            playing, ended = episode >= 0, (episode >= 0) & np.asarray(step.ended)
+            playing, ended = episode >= 0, (episode >= 0) & np.asarray(step.game_over)
             require_legal_action(None if mask is None else mask[playing], env.spec.action)
             totals.returns[episode[playing]] = np.asarray(step.episode_return)[playing]
             totals.lengths[episode[playing]] += 1

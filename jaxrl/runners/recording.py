@@ -51,7 +51,7 @@ def play_episodes(
         for obs, mask, action, step, episode in turns(pool, player, count):
             taken = action if step.executed_action is None else step.executed_action
             columns, structure = jax.tree.flatten((obs, mask, taken, step.reward))
-            ended = step.ended
+            ended = step.game_over
             for index in np.flatnonzero(episode >= 0):
                 running[index].append([np.array(column[index]) for column in columns])
                 if not ended[index]:

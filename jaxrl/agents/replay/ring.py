@@ -15,8 +15,9 @@ import numpy as np
 
 from jaxrl.agents.replay import priorities
 from jaxrl.core.environment import Observation, Step
+from jaxrl.core.errors import UserError
 from jaxrl.core.platforms import cpu_barrier
-from jaxrl.core.spaces import Space, Spec, is_image
+from jaxrl.core.spaces import Box, Space, Spec, is_image
 
 
 class Replay(NamedTuple):
@@ -26,6 +27,7 @@ class Replay(NamedTuple):
     """Flat, and of a stacked image only the newest frame."""
     action_mask: Any
     action: jax.Array
+    """A continuous one is flat."""
     reward: jax.Array
     discount: jax.Array
     """The step's own γ, or 0 if nothing followed."""
@@ -62,18 +64,29 @@ class Ring:
     def least_slots(self) -> int:
         return self.n_step + self.frame_stack + 2
 
+    def require_room(self, replay_size: int, batch_size: int, num_envs: int) -> None:
+        if batch_size > replay_size:
+            raise UserError(f"batch_size is above replay_size, which is {replay_size:,}.")
+        if self.slots < self.least_slots:
+            raise UserError(
+                f"replay_size is {replay_size:,}, and {num_envs} environments need at "
+                f"least {num_envs * self.least_slots:,}."
+            )
+
     def empty(self, num_envs: int) -> Replay:
         def column(dtype: Any, *rest: int) -> jax.Array:
             return jnp.zeros((num_envs, self.slots, *rest), dtype)
 
-        mask = self.spec.mask_shape()
+        mask, action = self.spec.mask_shape(), self.spec.action
         return Replay(
             obs=jax.tree.map(
                 lambda s: column(s.dtype, math.prod(s.shape) // self._depth(s)),
                 self.spec.observation,
             ),
             action_mask=mask and column(bool, *mask.shape),
-            action=column(jnp.int32),
+            action=column(jnp.float32, math.prod(action.shape))
+            if isinstance(action, Box)
+            else column(jnp.int32),
             reward=column(jnp.float32),
             discount=column(jnp.float32),
             ended=column(bool),

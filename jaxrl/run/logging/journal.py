@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from jaxrl.run.storage.folder import RunFolder
 from jaxrl.runners.evaluation import Episodes
 
 type Row = dict[str, Any]
+type Callback = Callable[[str, Row], object]
+"""Takes the name of a log, and a row that has just been written to it."""
 
 
 @dataclasses.dataclass
@@ -85,6 +87,7 @@ class Journal:
     clock: Clock
     writes: bool
     """Of a run's processes, only the first does."""
+    callback: Callback | None = None
 
     def log_training(
         self, position: Row, tally: Tally, metrics: Mapping[str, float], sps: float
@@ -94,7 +97,7 @@ class Journal:
         row = {**position, **tally.flush(), **learning, "sps": sps, **timings}
         if not self.writes:
             return row
-        append_row(self.folder.train_log, row)
+        self._append(self.folder.train_log, row)
         hours = self.clock.totals()["elapsed_sec"] / 3600
         self.tracker.log({**row, "episode_number": tally.earlier_episodes, "elapsed_hours": hours})
         return row
@@ -126,7 +129,7 @@ class Journal:
         }
         if on_train_levels:
             row["eval_train_mean"] = float(np.mean(on_train_levels.returns, dtype=float))
-        append_row(self.folder.eval_log, row)
+        self._append(self.folder.eval_log, row)
         self.tracker.log(row)
 
     def log_trial(self, seed: int, steps: int, metrics: Row, curriculum: Curriculum) -> None:
@@ -136,10 +139,15 @@ class Journal:
             {"seed": seed, "timesteps": steps},
             {k: v + 0 for k, v in metrics.items()},
         )
-        append_row(self.folder.curriculum_log, position | numbers)
+        self._append(self.folder.curriculum_log, position | numbers)
         self.tracker.log(
             position | {f"curriculum/{k}": v for k, v in curriculum.tracked(numbers).items()}
         )
 
     def log_video(self, seed: int, steps: int, path: Path) -> None:
         self.tracker.log({"seed": seed, "timesteps": steps, "video/greedy": path})
+
+    def _append(self, log: Path, row: Row) -> None:
+        append_row(log, row)
+        if self.callback:
+            self.callback(log.stem, dict(row))

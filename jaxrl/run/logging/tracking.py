@@ -1,4 +1,4 @@
-"""Sends the logs to Weights & Biases. Nothing that goes wrong here stops a run."""
+"""Sends the logs to TensorBoard and to Weights & Biases, whose failures never stop a run."""
 
 import contextlib
 import threading
@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxrl.config.groups import Config, TrackingSettings
 from jaxrl.core.progress import say
+from jaxrl.run.logging.tensorboard import Boards
 
 STEP = "global_step"
 NAMES = {
@@ -32,27 +33,34 @@ class Tracker:
         options = self._options = config.tracking
         self._folder, self._config, self._section = folder.absolute(), values, _section(config)
         self._id = options.wandb_id or run_id
-        self._on = options != TrackingSettings()
+        self._on = options != TrackingSettings(tensorboard=options.tensorboard)
+        self._boards = Boards(folder) if options.tensorboard else None
         self._runs: dict[int, Any] = {}
         self._logging = threading.Lock()
 
     def log(self, row: Mapping[str, Any]) -> None:
+        named = {
+            _name(column, self._section): value
+            for column, value in row.items()
+            if value is not None and column not in UNSENT
+        }
+        if self._boards:
+            scalars = {k: v for k, v in named.items() if k != STEP and not isinstance(v, Path)}
+            self._boards.log(row["seed"], named[STEP], scalars)
         if not self._on:
             return
         with self._logging, self._forgiving():
             if (seed := row["seed"]) not in self._runs:
                 self._runs[seed] = self._start(seed)
-            sent = {
-                _name(k, self._section): _sendable(v)
-                for k, v in row.items()
-                if v is not None and k not in UNSENT
-            }
+            sent = {name: _sendable(value) for name, value in named.items()}
             if "entropy" in row and "entropy_coef" in self._config:
                 sent[f"{self._section}/entropy_coef"] = self._config["entropy_coef"]
             # Not `step=`: W&B drops rows whose step goes back, as it does after a resume.
             self._runs[seed].log(sent)
 
     def close(self, seeds: range | None = None) -> None:
+        if self._boards and seeds is None:
+            self._boards.close()
         for seed in [seed for seed in list(self._runs) if seeds is None or seed in seeds]:
             with self._forgiving():
                 self._runs.pop(seed).finish()

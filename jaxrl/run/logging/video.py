@@ -62,7 +62,7 @@ def pictures(
             yield _observation_picture(env, obs) if picture is None else np.asarray(picture)
         step = pool.step(player.act(obs, mask))
         player.observe(step)
-        if step.ended[0]:
+        if step.game_over[0]:
             return
         obs, mask = step.obs, step.action_mask
 

@@ -87,7 +87,8 @@ def _own_config(
     import_named({key: stored.get(key) for key in needed}, folder.path, chosen)
     network = stored.get("network") and (network or stored["network"])
     if description.get("own_network"):
-        config = default_config(agent or stored["agent"], stored.get("estimator"), network)
+        agent = agent or stored.get("agent") or folder.identity()["algo"]
+        config = default_config(agent, stored.get("estimator"), network)
         return config.override(stored)
     config = with_network(Config(estimator=None), network)
     return dataclasses.replace(config, torso=override(config.torso, stored))

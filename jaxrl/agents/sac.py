@@ -1,0 +1,88 @@
+"""Soft actor-critic, with a learnt temperature (Haarnoja et al., 2018)."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.off_policy import OffPolicy
+from jaxrl.core.distributions import Gaussian
+from jaxrl.core.settings import Positive
+
+LOG_STD_LIMITS = -20, 2
+
+
+class SquashedGaussian(NamedTuple):
+    """A Gaussian through tanh, stretched to the actions' bounds."""
+
+    inner: Gaussian
+    middle: Any
+    half_width: Any
+
+    def mode(self) -> jax.Array:
+        return self.middle + self.half_width * jnp.tanh(self.inner.mean)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.sample_with_log_prob(key)[0]
+
+    def sample_with_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The density is before the stretch, so that entropy does not depend on the units."""
+        drawn = self.inner.sample(key)
+        log_slope = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))  # Of tanh, exactly.
+        log_prob = self.inner.log_prob(drawn) - log_slope.sum(axis=-1)
+        return self.middle + self.half_width * jnp.tanh(drawn), log_prob
+
+
+class Temperature(NamedTuple):
+    logarithm: Any
+    optimiser: optax.OptState
+
+
+class SAC(OffPolicy):
+    """SAC's update. A tick is one step of all the environments."""
+
+    preset_section, preset_subsection = "off-policy", "sac"
+    outputs_per_action = 2
+
+    temperature: Positive = 1.0
+    """The first weight of the entropy."""
+    learn_temperature: bool = True
+    """Adjust it so that the entropy meets its target."""
+    target_entropy: float = -1.0
+    """For each dimension of the action."""
+
+    @staticmethod
+    def distribution(outputs: jax.Array, middle: Any, half_width: Any) -> SquashedGaussian:
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return SquashedGaussian(Gaussian(mean, log_std.clip(*LOG_STD_LIMITS)), middle, half_width)
+
+    def init(self, key: jax.Array, num_envs: int) -> Any:
+        logarithm = jnp.log(self.temperature)
+        own = Temperature(logarithm, optax.scale_by_adam().init(logarithm))
+        return super().init(key, num_envs)._replace(own=own)
+
+    def learn(self, state: Any, records: Any, key: jax.Array) -> tuple[Any, dict[str, Any]]:
+        next_key, critic_key, actor_key = jax.random.split(key, 3)
+        temperature = jnp.exp(state.own.logarithm)
+
+        following = self.forward(state.policy, records.next_obs).policy
+        action, log_prob = following.sample_with_log_prob(next_key)
+        features = self.forward(self.target(state), records.next_obs).features
+        next_q = self.critic_values(state.target_critics, features, action).min(axis=0)
+        next_value = next_q - temperature * log_prob
+        state, metrics = self.fit_critics(state, records, next_value, critic_key)
+
+        def actor_loss(outputs: Any) -> tuple[jax.Array, jax.Array]:
+            action, log_prob = outputs.policy.sample_with_log_prob(actor_key)
+            q = self.critic_values(state.critics, outputs.features, action).min(axis=0)
+            return (temperature * log_prob - q).mean(), -log_prob.mean()
+
+        state, entropy = self.fit_actor(state, records.obs, actor_loss)
+        if self.learn_temperature:
+            excess = entropy - self.target_entropy * self.middle.size
+            direction, optimiser = optax.scale_by_adam().update(excess, state.own.optimiser)
+            logarithm = state.own.logarithm - self.learning_rate * direction
+            state = state._replace(own=Temperature(logarithm, optimiser))
+        return self.move_targets(state), metrics | {"entropy": entropy, "temperature": temperature}

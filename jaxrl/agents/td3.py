@@ -1,0 +1,63 @@
+"""Twin delayed deterministic policy gradients (Fujimoto et al., 2018)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.off_policy import OffPolicy
+from jaxrl.core.settings import Count, NonNegative
+
+
+class Deterministic(NamedTuple):
+    action: jax.Array
+
+    def mode(self) -> jax.Array:
+        return self.action
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.action
+
+
+class TD3(OffPolicy):
+    """TD3's update. Noise is in half-widths of the actions' bounds."""
+
+    preset_section, preset_subsection = "off-policy", "td3"
+    has_target_actor = True
+
+    exploration_noise: NonNegative = 0.1
+    """The standard deviation of the noise on actions while training."""
+    target_noise: NonNegative = 0.2
+    """That on the target's actions."""
+    target_noise_clip: NonNegative = 0.5
+    """Its limit."""
+    policy_delay: Count = 2
+    """Gradient steps of the critics for each of the actor and the targets."""
+
+    @staticmethod
+    def distribution(outputs: jax.Array, middle: Any, half_width: Any) -> Deterministic:
+        return Deterministic(middle + half_width * jnp.tanh(outputs))
+
+    def explore(self, policy: Deterministic, key: jax.Array) -> jax.Array:
+        noise = self.exploration_noise * jax.random.normal(key, policy.action.shape)
+        return policy.action + self.half_width * noise
+
+    def learn(self, state: Any, records: Any, key: jax.Array) -> tuple[Any, dict[str, Any]]:
+        noise_key, critic_key = jax.random.split(key)
+        following = self.forward(self.target(state), records.next_obs)
+        noise = self.target_noise * jax.random.normal(noise_key, records.action.shape)
+        noise = noise.clip(-self.target_noise_clip, self.target_noise_clip)
+        action = self.clipped(following.policy.action + self.half_width * noise)
+        next_q = self.critic_values(state.target_critics, following.features, action).min(axis=0)
+        state, metrics = self.fit_critics(state, records, next_q, critic_key)
+
+        def actor_loss(outputs: Any) -> tuple[jax.Array, None]:
+            q = self.critic_values(state.critics, outputs.features, outputs.policy.action)
+            return -q[0].mean(), None
+
+        def improve(_: Any, state: Any) -> Any:
+            return self.move_targets(self.fit_actor(state, records.obs, actor_loss)[0])
+
+        # A loop of one turn or none: through a `cond`, XLA would copy the state.
+        turns = jnp.int32(state.steps_learnt % self.policy_delay == 0)
+        return jax.lax.fori_loop(0, turns, improve, state), metrics

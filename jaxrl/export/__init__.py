@@ -1,0 +1,1 @@
+"""A policy in formats that need no jaxrl."""

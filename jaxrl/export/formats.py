@@ -1,0 +1,114 @@
+"""A policy as StableHLO, ONNX and safetensors, each as the bytes of its file."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.errors import UserError
+from jaxrl.core.files import as_json
+from jaxrl.core.spaces import shape_of
+from jaxrl.core.translation import Keys
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.policy import PolicyState
+from jaxrl.networks.transformer import DecisionTransformer
+from jaxrl.runners.policy import Policy
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+@dataclasses.dataclass(frozen=True)
+class Graph:
+    """The greedy policy as a function of named arrays, whose first axis is a batch of any size."""
+
+    function: Callable[..., dict[str, jax.Array]]
+    inputs: dict[str, jax.ShapeDtypeStruct]
+
+    @classmethod
+    def of(cls, policy: Policy) -> "Graph":
+        if isinstance(policy.network, DecisionTransformer):
+            raise UserError("a Decision Transformer needs each step's reward, and its own history")
+        network, spec = policy.network.clone(kernels=Kernels("xla")), policy.spec
+        policy = dataclasses.replace(policy, network=network)
+        batch: Any = jax.export.symbolic_shape("batch")[0]
+        paths, inputs = _observation_inputs(policy, batch)
+        if (mask := spec.mask_shape(batch)) is not None:
+            inputs["mask"] = mask
+        if (memory := policy.initial_memory(1)) is not None:
+            inputs["memory"] = jax.ShapeDtypeStruct((batch, *memory.shape[1:]), memory.dtype)
+
+        def act(**arrays: jax.Array) -> dict[str, jax.Array]:
+            obs = _nested({keys: arrays[name] for name, keys in paths.items()})
+            action, outputs = policy.decide(obs, arrays.get("mask"), None, arrays.get("memory"))
+            results = {"action": action, "next_memory": outputs.memory}
+            if hasattr(outputs.policy, "logits"):
+                logits = outputs.policy.logits[0]
+                results["logits"] = jnp.where(arrays.get("mask", True), logits, -jnp.inf)
+            return {name: x for name, x in results.items() if x is not None}
+
+        # Written for one observation, so that a network may ask for the length of its batch.
+        return cls(jax.vmap(act), inputs)
+
+    def describe(self) -> dict[str, Any]:
+        def shapes(arrays: Any) -> dict[str, Any]:
+            return {
+                name: {"dtype": x.dtype.name, "shape": ["batch", *x.shape[1:]]}
+                for name, x in arrays.items()
+            }
+
+        outputs = jax.eval_shape(self.function, **self.inputs)
+        return {"inputs": shapes(self.inputs), "outputs": shapes(outputs)}
+
+
+def stablehlo(policy: Policy) -> bytes:
+    graph = Graph.of(policy)
+    exported = jax.export.export(jax.jit(graph.function), platforms=PLATFORMS)(**graph.inputs)
+    return bytes(exported.serialize())
+
+
+def onnx(policy: Policy) -> bytes:
+    from jaxrl.export.onnx_graph import to_onnx
+
+    graph = Graph.of(policy)
+    return to_onnx(graph.function, graph.inputs).SerializeToString()
+
+
+def safetensors(policy: Policy) -> bytes:
+    """The weights and the normalisers' statistics. The metadata has the spaces and translation."""
+    from safetensors.numpy import save
+
+    state: PolicyState = policy.state
+    arrays = {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.array(x, order="C")
+        for path, x in jax.tree.leaves_with_path(state)
+    }
+    network = dataclasses.asdict(policy.network.options)
+    return save(arrays, {"spec": as_json(policy.spec.to_json()), "network": as_json(network)})
+
+
+FORMATS = {"stablehlo": stablehlo, "onnx": onnx, "safetensors": safetensors}
+
+
+def _observation_inputs(policy: Policy, batch: Any) -> tuple[dict[str, Keys], dict[str, Any]]:
+    """By the input's name, its way into an observation and its shape, in the library's spaces."""
+    spec, paths, inputs = policy.spec, {}, {}
+    theirs = {part.name: part for part in spec.translation.parts} if spec.translation else {}
+    for name, space in spec.parts.items():
+        key = f"obs.{name}" if name else "obs"
+        paths[key], inputs[key] = (name,) if name else (), shape_of(space, batch)
+        if part := theirs.get(name):
+            dtype = "float32" if part.factor else part.dtype
+            paths[key] = part.keys
+            inputs[key] = jax.ShapeDtypeStruct((batch, *part.their_shape), dtype)
+    return paths, inputs
+
+
+def _nested(arrays: dict[Keys, Any]) -> Any:
+    """A dict serves for a tuple too, since parts are only looked up."""
+    if () in arrays:
+        return arrays[()]
+    firsts = dict.fromkeys(keys[0] for keys in arrays)
+    return {a: _nested({k[1:]: x for k, x in arrays.items() if k[0] == a}) for a in firsts}
