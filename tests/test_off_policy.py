@@ -1,5 +1,7 @@
 """SAC and TD3."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ import envs
 import jaxrl
 from jaxrl.agents.replay.ring import Records
 from jaxrl.agents.sac import SquashedGaussian
+from jaxrl.kernels.native import rectified
 
 SMALL = {"head_sizes": [32, 32], "batch_size": 32, "learning_starts": 100, "replay_size": 4000}
 
@@ -136,3 +139,23 @@ def test_a_host_run_resumes_exactly_and_loads(tmp_path):
 def test_what_cannot_work_is_refused(env, settings, message):
     with pytest.raises(jaxrl.UserError, match=message):
         jaxrl.make_train(envs.make(env) if isinstance(env, str) else env, "sac", **settings)
+
+
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize(("rows", "widths"), [(16, (3, 16, 1)), (301, (23, 256, 208, 12))])
+def test_the_kernel_for_wide_relus_gives_plain_jaxs_values_and_gradients(rows, widths):
+    random = np.random.default_rng(0)
+    shapes = [((rows, widths[0]),)] + [((a, b), (b,)) for a, b in itertools.pairwise(widths)]
+    (x,), *layers = [tuple(np.float32(random.normal(size=s) / 4) for s in pair) for pair in shapes]
+
+    def plain(x, layers):
+        for kernel, bias in layers[:-1]:
+            x = jax.nn.relu(x @ kernel + bias)
+        return x @ layers[-1][0] + layers[-1][1]
+
+    def results(apply):
+        loss = jax.value_and_grad(lambda *both: jnp.tanh(apply(*both) / 9).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(loss)(x, layers))
+
+    for ours, theirs in zip(results(rectified.apply), results(plain), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())

@@ -17,6 +17,7 @@ from jaxrl.core.settings import is_traced, values_of
 from jaxrl.core.spaces import Discrete, Spec, is_image
 from jaxrl.kernels.paths import Kernels, with_native_mlp
 from jaxrl.networks import policy
+from jaxrl.networks.actor_and_critics import Actor
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.encoder import Torso
@@ -119,11 +120,12 @@ def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | Non
     network = make_agent(config, env, Kernels()).network
     kernels, notice = policy.choose_kernels(network, config.run.kernels, config.run.precision)
     small = not policy.has_own_module(network) and network.options.is_small_and_dense(env.spec)
-    if config.run.kernels == "native" and kernels.path != "native" and not small:
+    wide = isinstance(getattr(network, "module", None), Actor) and network.options.has_wide_relus()
+    if config.run.kernels == "native" and kernels.path != "native" and not (small or wide):
         return kernels, notice or "No native kernel serves this network, so the portable path runs."
-    if not small or kernels.path == "xla" or config.run.kernels == "portable":
+    if not (small or wide) or kernels.path == "xla" or config.run.kernels == "portable":
         return kernels, notice
-    kernels, fall_back = with_native_mlp(kernels)
+    kernels, fall_back = with_native_mlp(kernels, wide)
     return kernels, notice or fall_back
 
 

@@ -90,10 +90,11 @@ def _iota(graph: Any, equation: Any) -> Any:
 
 def _select(graph: Any, equation: Any, which: Any, *cases: Any) -> Any:
     _require(equation.invars[0].aval.dtype == bool, equation)
-    if _result(equation).dtype != bool:
+    if _result(equation).dtype.itemsize >= 4:
         return graph.add("Where", which, cases[1], cases[0])
-    otherwise = graph.add("And", graph.add("Not", which), cases[0])
-    return graph.add("Or", graph.add("And", which, cases[1]), otherwise)
+    # onnxruntime has no Where for most narrow types.
+    wide = [graph.add("Cast", case, to=onnx_type(np.float32)) for case in cases]
+    return _cast(graph, equation, graph.add("Where", which, wide[1], wide[0]))
 
 
 def _round(graph: Any, equation: Any, x: Any) -> Any:

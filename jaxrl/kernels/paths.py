@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.core.cores import cpu_count
 from jaxrl.core.errors import UserError
 from jaxrl.kernels import portable, xla
-from jaxrl.kernels.native import build, mlp, product, sparse, trunk
+from jaxrl.kernels.native import build, mlp, product, rectified, sparse, trunk
 
 # On a smaller dense layer, such as IMPALA's, ours gains too little to be worth compiling.
 LARGE_KERNEL = 2**20
@@ -25,10 +25,12 @@ class Kernels:
     """How many runs a caller's `vmap` trains at once. Their activations share the cache."""
     native_mlp: bool = False
     """Stacks of small dense layers run in C++, whatever the path of the others."""
+    native_relus: bool = False
+    """So do wide heads of relus."""
 
     @property
     def name(self) -> str:
-        return "native" if self.native_mlp else self.path
+        return "native" if self.native_mlp or self.native_relus else self.path
 
     @property
     def precision(self) -> str:
@@ -116,10 +118,10 @@ def choose(
     return Kernels("native", bfloat16), None
 
 
-def with_native_mlp(kernels: Kernels) -> tuple[Kernels, str | None]:
-    """As `choose`, for training a network that is nothing but small dense layers."""
+def with_native_mlp(kernels: Kernels, wide: bool = False) -> tuple[Kernels, str | None]:
+    """As `choose`, for training a network of small dense layers, or `wide` heads."""
     try:
-        mlp.load()
+        (rectified if wide else mlp).load()
     except build.BuildError as error:
         return kernels, FALL_BACK.format(error)
-    return dataclasses.replace(kernels, native_mlp=True), None
+    return dataclasses.replace(kernels, native_mlp=not wide, native_relus=wide), None

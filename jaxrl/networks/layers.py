@@ -8,7 +8,7 @@ from typing import Any, Literal
 import flax.linen as nn
 import jax
 
-from jaxrl.kernels.native import mlp
+from jaxrl.kernels.native import mlp, rectified
 from jaxrl.kernels.paths import Kernels
 
 Scheme = Literal["orthogonal", "glorot", "torch", "glorot-normal", "he-fan-out", "fan-in"]
@@ -75,6 +75,8 @@ class MLP(nn.Module):
         design = mlp.Design(self.activation, linear_end=self.outputs is not None)
         if self.kernels.native_mlp and not self.layer_norm and mlp.fits(x, layers, design):
             return mlp.apply(x, layers, design)
+        if self.kernels.native_relus and not self.layer_norm and rectified.fits(x, layers, design):
+            return rectified.apply(x, layers)
         for index, (kernel, bias) in enumerate(layers):
             x = self.kernels.matmul(x, kernel, self.sparse_input and not index) + bias
             if index < len(self.sizes):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 from jaxrl.core.spaces import Box, Space, Spec, is_image
-from jaxrl.kernels.native import mlp
+from jaxrl.kernels.native import mlp, rectified
 from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
@@ -136,6 +136,10 @@ class NetworkSettings:
         widths = self.encoder_sizes + self.merge_sizes + self.head_sizes
         more = spec.images or self.conv_channels or self.part_convs or self.layer_norm
         return not more and 0 < max(widths, default=0) <= mlp.WIDEST
+
+    def has_wide_relus(self) -> bool:
+        plain = self.activation == "relu" and not self.layer_norm and rectified.suits(self.head_sizes)
+        return plain and max(self.head_sizes, default=0) >= mlp.WIDEST
 
     def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
         shapes = self.trunk_shapes(spec), self.sparse_shapes(spec)

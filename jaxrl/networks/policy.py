@@ -100,7 +100,8 @@ def choose_kernels(network: Network, path: str, precision: str) -> tuple[Kernels
 
 def as_loaded(network: Network) -> Network:
     """Without the kernel that only training builds, so that it plays as a loaded run does."""
-    return network.clone(kernels=dataclasses.replace(network.kernels, native_mlp=False))
+    kernels = dataclasses.replace(network.kernels, native_mlp=False, native_relus=False)
+    return network.clone(kernels=kernels)
 
 
 def reset_memory(memory: Any, ended: Any) -> Any:
