@@ -125,6 +125,15 @@ def families_with(option: str) -> list[str]:
     return [family for family, group in FAMILIES.items() if option in option_types(group)]
 
 
+def options_for(name: str) -> Any:
+    """The default options of the environment that a run names, which is not imported."""
+    for entry in ENTRIES:
+        if entry.name == name:
+            return entry.options
+    library, _, _ = name.partition("/")
+    return {"envpool": AtariOptions(), "gymnasium": LibraryOptions()}.get(library, NoOptions())
+
+
 def find(name: str) -> Entry:
     """Our own names come first, then EnvPool's, then Gymnasium's. Case does not matter."""
     name = name.strip()

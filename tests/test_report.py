@@ -11,6 +11,7 @@ from jaxrl.core import statistics
 from jaxrl.run.logging.tables import append_row
 from jaxrl.run.storage.folder import RunFolder
 from train import report
+from train.reporting import aggregates
 
 
 def written_run(path, scores, algo="ppo", env="CartPole-v1", **settings):
@@ -67,6 +68,19 @@ def test_agrees_with_rliable():
         assert ours[1:] == pytest.approx(theirs[1:], abs=0.01)
 
 
+def test_profiles_and_curves_agree_with_rliable():
+    """From rliable 1.2.0's `create_performance_profile` and `get_interval_estimates`."""
+    scores = list(((np.arange(30).reshape(10, 3) ** 2 % 17) / 10 + [0, 0.5, 1]).T)
+    profile = statistics.performance_profile(scores, np.array([0.35, 1.05, 1.95]), 2000)
+    np.testing.assert_allclose(profile.estimate, [0.9, 19 / 30, 0.2])
+    one_run = 1 / 30 + 1e-9
+    np.testing.assert_allclose(profile[1:], [[0.8, 0.5, 2 / 30], [1, 0.8, 10 / 30]], atol=one_run)
+    curves = [np.stack([runs / 2, runs**2]) for runs in scores]
+    curve = statistics.band(statistics.interquartile_mean, curves, 10_000)
+    np.testing.assert_allclose(curve.estimate, [0.684375, 1.991875])
+    np.testing.assert_allclose(curve[1:], [[0.54375, 1.28875], [0.815625, 2.706266]], rtol=0.02)
+
+
 def test_statistics_by_hand():
     assert (
         statistics.interquartile_mean([np.array([1, 2, 3, 100]), np.array([-50, 4, 5, 6])]) == 3.5
@@ -103,15 +117,32 @@ def test_two_real_runs_and_one_report_answer_the_question(tmp_path, capsys):
     )
 
 
-def test_it_says_when_methods_met_different_environments(tmp_path, capsys):
-    shared = {"env": "pyre", "encoding": "centred"}
-    easy = written_run(tmp_path / "a", [1], **shared, difficulty=["easy"])
-    alike = written_run(tmp_path / "b", [2], "a2c", **shared, difficulty=["easy"], gamma=0.5)
-    hard = written_run(tmp_path / "c", [2], "a2c", **shared, difficulty=["hard"])
-    table(tmp_path / "out", easy, alike)
-    assert "differ in" not in capsys.readouterr().out
-    table(tmp_path / "out", easy, hard)
-    assert "The runs on pyre differ in the environment's difficulty, so" in capsys.readouterr().out
+def test_options_make_tasks_and_networks_are_shown(tmp_path):
+    easy, hard = ({"env": "pyre", "difficulty": [x]} for x in ("easy", "hard"))
+    runs = [
+        written_run(tmp_path / "a", [1], **easy),
+        written_run(tmp_path / "b", [2], "a2c", **easy, head_sizes=[8], replay_frac=0.1),
+        written_run(tmp_path / "c", [3], **hard),
+        written_run(tmp_path / "d", [4]),
+        written_run(tmp_path / "e", [5], env_options=["gravity=3"]),
+    ]
+    means = {(task, m): x for (task, kind, m), x in table(tmp_path / "out", *runs).items() if kind == "mean"}
+    assert means == {
+        ("pyre (difficulty=easy)", "ppo"): 1,
+        ("pyre (difficulty=easy)", "a2c"): 2,
+        ("pyre (difficulty=hard)", "ppo"): 3,
+        ("CartPole-v1", "ppo"): 4,
+        ("CartPole-v1 (gravity=3)", "ppo"): 5,
+    }
+    text = (tmp_path / "out" / "report.md").read_text()
+    assert "| pyre (difficulty=easy) | a2c |  | head_sizes=8 |" in text
+    assert r"CartPole-v1 & -- & $4.00$ \\" in (tmp_path / "out" / "table.tex").read_text()
+
+
+def test_smoothing_is_a_centred_mean():
+    curve = np.array([[10, 0], [20, 3], [30, 0], [40, 9.0]])
+    np.testing.assert_allclose(aggregates.aligned([curve], 0.5)[1], [[1.5, 1, 4, 4.5]])
+    np.testing.assert_allclose(aggregates.aligned([curve])[1], [curve[:, 1]])
 
 
 def test_procgen_scores_are_normalised_and_the_report_repeats(tmp_path):
@@ -127,7 +158,7 @@ def test_procgen_scores_are_normalised_and_the_report_repeats(tmp_path):
     table(tmp_path / "two", *reversed(runs), runs[0])
     files = [{p.name: p.read_bytes() for p in (tmp_path / out).iterdir()} for out in ("one", "two")]
     assert files[0] == files[1]
-    assert len(files[0]) == 7
+    assert len(files[0]) == 12
     assert (
         table(tmp_path / "three", runs[0], "--metric", "train")["bigfish easy", "mean", "ppo"]
         == 19.5
@@ -144,6 +175,8 @@ def test_names_stay_text(tmp_path):
     text = (tmp_path / "out" / "report.md").read_text()
     assert r"| =cmd\|' \<b\>\$\\frac{\$ \*x\* | 2 |" in text
     assert "too few runs to say" in text
+    latex = r"=cmd$|$' $<$b$>$\$\textbackslash{}frac\{\$ {*}x{*} & \_b"
+    assert latex in (tmp_path / "out" / "table.tex").read_text()
 
 
 def test_what_would_mislead_is_refused_or_named(tmp_path):

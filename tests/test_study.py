@@ -5,11 +5,14 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 import yaml
-from helpers import TINY, assert_same_run, rewound
+from helpers import TINY, assert_same_run, final_state, rewound
 from test_report import written_run
 
+import envs
+import jaxrl
 from jaxrl import UserError
 from jaxrl.core.program import Program
 from train import study
@@ -20,6 +23,7 @@ STUDIES = sorted((ROOT / "studies").glob("*.yaml"))
 GRID = {
     "envs": ["CartPole-v1", "Acrobot-v1"],
     "num_seeds": 2,
+    "together": "never",
     "settings": {"num_envs": 1, "num_steps": 10, "num_minibatches": 1, "total_steps": 100},
     "tune": {"learning_rate": [0.001, 0.01]},
     "methods": {"Plain λ": {"algo": "ppo"}, "Gated": {"algo": "ugtc"}},
@@ -75,6 +79,50 @@ def test_settings_are_chosen_over_all_games_on_other_seeds(tmp_path, run_study, 
     assert (tmp_path / "out" / "report" / "report.md").read_text() == report
     with pytest.raises(UserError, match="total_steps 100, and the study now has 200"):
         run_study(settings=GRID["settings"] | {"total_steps": 200})
+
+
+def test_more_seeds_and_a_method_with_its_own_tune_train_only_what_is_new(tmp_path, run_study, trained):
+    run_study()
+    trained.clear()
+    clipped = {"algo": "ppo", "learning_rate": 0.01, "tune": {"clip": [0.1, 0.3]}}
+    run_study(num_seeds=5, methods=GRID["methods"] | {"Clipped": clipped})
+    runs = [(r.config.run.label, r.config.run.seeds, r.config.update.clip) for r in trained]
+    tuned = [("Clipped", range(1001, 1003), clip) for clip in (0.1, 0.3)]
+    added = [(name, range(3, 6), 0.2) for name in GRID["methods"]] + [("Clipped", range(1, 6), 0.1)]
+    assert runs == tuned * 2 + added * 2
+    report = tmp_path / "out" / "report" / "report.md"
+    assert "| Gated | 5 | 2000 [2000, 2000] |" in report.read_text()
+
+    shutil.rmtree(tmp_path / "out" / "runs")
+    run_study(num_seeds=4)
+    assert len(trained) == len(runs)
+    assert "| Gated | 4 |" in report.read_text()
+
+
+def test_tasks_have_options_and_the_figures_a_style(tmp_path, run_study, trained):
+    tasks = {"Heavy": {"env": "CartPole-v1", "env_options": {"masspole": 1}}}
+    figures = {"order": ["Gated"], "names": {"CartPole-v1": "Pole"}, "colours": {"Gated": "red"}}
+    run_study(envs=["CartPole-v1"], tasks=tasks, figures=figures, tune={})
+    assert [r.env.options.env_options for r in trained] == [(), (), ("masspole=1",), ("masspole=1",)]
+    lines = (tmp_path / "out" / "report" / "table.tex").read_text().splitlines()
+    assert lines[7].strip() == r"& Gated & Plain $\lambda$ \\"
+    assert [line.split()[0] for line in lines[9:11]] == ["Pole", "Heavy"]
+
+
+def test_cells_that_train_together_are_those_that_train_alone(tmp_path, run_study, capsys):
+    """One of the three diverges and leaves, and the other two go on."""
+    rates = {"Slow": 1e-3, "Broken": 3e38, "Quick": 1e-2}
+    methods = {name: {"algo": "ppo", "learning_rate": rate} for name, rate in rates.items()}
+    grid = {"envs": ["CartPole-v1"], "num_seeds": 1, "tune": {}, "settings": TINY}
+    run_study(**grid, methods=methods, together="always")
+    said = capsys.readouterr().err
+    assert "3 cells train together" in said
+    assert "Broken is recorded as failed" in said
+    for name in ("Slow", "Quick"):
+        jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path / name, learning_rate=rates[name], **TINY)
+        (together,), (alone,) = map(final_state, (tmp_path / "out/runs/CartPole-v1" / name, tmp_path / name))
+        for key, array in alone.items():
+            np.testing.assert_allclose(together[key], array, rtol=1e-3, atol=1e-4)
 
 
 def test_a_count_of_one_is_worded_as_one(tmp_path, run_study, trained):
@@ -177,6 +225,10 @@ def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, mon
         ({"settings": {"seed": 3}}, "belongs at the top level"),
         ({"tune": {"gamma": [0.9, 2]}}, "gamma is 2"),
         ({"tune": {"gamma": []}}, "needs values of gamma"),
+        ({"methods": {"A": {"algo": "ppo", "clip": 1, "tune": {"clip": [1, 2]}}}}, "in both A's"),
+        ({"tasks": {"A": {"env": "pyre", "gamma": 1}}}, "among the options of pyre"),
+        ({"figures": {"order": ["Gate"]}}, "no method or task 'Gate'. Did you mean Gated"),
+        ({"figures": {"colours": {"Gated": None}}}, "Put quotes round a colour"),
         ({"tuning_seed": 2}, "seeds that are reported"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Against the real W&B library, offline."""
+"""Against the real W&B library, offline; TensorBoard's files; and the callback."""
 
 import json
 import struct
@@ -7,6 +7,7 @@ import sys
 import pytest
 import wandb
 from helpers import TINY, logged
+from tensorboardX.proto.event_pb2 import Event
 from wandb.proto.wandb_internal_pb2 import Record
 
 import envs
@@ -97,3 +98,24 @@ def test_it_is_off_unless_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(wandb, "init", lambda **_: pytest.fail("W&B was started"))
     train(run_dir=tmp_path, **TINY)
     assert not (tmp_path / "wandb").exists()
+
+
+def test_tensorboard_and_the_callback_get_the_logs_rows(tmp_path):
+    calls = []
+    train(run_dir=tmp_path, tensorboard=True, callback=lambda *call: calls.append(call), **TINY)
+    (file,), scalars = tmp_path.glob("tensorboard/seed-1/events.*"), {}
+    data = file.read_bytes()
+    while data:  # A record is its length, a checksum, an event and another checksum.
+        (size,) = struct.unpack_from("<Q", data)
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        for value in event.summary.value:
+            scalars.setdefault(value.tag, {})[event.step] = value.simple_value
+    for log, column, tag in [("train", "loss", "ppo/loss"), ("evals", "eval_mean", "eval/reward")]:
+        rows = {int(row["timesteps"]): float(row[column]) for row in logged(tmp_path, f"{log}.csv")}
+        called = {row["timesteps"]: row[column] for name, row in calls if name == log}
+        assert len(rows) > 2
+        assert scalars[tag] == pytest.approx(rows, rel=1e-5)
+        assert called == pytest.approx(rows, rel=1e-5)
+    assert not (tmp_path / "wandb").exists()
+    with pytest.raises(jaxrl.UserError, match="a log's name and a row"):
+        train(callback=lambda row: None)

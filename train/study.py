@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxrl.core.errors import Diverged, RunFailed, UserError, counted
@@ -11,11 +12,13 @@ from jaxrl.core.progress import say
 from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_text
-from jaxrl.run.training import run_training
+from jaxrl.run.together import sweep_of, train_together
+from jaxrl.run.training import Request, run_training
 from train import flags, report
 from train.command import run
 from train.markdown import escaped
 from train.reporting import tables
+from train.reporting.runs import uneven_options
 from train.studies import slurm, tuning
 from train.studies.grid import Cell, Grid, read_grid
 from train.studies.results import Results
@@ -77,22 +80,22 @@ class Study:
         for *others, last in self.grid.candidates:
             for cell in others:
                 with contextlib.suppress(UserError):
-                    self.results.find(cell)
+                    self.results.finished(cell)
                     break
             else:
-                self.results.find(last)
+                self.results.finished(last)
 
     def changed_code(self) -> list[str]:
         return self.results.changed_code([*self.grid.tuning, *(c[0] for c in self.grid.candidates)])
 
     def cells(self) -> list[Cell]:
         """The tuning cells and, once all of those have finished, the reported ones."""
-        if [cell for cell in self.grid.tuning if not self.results.find(cell)]:
+        if [cell for cell in self.grid.tuning if not self.results.finished(cell)]:
             return self.grid.tuning
         chosen = tuning.chosen(self.grid, tuning.merits(self.grid, self.results))
         for cell in chosen:
             try:
-                self.results.find(cell)  # Refuses a changed one before anything trains.
+                self.results.finished(cell)  # Refuses a changed one before anything trains.
             except UserError as error:
                 if not cell.choice:
                     raise
@@ -111,24 +114,52 @@ class Study:
             raise UserError(f"Cell {number} waits for the tuning cells, 0 to {len(cells) - 1}.")
         return cells[number]
 
-    def train(self, cell: Cell) -> None:
-        if self.results.find(cell):
+    def train(self, cell: Cell, later: Iterable[Cell] = ()) -> None:
+        """Some of the `later` cells may train together with it."""
+        if not (parts := self.results.unfinished(cell)):
             return say(f"{cell.name} has finished.")
-        folder = self.results.folder(cell)
+        together = self.grid.outline.together
+        others = [self.results.unfinished(x)[0] for x in later if x.task == cell.task]
+        for part in parts:
+            requests = [self._request(x) for x in (part, *(others if part is parts[0] else ()))]
+            requests = (
+                requests[:1]
+                if together == "never" or not others
+                else sweep_of(requests, together == "auto")
+            )
+            try:
+                failures = self._train(requests)
+            except Stopped as stop:
+                stop.args = (
+                    f"Saved and stopped in {requests[0].run_dir}. The same command carries on.",
+                )
+                raise
+            for request, error in zip(requests, failures, strict=True):
+                if error:
+                    say(f"{error} {request.run_dir} is recorded as failed, and the study goes on.")
+
+    def _request(self, part: Cell) -> Request:
+        folder = self.results.folder(part)
         resume = folder.path if folder.identity_file.exists() else None
+        return dataclasses.replace(part.request, run_dir=folder.path, resume=resume)
+
+    def _train(self, requests: list[Request]) -> list[Diverged | None]:
+        if len(requests) > 1:
+            say(f"{len(requests)} cells train together, and this is the first one's progress.")
+            return train_together(requests)
         try:
-            run_training(dataclasses.replace(cell.request, run_dir=folder.path, resume=resume))
+            run_training(requests[0])
         except Diverged as error:
-            say(f"{error} {cell.name} is recorded as failed, and the study goes on.")
-        except Stopped as stop:
-            stop.args = (f"Saved and stopped in {folder.path}. The same command carries on.",)
-            raise
+            return [error]
+        return [None]
 
     def finish(self, command: str) -> None:
-        while waiting := [(i, c) for i, c in enumerate(self.cells()) if not self.results.find(c)]:
+        while waiting := [
+            (i, c) for i, c in enumerate(self.cells()) if not self.results.finished(c)
+        ]:
             self.results.save(command)
             say(f"\nCell {waiting[0][0]}. Unfinished in this stage: {len(waiting)}.")
-            self.train(waiting[0][1])
+            self.train(waiting[0][1], [cell for _, cell in waiting[1:]])
         self.results.save(command)
         self._report()
 
@@ -136,15 +167,15 @@ class Study:
         cells = self.cells()
         for number, cell in enumerate(cells):
             state = "begun" if self.results.folder(cell).identity_file.exists() else "waiting"
-            if record := self.results.find(cell):
-                state = "finished" if record["scores"] else "failed"
+            if self.results.finished(cell):
+                state = "finished" if self.results.runs([cell]) else "failed"
             print(f"{number:>4}  {state:<8}  {cell.name}")
         for number in range(len(cells), len(self.grid)):
             name = self.grid.candidates[number - len(cells)][0].name
             print(f"{number:>4}  {'waiting':<8}  {name}, after the tuning")
 
     def _report(self) -> None:
-        from train.reporting.figures import draw_curves
+        from train.reporting.figures import draw_curves, draw_sensitivity, line_styles
 
         grid, out = self.grid, self.results.root / "report"
         cells, after = self.cells()[len(grid.tuning) :], list[str]()
@@ -154,18 +185,25 @@ class Study:
         for index, column in enumerate(grid.outline.track, 1):
             runs = self.results.runs(cells, column)
             if any(len(run.curve) for run in runs):
-                draw_curves(runs, column, out / f"tracked-{index}")
+                draw_curves(grid.style.apply(runs), column, out / f"tracked-{index}", grid.style)
                 after += ["", f"![{column} over time](tracked-{index}.png)"]
             else:
                 say(
                     f"{column} is not drawn: it is not in results.json, nor in any run's train.csv."
                 )
         after += tuning.markdown(grid, tuning.merits(grid, self.results))
+        runs = self.results.runs(cells)
+        lines = line_styles(grid.style.apply(runs), grid.style)
+        for setting, merits in tuning.sensitivity(grid, self.results).items():
+            shown = {grid.style.shown(method): x for method, x in merits.items()}
+            shown = {method: shown[method] for method in lines if method in shown}
+            draw_sensitivity(setting, shown, lines, out / f"sensitivity-{setting}")
+            after += ["", f"![Sensitivity to {setting}](sensitivity-{setting}.png)"]
         failed = [f"seed {s} of {c.name}" for c in cells for s in self.results.failed_seeds(c)]
-        before = tables.failures(failed)
+        before = [*tables.failures(failed), *tables.cautions(uneven_options(runs))]
         for change in self.changed_code():
             before += ["", escaped(change)]
-        report.write(self.results.runs(cells), grid.outline.metric, out, before, after)
+        report.write(runs, grid.outline.metric, out, before, after, grid.style)
 
 
 if __name__ == "__main__":

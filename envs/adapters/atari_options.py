@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container
-from typing import Literal
+from typing import ClassVar, Literal
 
 from envs.adapters.library_options import LibraryOptions
 from jaxrl.core.errors import UserError
@@ -12,6 +12,8 @@ from jaxrl.core.settings import Count, Fraction, settings
 @settings
 class AtariOptions(LibraryOptions):
     """Atari. The defaults are EnvPool's, and --preset atari has those of most papers."""
+
+    only_for_training: ClassVar[tuple[str, ...]] = ("episodic_life", "clip_rewards")
 
     episodic_life: bool = False
     """A lost life ends the agent's episode. Logs and evaluations still count whole games."""

@@ -21,12 +21,7 @@ class LibraryOptions:
     def passed_on(self, env_name: str, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """If the library's defaults are `known`, no other name passes, and they give the types."""
         values = {}
-        for entry in self.env_options:
-            name, equals, text = (part.strip() for part in entry.partition("="))
-            if not (equals and name.isidentifier()):
-                raise UserError(f"env_options holds {entry!r}. Each entry looks like name=value.")
-            if name in values:
-                raise UserError(f"env_options sets {name} twice.")
+        for name, text in self._texts().items():
             if known is not None and name not in known:
                 hint = suggestion(name, known) or f" It has {', '.join(known) or 'none'}."
                 raise UserError(f"Unknown setting {name!r} for {env_name}.{hint}")
@@ -35,6 +30,17 @@ class LibraryOptions:
             except ValueError as error:
                 raise UserError(f"{name} is {text or 'empty'}, but {error}.") from None
         return values
+
+    def _texts(self) -> dict[str, str]:
+        texts = {}
+        for entry in self.env_options:
+            name, equals, text = (part.strip() for part in entry.partition("="))
+            if not (equals and name.isidentifier()):
+                raise UserError(f"env_options holds {entry!r}. Each entry looks like name=value.")
+            if name in texts:
+                raise UserError(f"env_options sets {name} twice.")
+            texts[name] = text
+        return texts
 
 
 def as_entries(options: Mapping[str, Any]) -> list[str]:

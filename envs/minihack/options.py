@@ -10,6 +10,8 @@ from jaxrl.core.settings import Count, Range, settings
 class MiniHackOptions:
     """MiniHack."""
 
+    only_for_training: ClassVar[tuple[str, ...]] = ("map_order",)
+
     free_on_resume: ClassVar[tuple[str, ...]] = ("workers", "final_episodes")
 
     maps: tuple[str, ...] = ()

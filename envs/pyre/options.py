@@ -1,6 +1,6 @@
 """Pyre's settings. The defaults correct the reference's faults; its preset restores them."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, ClassVar, Literal, get_args
 
 from jaxrl.core.settings import Fraction, Range, settings
 
@@ -11,6 +11,8 @@ DIFFICULTIES: tuple[Difficulty, ...] = get_args(Difficulty)
 @settings
 class PyreOptions:
     """Pyre."""
+
+    only_for_training: ClassVar[tuple[str, ...]] = ("advance_by", "promote_at", "replay_frac")
 
     difficulty: tuple[Difficulty, ...] = ()
     """One difficulty, or several, in place of the schedule."""

@@ -1,6 +1,6 @@
 """The racer's settings. The defaults correct the reference's faults; its preset restores them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 
@@ -8,6 +8,13 @@ from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 @settings
 class RacerOptions:
     """The racer."""
+
+    only_for_training: ClassVar[tuple[str, ...]] = (
+        "curriculum",
+        "curriculum_interval",
+        "replay_frac",
+        "priority",
+    )
 
     track: str | None = None
     """One track only: a level from 1 to 10, unseen-N, or a YAML file of waypoints."""

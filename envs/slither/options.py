@@ -1,6 +1,6 @@
 """Slither's settings. Distances are in the units of the game that the reference played."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range, settings
 
@@ -8,6 +8,8 @@ from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, R
 @settings
 class SlitherOptions:
     """Slither."""
+
+    only_for_training: ClassVar[tuple[str, ...]] = ("promotion", "tuner", "tuner_window")
 
     matrix_size: Annotated[int, Range(16, 512)] = 64
     """The side of the matrix, which always covers 1,000 units to each side."""

@@ -63,6 +63,13 @@ def make_agent(
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
 
 
+def count_weights(config: Config, env: Environment) -> int:
+    """Of the policy's network, value heads included."""
+    agent = make_agent(config, env, Kernels())
+    shapes = jax.eval_shape(lambda: agent.init_policy(jax.random.key(0)))
+    return sum(x.size for x in jax.tree.leaves(shapes.params))
+
+
 def check_fit(config: Config, env: Environment) -> None:
     """Refuses whatever can be seen to be wrong without tracing anything."""
     check_field_names(config, env.options)

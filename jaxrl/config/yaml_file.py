@@ -27,18 +27,19 @@ def read_settings(
     tables: tuple[str, ...] = (),
     sections: Mapping[str, int] | None = None,
     inner: tuple[str, ...] = (),
+    named: tuple[str, ...] = (),
 ) -> dict[str, Any]:
     """Each setting's text, list of texts, or None, by its name with underscores.
 
     The settings named in `tables` may be lists of lists. Those in `sections` hold more settings:
     directly at a depth of 1, and at 2 under names that are kept as they are written. Those in
-    `inner` do so from within a section.
+    `inner` do so from within a section. Those in `named` hold values under such names.
     """
     text = read_text(path)
     try:
         # YAML forbids most tabs.
         events = yaml.parse(text.expandtabs(1), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Reader(events, tables, inner).document(sections or {})
+        return _Reader(events, tables, inner, named).document(sections or {})
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         tabs = " A tab counts as one space, so indent with spaces alone." * ("\n\t" in text)
@@ -74,9 +75,13 @@ def format_settings(values: Mapping[str, Any]) -> str:
 
 class _Reader:
     def __init__(
-        self, events: Iterator[Any], tables: tuple[str, ...], inner: tuple[str, ...]
+        self,
+        events: Iterator[Any],
+        tables: tuple[str, ...],
+        inner: tuple[str, ...],
+        named: tuple[str, ...],
     ) -> None:
-        self._tables, self._inner = tables, dict.fromkeys(inner, 1)
+        self._tables, self._inner, self._named = tables, dict.fromkeys(inner, 1), named
         framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
         self._events = (event for event in events if not isinstance(event, framing))
         self._anchors: dict[str, Any] = {}
@@ -109,8 +114,13 @@ class _Reader:
                 raise _problem(key, f"{name} is set twice")
             if name == "<<":
                 merged = self._merged(event, depth) | merged
-            elif name == "env_options" and isinstance(event, yaml.MappingStartEvent):
-                values[name] = self._entries(event, name)
+            elif depth == 1 and name == "env_options" and isinstance(event, yaml.MappingStartEvent):
+                pairs = self._pairs(name).items()
+                values[name] = [f"{option}={_as_python(value)}" for option, value in pairs]
+                if event.anchor:
+                    self._anchors[event.anchor] = values[name]
+            elif depth == 1 and name in self._named and isinstance(event, yaml.MappingStartEvent):
+                values[name] = self._pairs(name)
             elif inner := sections.get(name, depth - 1):
                 values[name] = self._section(event, name, inner)
             elif isinstance(event, yaml.MappingStartEvent) and event.anchor:
@@ -121,16 +131,13 @@ class _Reader:
                 values[name] = self._value(event, name)
         return merged | values
 
-    def _entries(self, event: Any, name: str) -> list[str]:
-        """Another library's options, each as name=value, with the case of their names kept."""
-        entries = []
-        while not isinstance(key := next(self._events), yaml.MappingEndEvent):
-            option, value = self._value(key, name, True), self._value(next(self._events), name)
-            text = f"[{', '.join(map(_literal, value))}]" if isinstance(value, list) else value
-            entries.append(f"{option}={text}")
-        if event.anchor:
-            self._anchors[event.anchor] = entries
-        return entries
+    def _pairs(self, name: str) -> dict[str, Any]:
+        pairs: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if (key := str(self._value(event, name, in_list=True))) in pairs:
+                raise _problem(event, f"{key} is set twice")
+            pairs[key] = self._value(next(self._events), key)
+        return pairs
 
     def _section(self, event: Any, name: str, depth: int) -> dict[str, Any]:
         if isinstance(event, yaml.MappingStartEvent):
@@ -190,6 +197,10 @@ class _Reader:
         if event.anchor:
             self._anchors[event.anchor] = value
         return value
+
+
+def _as_python(value: Any) -> Any:
+    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, list) else value
 
 
 def _literal(text: str | None) -> str:

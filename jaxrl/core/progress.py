@@ -1,6 +1,7 @@
 """The progress bar: a tqdm line on a terminal, plain lines elsewhere."""
 
 import contextlib
+import contextvars
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ LAYOUT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
 _silent = False
+_silent_here = contextvars.ContextVar("silent", default=False)
 
 
 def silence() -> None:
@@ -23,9 +25,14 @@ def silence() -> None:
     _silent = True
 
 
+def silence_this_thread() -> None:
+    """For runs that train side by side, and leave the talking to the first."""
+    _silent_here.set(True)
+
+
 def say(message: str) -> None:
     """Prints a line that stays, above the bar if there is one. A closed pipe stops no run."""
-    if _silent:
+    if _silent or _silent_here.get():
         return
     with contextlib.suppress(OSError):
         tqdm.write(message, file=sys.stderr)
@@ -49,7 +56,9 @@ class Progress:
         self._thread = threading.Thread(target=self._redraw_until_stopped, daemon=True)
 
     def __enter__(self) -> Self:
-        if sys.stderr.isatty() and not _silent:
+        if _silent_here.get():
+            self._stop.set()
+        elif sys.stderr.isatty() and not _silent:
             layout = LAYOUT if self._total else "{desc}"
             self._bar = tqdm(
                 total=self._total,

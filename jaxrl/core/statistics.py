@@ -58,6 +58,24 @@ def bootstrap(statistic: Callable[..., np.ndarray], *methods: Scores) -> Interva
     return Interval(estimate, *_percentiles(statistic(*redrawn)).tolist())
 
 
+def band(statistic: Callable[[Scores], np.ndarray], curves: Scores, resamples: int) -> Interval:
+    """As `bootstrap`, at each point of a [point, run] array for each task."""
+    if any(runs.shape[-1] < 2 for runs in curves):
+        return Interval(statistic(curves))
+    random = np.random.default_rng(0)
+    draws = [random.integers(x.shape[-1], size=(resamples, x.shape[-1])) for x in curves]
+    redrawn = [
+        statistic([runs[point][draw] for runs, draw in zip(curves, draws, strict=True)])
+        for point in range(len(curves[0]))
+    ]
+    return Interval(statistic(curves), *_percentiles(np.transpose(redrawn)))
+
+
+def performance_profile(scores: Scores, thresholds: np.ndarray, resamples: int) -> Interval:
+    """The share of runs above each threshold, where every task weighs the same."""
+    return band(mean, [runs > thresholds[:, None] for runs in scores], resamples)
+
+
 def mean_band(curves: np.ndarray) -> Interval:
     """The mean of [run, point] curves, with a pointwise bootstrap interval over whole runs."""
     if (runs := len(curves)) < 2:

@@ -138,7 +138,9 @@ class NetworkSettings:
         return not more and 0 < max(widths, default=0) <= mlp.WIDEST
 
     def has_wide_relus(self) -> bool:
-        plain = self.activation == "relu" and not self.layer_norm and rectified.suits(self.head_sizes)
+        plain = (
+            self.activation == "relu" and not self.layer_norm and rectified.suits(self.head_sizes)
+        )
         return plain and max(self.head_sizes, default=0) >= mlp.WIDEST
 
     def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:

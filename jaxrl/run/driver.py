@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.config.factory import make_trainer
+from jaxrl.config.factory import count_weights, make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import Diverged
@@ -49,6 +49,7 @@ class Driver:
     parent: Parent | None = None
     begin: Callable[[], None] = lambda: None
     """Changes the folder of a run that is resumed, once nothing is left that could refuse it."""
+    shared: tuple[Trainer, StopRequest] | None = None
     _beginning: threading.Lock = dataclasses.field(default_factory=threading.Lock, init=False)
     _training: set[range] = dataclasses.field(default_factory=set, init=False)
 
@@ -89,7 +90,7 @@ class Driver:
             if len(trainers) > 1:
                 return train_side_by_side(train, groups, trainers)
             for seeds in groups:
-                train(seeds, trainers[0])
+                train(seeds, trainers[0], self.shared[1] if self.shared else None)
 
     def _counters(self, seeds: range) -> Counters:
         if not (checkpoint := self.saved[seeds]):
@@ -135,13 +136,15 @@ class Driver:
             "kernels": self.kernels.name,
             "precision": self.kernels.precision,
             "layout": str(self.layout),
+            "weights": count_weights(self.config, self.env),
         }
         return summarise(folder, self.config, self.env.name, facts, ends, completed, failed)
 
     def _compile(self, count: int) -> tuple[list[Trainer], list[Evaluator]]:
         run, started, evaluators = self.config.run, time.perf_counter(), []
         with Progress.waiting("compiling"):
-            trainer = make_trainer(self.config, self.env, self.kernels, self.layout)
+            parts = self.config, self.env, self.kernels, self.layout
+            trainer = self.shared[0] if self.shared else make_trainer(*parts)
             if run.eval_episodes and self.journal.writes:
                 player = as_loaded(trainer.agent.network), trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
@@ -154,10 +157,7 @@ class Driver:
                     prove_usable(self.journal.folder.path)
             trainer.wait()
             # These find their programs in the cache.
-            more = [
-                make_trainer(self.config, self.env, self.kernels, self.layout)
-                for _ in range(1, count)
-            ]
+            more = [make_trainer(*parts) for _ in range(1, count)]
         for each in (trainer, *more):
             each.wait()
             keep_choice_of_pools(each, self.saved)
@@ -193,7 +193,7 @@ class Driver:
             replays.remove_after(checkpoint.step)
         stride = len(seeds) * run.steps_per_update
         unit = f"steps over {len(seeds)} seeds" if len(seeds) > 1 else "steps"
-        unit += f" of seed {seeds.start}" if shared_stop else ""
+        unit += f" of seed {seeds.start}" if shared_stop and len(self.saved) > 1 else ""
         with self._hinting(seeds), contextlib.ExitStack() as stack:
             stop, writer, filmer = shared_stop or stack.enter_context(StopRequest()), None, None
             if self.journal.writes:

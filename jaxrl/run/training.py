@@ -35,12 +35,14 @@ from jaxrl.run.logging.journal import Callback, Clock, Journal
 from jaxrl.run.logging.tensorboard import require_writer
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
+from jaxrl.run.signals import StopRequest
 from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.devices.plan import plan, select_device
 from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.trainer import Trainer
 
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
@@ -53,6 +55,8 @@ class Request:
     resume: PathLike | None = None
     fresh_episodes: bool = False
     callback: Callback | None = None
+    shared: tuple[Trainer, StopRequest] | None = None
+    """For a run in a sweep: its part of the program, and the signals that all of them watch."""
 
     def values(self) -> dict[str, Any]:
         """What `config.yaml` holds."""
@@ -122,7 +126,7 @@ def make_request(
 
 def run_training(request: Request) -> dict[str, Any]:
     select_device(request.config.run.device)
-    request = dataclasses.replace(request, env=_as_first_read(request))
+    request = dataclasses.replace(request, env=as_first_read(request))
     config, env, clock = request.config, request.env, Clock()
     check_fit(config, env)
     if config.tracking.tensorboard:
@@ -176,7 +180,16 @@ def run_training(request: Request) -> dict[str, Any]:
             journal = Journal(folder, tracker, clock, writes, request.callback)
             begin = functools.cache(lambda: _carry_on(folder, request, saved, before))
             driver = Driver(
-                config, env, kernels, layout, journal, saved, request.fresh_episodes, parent, begin
+                config,
+                env,
+                kernels,
+                layout,
+                journal,
+                saved,
+                request.fresh_episodes,
+                parent,
+                begin,
+                request.shared,
             )
             stack.enter_context(repeatable(run.deterministic))
             summary = driver.run()
@@ -206,7 +219,7 @@ def run_training(request: Request) -> dict[str, Any]:
     return {**summary, "run_dir": str(folder.path)}
 
 
-def _as_first_read(request: Request) -> Environment:
+def as_first_read(request: Request) -> Environment:
     """A run keeps the reading of the environment that it began with, or that its data has."""
     env, config = request.env, request.config
     if request.resume is not None:

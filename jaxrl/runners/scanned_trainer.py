@@ -46,8 +46,11 @@ class ScannedTrainer(Trainer):
             self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
         )
         self.state_shapes = self._start.output_shapes
-        plan = (np.int32(1), WHOLE), (np.ones(run.num_seeds, bool), WHOLE), (np.False_, WHOLE)
-        inputs = agent_input, (self.state_shapes, specs), *plan
+        self._compile_stretch(specs)
+
+    def _compile_stretch(self, specs: TrainState) -> None:
+        plan = (np.int32(1), WHOLE), (np.ones(self.num_seeds, bool), WHOLE), (np.False_, WHOLE)
+        inputs = (self.agent, WHOLE), (self.state_shapes, specs), *plan
         outputs = specs, WHOLE, WHOLE
         self._stretch = self._compile(self._train_all, *inputs, outputs=outputs, donate=1)
         self.longest_stretch = self._table.rows
@@ -87,11 +90,11 @@ class ScannedTrainer(Trainer):
         return self.layout.over_seeds(self.runner.init, (None, 0))(agent, keys)
 
     def _train_all(self, agent: Agent, state: TrainState, *plan: Any) -> Any:
-        step = jax.jit(functools.partial(self._step_all, agent))  # So that it is traced once.
+        step = jax.jit(functools.partial(self.step_all, agent))  # So that it is traced once.
         self._table = MetricTable(step.eval_shape(state)[1])
         return run_stretch(step, self._table, state, *plan)
 
-    def _step_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
+    def step_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         if self.num_seeds == 1:
             return self.runner.step(agent, state)
         return self.layout.over_seeds(self.runner.step, (None, 0))(agent, state)

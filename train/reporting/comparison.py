@@ -20,16 +20,30 @@ class Comparison:
     mean: dict[str, Interval]
     improvement: dict[tuple[str, str], Interval]
     """The probability that the first beats the second; the likelier winner comes first."""
+    scores: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
+    """By method, the runs of each task."""
+
+
+def methods_of(runs: list[Run]) -> list[str]:
+    return [method for _, method in sorted({(run.ranks[0], run.method) for run in runs})]
+
+
+def tasks_of(runs: list[Run]) -> list[str]:
+    return [task for _, task in sorted({(run.ranks[1], run.task) for run in runs})]
+
+
+def shared_tasks(runs: list[Run]) -> list[str]:
+    return [task for task in tasks_of(runs) if list(by_method(runs, task)) == methods_of(runs)]
 
 
 def by_method(runs: list[Run], task: str) -> dict[str, list[Run]]:
-    methods = sorted({run.method for run in runs if run.task == task})
+    methods = methods_of([run for run in runs if run.task == task])
     return {m: [run for run in runs if (run.task, run.method) == (task, m)] for m in methods}
 
 
 def compare(runs: list[Run]) -> list[Comparison]:
     """Each task's returns, then normalised scores wherever they add something."""
-    tasks = {task: by_method(runs, task) for task in sorted({run.task for run in runs})}
+    tasks = {task: by_method(runs, task) for task in tasks_of(runs)}
     scores = {
         task: {m: np.array([run.score for run in group]) for m, group in methods.items()}
         for task, methods in tasks.items()
@@ -38,9 +52,8 @@ def compare(runs: list[Run]) -> list[Comparison]:
         _compare(task, "return", {m: [x] for m, x in scores[task].items()}) for task in tasks
     ]
 
-    methods = sorted({run.method for run in runs})
+    methods, shared = methods_of(runs), shared_tasks(runs)
     published = {run.task: run.score_range for run in runs}
-    shared = [task for task in tasks if list(tasks[task]) == methods]
     if len(shared) > 1 or (shared and published[shared[0]]):
         ranges = {task: published[task] or observed_range(scores[task]) for task in shared}
         normalised = {
@@ -73,4 +86,5 @@ def _compare(title: str, unit: str, scores: dict[str, list[np.ndarray]]) -> Comp
         iqm={m: statistics.bootstrap(statistics.interquartile_mean, x) for m, x in scores.items()},
         mean={m: statistics.bootstrap(statistics.mean, x) for m, x in scores.items()},
         improvement=improvement,
+        scores=scores,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxrl.core import statistics
 from jaxrl.core.statistics import Interval
-from train.reporting.comparison import by_method
+from train.reporting.comparison import by_method, tasks_of
 from train.reporting.runs import Run
 
 type Scores = dict[str, np.ndarray]
@@ -26,7 +26,7 @@ class Gap(NamedTuple):
 def gaps(runs: list[Run]) -> Iterator[Gap]:
     """For each task, and then over all tasks for the methods that ran them all."""
     runs = [run for run in runs if run.tests_generalisation]
-    tasks = {task: _scores(runs, task) for task in sorted({run.task for run in runs})}
+    tasks = {task: _scores(runs, task) for task in tasks_of(runs)}
     for task, methods in tasks.items():
         yield from (_gap(task, method, [scores]) for method, scores in methods.items())
     for method in next(iter(tasks.values())) if len(tasks) > 1 else ():

@@ -5,21 +5,23 @@ import dataclasses
 import json
 import math
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from envs.adapters.library_options import LibraryOptions
 from envs.procgen import GAMES, ProcgenOptions, published
 from envs.procgen.scores import SCORE_RANGES
-from envs.registry import FAMILIES
+from envs.registry import FAMILIES, options_for
 from jaxrl.config.groups import INCIDENTAL, RunSettings
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Published, Split
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
-from jaxrl.core.settings import option_types, override
+from jaxrl.core.settings import override, values_of
+from jaxrl.networks.options import TORSO_SETTINGS, NetworkSettings
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
 
@@ -29,8 +31,7 @@ LACKS = {
     "eval": "has no final evaluation. Try --metric train",
     "train": "ended no episode in the last tenth of its training",
 }
-TASK_SETTINGS = frozenset([*option_types(ProcgenOptions), "eval_levels"])
-NOT_THE_METHOD = INCIDENTAL | TASK_SETTINGS | {"env", "seed", "num_seeds", "estimator", "data"}
+NOT_THE_METHOD = INCIDENTAL | {"env", "seed", "num_seeds", "estimator", "data"}
 NOT_THE_METHOD |= {
     name for group in FAMILIES.values() for name in getattr(group, "free_on_resume", ())
 }
@@ -53,6 +54,12 @@ class Run:
     method: str = ""
     train_score: float | None = None
     """On the training levels: the final evaluation there, or else the training return."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of the environment's that make the task what it is."""
+    network: dict[str, Any] = dataclasses.field(default_factory=dict)
+    weights: int | None = None
+    ranks: tuple[int, int] = (0, 0)
+    """The places of its method and of its task in the report."""
 
     @property
     def env(self) -> str:
@@ -158,7 +165,7 @@ def read_runs(folders: list[RunFolder], metric: str) -> tuple[list[Run], list[Pa
                 f"{twin.folder} and {run.folder} both hold seed {run.seed} of {run.method} on "
                 f"{run.task}. They are not independent, so leave one out."
             )
-    return [seen[key] for key in sorted(seen)], unfinished
+    return [seen[key] for key in sorted(seen, key=lambda key: (key[1], key[0], key[2]))], unfinished
 
 
 def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
@@ -169,9 +176,12 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
         read_rows(folder.eval_log),
     )
     settings = {"agent": None, "network": None, **settings, "total_steps": str(run.rounded_steps)}
+    options, network = task_options(settings), network_of(settings)
     if metric == "train":
+        options.pop("eval_levels", None)
         settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
     completed_at, failed = _ends(folder, "completed_at"), _ends(folder, "failed_at")
+    weights = json.loads(folder.summary.read_bytes()).get("weights")
     for seed in [seed for seed in run.seeds if seed not in failed]:
         end = completed_at.get(seed, run.rounded_steps)
         rows = [row for row in train if row["seed"] == seed and row.get("episodes", 0) > 0]
@@ -186,9 +196,32 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
         curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
         extended = bool(folder.earlier_ends())
         train_score = _mean(last, "eval_train_mean") if run.eval_levels == "both" else training
-        yield Run(
-            folder.path, seed, algo, settings, score, curve, extended, train_score=train_score
-        )
+        facts = {
+            "train_score": train_score,
+            "options": options,
+            "network": network,
+            "weights": weights,
+        }
+        yield Run(folder.path, seed, algo, settings, score, curve, extended, **facts)
+
+
+def task_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """The environment's options, but for those that change only how an agent is trained."""
+    group = options_for(str(settings.get("env")))
+    others = (*getattr(group, "free_on_resume", ()), *getattr(group, "only_for_training", ()))
+    options = {k: x for k, x in values_of(override(group, settings)).items() if k not in others}
+    if isinstance(group, ProcgenOptions):
+        options["eval_levels"] = settings.get("eval_levels", "test")
+    if "env_options" in options:
+        options |= LibraryOptions(env_options=options.pop("env_options")).passed_on("")
+    return options
+
+
+def network_of(settings: dict[str, Any]) -> dict[str, Any]:
+    values = values_of(override(NetworkSettings(), settings))
+    if own := settings.get("network"):
+        values = {name: x for name, x in values.items() if name not in TORSO_SETTINGS}
+    return {"network": str(own or "built-in").rpartition(":")[2], **values}
 
 
 def _mean(rows: list[dict[str, float]], column: str, weight: str = "") -> float | None:
@@ -198,16 +231,18 @@ def _mean(rows: list[dict[str, float]], column: str, weight: str = "") -> float 
 
 def uneven_options(runs: list[Run]) -> dict[str, list[str]]:
     """By task, the environment's options that its runs do not share, such as a difficulty."""
-    options = {name for group in FAMILIES.values() for name in option_types(group)}
-    uneven = {
-        task: _differing(
-            [run for run in runs if run.task == task],
-            lambda _: None,
-            (options - NOT_THE_METHOD).__contains__,
-        )
-        for task in sorted({run.task for run in runs})
-    }
+    tasks = dict.fromkeys(run.task for run in runs)
+    uneven = {task: _differing_options([run for run in runs if run.task == task]) for task in tasks}
     return {task: names for task, names in uneven.items() if names}
+
+
+def _differing_options(runs: list[Run]) -> list[str]:
+    names = sorted({name for run in runs for name in run.options})
+    return [
+        name
+        for name in names
+        if any(run.options.get(name) != runs[0].options.get(name) for run in runs)
+    ]
 
 
 def _ends(folder: RunFolder, how: str) -> dict[int, int]:
@@ -219,22 +254,28 @@ def _ends(folder: RunFolder, how: str) -> dict[int, int]:
         raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
 
 
-def _differing(
-    runs: list[Run], group: Callable[[Run], Any], counts: Callable[[str], bool]
-) -> list[str]:
-    """The settings that take several values within some one group."""
+def _differing(runs: list[Run]) -> list[str]:
+    """The settings of the method that take several values for one algorithm on one task."""
     values = collections.defaultdict(set)
     for run in runs:
-        for name in filter(counts, run.settings):
-            values[name, group(run)].add(json.dumps(run.settings[name]))
-    return sorted({name for (name, _), seen in values.items() if len(seen) > 1})
+        for name in run.settings.keys() - NOT_THE_METHOD - {"env_options", *run.options}:
+            values[name, run.task, run.algo].add(json.dumps(run.settings[name]))
+    return sorted({name for (name, *_), seen in values.items() if len(seen) > 1})
 
 
-def _qualified(name: str, run: Run, settings: list[str]) -> str:
+def _qualified(name: str, values: dict[str, Any], names: list[str]) -> str:
     def shown(value: Any) -> str:
-        return "-".join(value) or "none" if isinstance(value, list) else value or "none"
+        if isinstance(value, list | tuple):
+            return "-".join(map(str, value)) or "none"
+        return (
+            "none"
+            if value in (None, "")
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
 
-    details = [f"{key}={shown(run.settings[key])}" for key in settings if key in run.settings]
+    details = [f"{key}={shown(values[key])}" for key in names if key in values]
     return f"{name} ({', '.join(details)})" if details else name
 
 
@@ -242,9 +283,10 @@ def _name_tasks(runs: list[Run]) -> None:
     def base(run: Run) -> str:
         return f"{run.env} {run.settings.get('distribution_mode')}" if run.env in GAMES else run.env
 
-    for run in runs:
-        peers = [other for other in runs if base(other) == base(run) and run.env in GAMES]
-        run.task = _qualified(base(run), run, _differing(peers, base, TASK_SETTINGS.__contains__))
+    for name in {base(run) for run in runs}:
+        differing = _differing_options(peers := [run for run in runs if base(run) == name])
+        for run in peers:
+            run.task = _qualified(name, run.options, differing)
 
 
 def _name_methods(runs: list[Run]) -> None:
@@ -258,9 +300,9 @@ def _name_methods(runs: list[Run]) -> None:
 
     for name in {base(run) for run in runs}:
         peers = [run for run in runs if base(run) == name]
-        settings = _differing(
-            peers, lambda run: (run.task, run.algo), lambda key: key not in NOT_THE_METHOD
-        )
+        settings = _differing(peers)
         for run in peers:
             shared_label = len({other.algo for other in peers}) > 1
-            run.method = _qualified(f"{name} {run.algo}" if shared_label else name, run, settings)
+            run.method = _qualified(
+                f"{name} {run.algo}" if shared_label else name, run.settings, settings
+            )

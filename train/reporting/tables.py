@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxrl.core.statistics import RESAMPLES, Interval
 from train.markdown import escaped, table
+from train.reporting import networks
 from train.reporting.comparison import Comparison
 from train.reporting.generalisation import Gap
 from train.reporting.runs import Run
@@ -65,6 +66,7 @@ def markdown(
         for (task, method, text), count in protocols.items()
     ]
     lines += ["", "## Protocol", "", *table(("Task", "Method", "Runs", "Each run"), rows)]
+    lines += networks.markdown(runs)
     return "\n".join(
         [
             *lines,

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import itertools
 import json
+import math
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from envs import registry
+from envs.procgen import GAMES
 from jaxrl.config.factory import check_fit, check_own_code
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
@@ -21,8 +23,9 @@ from jaxrl.networks.options import TORSO_SETTINGS
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
+from train.reporting.style import MAPPINGS, Style
 
-SECTIONS = {"settings": 1, "tune": 1, "methods": 2}
+SECTIONS = {"settings": 1, "tune": 1, "methods": 2, "tasks": 2, "figures": 1}
 SET_BY_THE_STUDY = ("seed", "num_seeds", "label")
 MOST_CELLS = 10_000
 UNASKED = INCIDENTAL - {"eval_episodes"}
@@ -39,11 +42,13 @@ class Outline:
     metric: Literal["eval", "train"] = "eval"
     track: tuple[str, ...] = ()
     """Columns of train.csv to plot."""
+    together: Literal["auto", "always", "never"] = "auto"
+    """Whether cells that differ only in float settings train under one vmap."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """One run folder: the seeds of a method on an environment."""
+    """The seeds of a method on a task: one run folder, and one more each time that they grew."""
 
     name: str
     """Its path within the study's folder."""
@@ -53,6 +58,22 @@ class Cell:
     request: Request
     asked: dict[str, Any]
     """What the file says of it that affects the result."""
+    task: str = ""
+    values: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of `choice`."""
+
+    def part(self, first: int, count: int) -> "Cell":
+        """Some of its seeds. Those that were added later have a folder beside the first."""
+        seeds = {"seed": first, "num_seeds": count}
+        request = dataclasses.replace(self.request, config=self.request.config.override(seeds))
+        name = self.name if first == self.request.config.run.seed else f"{self.name}@{first}"
+        return dataclasses.replace(self, name=name, request=request, asked=self.asked | seeds)
+
+
+class Task(NamedTuple):
+    name: str
+    entry: registry.Entry
+    options: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +82,7 @@ class Grid:
     tuning: list[Cell]
     candidates: list[list[Cell]]
     """For each environment and method, a cell for every choice. Only the best one is trained."""
+    style: Style = dataclasses.field(default_factory=Style)
 
     def __len__(self) -> int:
         return len(self.tuning) + len(self.candidates)
@@ -71,7 +93,7 @@ def read_grid(path: Path, out: Path | None = None) -> Grid:
 
     A study that has begun in `out` keeps the presets that it began with.
     """
-    values = read_settings(path, sections=SECTIONS)
+    values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
     begun = out and next(out.glob("*/*/*/**/config.yaml"), None)
     try:
         return _spell_out(values, read_settings(begun) if begun else {})
@@ -85,18 +107,22 @@ def _spell_out(values: dict[str, Any], begun: dict[str, Any]) -> Grid:
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
     outline = override(Outline(), values)
     shared, tune, methods = (values.get(name, {}) for name in ("settings", "tune", "methods"))
-    if not outline.envs or not methods:
+    if not (outline.envs or values.get("tasks")) or not methods:
         raise UserError("A study needs `envs`, a list, and `methods`, each with its `algo`.")
     network = {"network": shared.pop("network")} if "network" in shared else {}
     methods = {name: network | own for name, own in methods.items()}
+    own_tunes = {name: own.pop("tune", {}) for name, own in methods.items()}
     configs = {name: _default_config(name, own) for name, own in methods.items()}
     methods = {name: renamed(own, configs[name].values()) for name, own in methods.items()}
     fields = {name for config in configs.values() for name in config.values()}
-    shared, tune = renamed(shared, fields), renamed(tune, fields)
-    tune = {name: x if isinstance(x, list) else [x] for name, x in tune.items()}
-    _check_sections(outline, shared, tune, methods)
-    entries = [registry.find(name) for name in outline.envs]
-    _require_distinct([entry.name for entry in entries], "environments")
+    shared, tune = renamed(shared, fields), _lists(tune, fields)
+    own_tunes = {name: _lists(own, fields) for name, own in own_tunes.items()}
+    tasks = _tasks(outline, values.get("tasks", {}))
+    _check_sections(outline, shared, tune, len(tasks) * len(methods), "`settings`")
+    for name, own in methods.items():
+        _check_sections(outline, own, own_tunes[name], len(tasks), f"{name}'s settings")
+    entries = [task.entry for task in tasks]
+    _require_distinct([task.name for task in tasks], "environments")
     _require_distinct(list(methods), "methods")
     groups = [group for config in configs.values() for group in config.groups.values()]
     groups += [entry.options for entry in entries]
@@ -107,33 +133,52 @@ def _spell_out(values: dict[str, Any], begun: dict[str, Any]) -> Grid:
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
     tuning, candidates, made = [], [], dict[tuple[str, str], Environment]()
-    for entry, (method, own) in itertools.product(entries, methods.items()):
-        known = {*option_types(entry.options), *configs[method].values()}
+    for task, (method, own) in itertools.product(tasks, methods.items()):
+        known = {*option_types(task.entry.options), *configs[method].values()}
         if configs[method].torso:
             known -= set(TORSO_SETTINGS)
-        given = {name: x for name, x in shared.items() if name in known} | own
-        tried = {name: x for name, x in tune.items() if name in known and name not in own}
+        given = {name: x for name, x in shared.items() if name in known} | task.options | own
+        tried = {k: x for k, x in tune.items() if k in known and k not in own | task.options}
+        tried |= own_tunes[method]
+        if math.prod(map(len, tried.values())) > MOST_CELLS:
+            raise UserError(f"{method} has more than {MOST_CELLS:,} choices to tune.")
         choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
-        make = functools.partial(_cell, made, entry, outline, begun, method)
+        make = functools.partial(_cell, made, task, outline, begun, method)
         cells = [make(given | final, x) for x in choices]
         _check_own_code(cells[0])
         _require_distinct([cell.choice for cell in cells], "values to tune")
         candidates.append(cells)
         if len(choices) > 1:
             tuning += [make(given | trial, x, tunes=True) for x in choices]
-    return Grid(outline, tuning, candidates)
+    style, names = Style.read(values.get("figures", {})), [cells[0].task for cells in candidates]
+    style.check(list(methods), names)
+    return Grid(outline, tuning, candidates, style)
+
+
+def _lists(tune: Any, fields: set[str]) -> dict[str, list[Any]]:
+    return {name: x if isinstance(x, list) else [x] for name, x in renamed(tune, fields).items()}
+
+
+def _tasks(outline: Outline, named: dict[str, Any]) -> list[Task]:
+    tasks = [Task(entry.name, entry, {}) for entry in map(registry.find, outline.envs)]
+    for name, options in named.items():
+        if not isinstance(options.get("env"), str):
+            raise UserError(f"The task {name} needs one `env`.")
+        entry = registry.find((options := dict(options)).pop("env"))
+        refuse_unknown(options, entry.options, where=f" among the options of {entry.name}")
+        tasks.append(Task(name, entry, options))
+    return tasks
 
 
 def _check_sections(
-    outline: Outline, shared: dict[str, Any], tune: dict[str, Any], methods: dict[str, Any]
+    outline: Outline, shared: dict[str, Any], tune: dict[str, Any], cells: int, where: str
 ) -> None:
     for name in SET_BY_THE_STUDY:
-        if any(name in section for section in (shared, tune, *methods.values())):
-            where = "is a method's name" if name == "label" else "belongs at the top level"
-            raise UserError(f"{name} {where}.")
+        if name in shared | tune:
+            home = "is a method's name" if name == "label" else "belongs at the top level"
+            raise UserError(f"{name} {home}.")
     for name in shared.keys() & tune.keys():
-        raise UserError(f"{name} is in both `settings` and `tune`.")
-    cells = len(outline.envs) * len(methods)
+        raise UserError(f"{name} is in both {where} and `tune`.")
     for name, options in tune.items():
         if not 0 < (cells := cells * len(options)) <= MOST_CELLS:
             raise UserError(f"`tune` needs values of {name}, and at most {MOST_CELLS:,} runs.")
@@ -152,7 +197,7 @@ def _default_config(name: str, method: dict[str, Any]) -> Config:
 
 def _cell(
     made: dict[tuple[str, str], Environment],
-    entry: registry.Entry,
+    task: Task,
     outline: Outline,
     begun: dict[str, Any],
     method: str,
@@ -160,7 +205,7 @@ def _cell(
     choice: dict[str, Any],
     tunes: bool = False,
 ) -> Cell:
-    values = given | choice | {"label": method}
+    values, entry = given | choice | {"label": method}, task.entry
     algo, estimator = values.pop("algo"), values.pop("estimator", None)
     network = values.pop("network", None)
     options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
@@ -181,8 +226,10 @@ def _cell(
     if network:
         asked["network"] = network.rpartition(":")[2]
     words = " ".join(f"{name}={resolved[name]}" for name in choice)
-    parts = ("tuning", entry.name, method, words) if tunes else ("runs", entry.name, method)
-    return Cell("/".join(map(_slug, parts)), method, words, request, asked)
+    parts = ("tuning", task.name, method, words) if tunes else ("runs", task.name, method)
+    mode = resolved.get("distribution_mode") if task.name == entry.name in GAMES else None
+    title, chosen = f"{task.name} {mode}" if mode else task.name, {x: resolved[x] for x in choice}
+    return Cell("/".join(map(_slug, parts)), method, words, request, asked, title, chosen)
 
 
 def _check_own_code(cell: Cell) -> None:

@@ -9,13 +9,16 @@ import numpy as np
 
 from jaxrl.config.data_budget import DERIVED
 from jaxrl.config.fingerprint import fingerprints
+from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import as_json
+from jaxrl.core.settings import override
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, check_format, write_text
 from jaxrl.run.storage.resume import settings_then_and_now
 from jaxrl.run.training import Request
-from train.reporting.runs import Run, read_folder
+from jaxrl.runners.settings import RunSettings
+from train.reporting.runs import Run, network_of, read_folder, task_options
 from train.studies.grid import UNASKED, Cell, Outline
 
 FORMAT_VERSION = 1
@@ -54,8 +57,27 @@ class Results:
     def folder(self, cell: Cell) -> RunFolder:
         return RunFolder(self.root / cell.name)
 
-    def find(self, cell: Cell) -> dict[str, Any] | None:
-        """None if it has yet to finish. What was begun with other settings is refused."""
+    def parts(self, cell: Cell) -> list[Cell]:
+        """Those that were begun, each with the seeds that it had, and then one of the rest."""
+        seeds, parts = cell.request.config.run.seeds, []
+        first = seeds.start
+        while first < seeds.stop:
+            rest = cell.part(first, seeds.stop - first)
+            count = self._cells.get(rest.name, {}).get("asked", {}).get("num_seeds")
+            if count is None and (folder := self.folder(rest)).identity_file.exists():
+                count = override(RunSettings(), read_settings(folder.config)).num_seeds
+            parts.append(rest if count is None else cell.part(first, count))
+            first = parts[-1].request.config.run.seeds.stop
+        return parts
+
+    def unfinished(self, cell: Cell) -> list[Cell]:
+        """Of its parts. What was begun with other settings is refused."""
+        return [part for part in self.parts(cell) if not self._find(part)]
+
+    def finished(self, cell: Cell) -> bool:
+        return not self.unfinished(cell)
+
+    def _find(self, cell: Cell) -> dict[str, Any] | None:
         folder, record = self.folder(cell), self._cells.get(cell.name)
         shown = {"metric": self._outline.metric, "track": list(self._outline.track)}
         if record:
@@ -84,15 +106,13 @@ class Results:
         write_text(self.path, f'{head}, "cells": {{\n{",\n".join(lines)}\n}}}}\n')
 
     def failed_seeds(self, cell: Cell) -> list[int]:
-        scores = self._cells[cell.name]["scores"]
+        scores = {seed for part in self.parts(cell) for seed in self._cells[part.name]["scores"]}
         return [seed for seed in cell.request.config.run.seeds if str(seed) not in scores]
 
     def changed_code(self, cells: Iterable[Cell]) -> list[str]:
         """A sentence for each method whose own code is no longer what its cells ran."""
         changes = {}
-        for cell in cells:
-            if not cell.request.config.sources:
-                continue
+        for cell in [part for c in cells if c.request.config.sources for part in self.parts(c)]:
             folder, now = self.folder(cell), fingerprints(cell.request.config)
             record = (
                 folder.identity()
@@ -112,13 +132,30 @@ class Results:
         """One for each seed of finished `cells`, with the curve of `column`."""
         runs = []
         for cell in cells:
-            record = self._cells[cell.name]
-            task = " ".join(str(x) for key in PROTOCOL[:2] if (x := record["protocol"].get(key)))
-            for seed, score in record["scores"].items():
-                curve = np.reshape(record["curves"].get(column, {}).get(seed, []), (2, -1)).T
-                facts = record["asked"]["algo"], record["protocol"], score, curve, False
-                train_score = record.get("train_scores", {}).get(seed)
-                runs.append(Run(Path(cell.name), int(seed), *facts, task, cell.method, train_score))
+            values, wanted = cell.request.values(), cell.request.config.run.seeds
+            about = task_options(values), network_of(values)
+            for part in self.parts(cell):
+                record = self._cells[part.name]
+                for seed in [seed for seed in record["scores"] if int(seed) in wanted]:
+                    curve = np.reshape(record["curves"].get(column, {}).get(seed, []), (2, -1)).T
+                    facts = (
+                        record["asked"]["algo"],
+                        record["protocol"],
+                        record["scores"][seed],
+                        curve,
+                    )
+                    names = cell.task, cell.method, record.get("train_scores", {}).get(seed)
+                    runs.append(
+                        Run(
+                            Path(part.name),
+                            int(seed),
+                            *facts,
+                            False,
+                            *names,
+                            *about,
+                            record.get("weights"),
+                        )
+                    )
         return runs
 
     def _read(self, cell: Cell, folder: RunFolder) -> dict[str, Any]:
@@ -142,6 +179,7 @@ class Results:
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
             **({"train_scores": held_out} if held_out else {}),
             "curves": curves,
+            "weights": runs[0].weights,
             **origin,
         }
 

@@ -58,9 +58,7 @@ def _backward(saved: Any, cotangent: jax.Array) -> tuple[jax.Array, Layers]:
 apply.defvjp(_forward, _backward)
 
 
-def _product(
-    left: jax.Array, right: jax.Array, bias: Any = None, gate: Any = None
-) -> jax.Array:
+def _product(left: jax.Array, right: jax.Array, bias: Any = None, gate: Any = None) -> jax.Array:
     """With a bias, a relu follows."""
     result = jax.ShapeDtypeStruct((len(left), right.shape[1]), jnp.float32)
     start = jnp.zeros(right.shape[1]) if bias is None else bias

@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jaxrl.core.progress import say
+
+_drawing = threading.RLock()  # Matplotlib's settings are global.
 
 
 @contextlib.contextmanager
@@ -14,7 +17,7 @@ def fonts_for(texts: Iterable[str]) -> Iterator[None]:
     import matplotlib
 
     families: Any = {"font.family": _families(frozenset(c for t in texts for c in t if c > "~"))}
-    with matplotlib.rc_context(families), warnings.catch_warnings():
+    with _drawing, matplotlib.rc_context(families), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
