@@ -33,14 +33,24 @@ def test_breakout_is_that_of_the_usual_wrappers():
 
 def test_logs_count_whole_games_with_raw_scores(tmp_path):
     env = envs.make("Seaquest-v5", preset="atari", img_height=36, img_width=36)
-    sizes = {"num_envs": 1, "num_steps": 900, "total_steps": 900, "epochs": 1, "eval_episodes": 1}
+    sizes = {
+        "num_envs": 1,
+        "num_steps": 20,
+        "log_interval": 900,
+        "total_steps": 900,
+        "epochs": 1,
+        "eval_episodes": 1,
+    }
     jaxrl.train(env, network=Brightness, run_dir=tmp_path, eval_actions="sampled", **sizes)
     (row,), (played,) = logged(tmp_path), logged(tmp_path, "evals.csv")
     # A random game has four lives of about 120 steps, and every reward is 20.
     assert min(float(row["episode_length"]), float(played["eval_length"])) > 250
     assert (score := round(float(row["episode_return"]) * int(row["episodes"]))) > 0
     assert score % 20 == 0
-    assert read_settings(tmp_path / "config.yaml")["env_options"] == ["img_height=36", "img_width=36"]
+    assert read_settings(tmp_path / "config.yaml")["env_options"] == [
+        "img_height=36",
+        "img_width=36",
+    ]
 
 
 def test_the_replay_keeps_each_frame_once_and_gives_back_the_stacks():

@@ -126,7 +126,11 @@ def test_options_make_tasks_and_networks_are_shown(tmp_path):
         written_run(tmp_path / "d", [4]),
         written_run(tmp_path / "e", [5], env_options=["gravity=3"]),
     ]
-    means = {(task, m): x for (task, kind, m), x in table(tmp_path / "out", *runs).items() if kind == "mean"}
+    means = {
+        (task, m): x
+        for (task, kind, m), x in table(tmp_path / "out", *runs).items()
+        if kind == "mean"
+    }
     assert means == {
         ("pyre (difficulty=easy)", "ppo"): 1,
         ("pyre (difficulty=easy)", "a2c"): 2,

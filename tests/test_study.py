@@ -23,7 +23,6 @@ STUDIES = sorted((ROOT / "studies").glob("*.yaml"))
 GRID = {
     "envs": ["CartPole-v1", "Acrobot-v1"],
     "num_seeds": 2,
-    "together": "never",
     "settings": {"num_envs": 1, "num_steps": 10, "num_minibatches": 1, "total_steps": 100},
     "tune": {"learning_rate": [0.001, 0.01]},
     "methods": {"Plain λ": {"algo": "ppo"}, "Gated": {"algo": "ugtc"}},
@@ -81,7 +80,9 @@ def test_settings_are_chosen_over_all_games_on_other_seeds(tmp_path, run_study, 
         run_study(settings=GRID["settings"] | {"total_steps": 200})
 
 
-def test_more_seeds_and_a_method_with_its_own_tune_train_only_what_is_new(tmp_path, run_study, trained):
+def test_more_seeds_and_a_method_with_its_own_tune_train_only_what_is_new(
+    tmp_path, run_study, trained
+):
     run_study()
     trained.clear()
     clipped = {"algo": "ppo", "learning_rate": 0.01, "tune": {"clip": [0.1, 0.3]}}
@@ -103,7 +104,12 @@ def test_tasks_have_options_and_the_figures_a_style(tmp_path, run_study, trained
     tasks = {"Heavy": {"env": "CartPole-v1", "env_options": {"masspole": 1}}}
     figures = {"order": ["Gated"], "names": {"CartPole-v1": "Pole"}, "colours": {"Gated": "red"}}
     run_study(envs=["CartPole-v1"], tasks=tasks, figures=figures, tune={})
-    assert [r.env.options.env_options for r in trained] == [(), (), ("masspole=1",), ("masspole=1",)]
+    assert [r.env.options.env_options for r in trained] == [
+        (),
+        (),
+        ("masspole=1",),
+        ("masspole=1",),
+    ]
     lines = (tmp_path / "out" / "report" / "table.tex").read_text().splitlines()
     assert lines[7].strip() == r"& Gated & Plain $\lambda$ \\"
     assert [line.split()[0] for line in lines[9:11]] == ["Pole", "Heavy"]
@@ -119,8 +125,12 @@ def test_cells_that_train_together_are_those_that_train_alone(tmp_path, run_stud
     assert "3 cells train together" in said
     assert "Broken is recorded as failed" in said
     for name in ("Slow", "Quick"):
-        jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path / name, learning_rate=rates[name], **TINY)
-        (together,), (alone,) = map(final_state, (tmp_path / "out/runs/CartPole-v1" / name, tmp_path / name))
+        jaxrl.train(
+            envs.make("CartPole-v1"), run_dir=tmp_path / name, learning_rate=rates[name], **TINY
+        )
+        (together,), (alone,) = map(
+            final_state, (tmp_path / "out/runs/CartPole-v1" / name, tmp_path / name)
+        )
         for key, array in alone.items():
             np.testing.assert_allclose(together[key], array, rtol=1e-3, atol=1e-4)
 

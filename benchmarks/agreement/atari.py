@@ -46,7 +46,10 @@ def play(game: str, steps: int) -> dict[str, np.ndarray]:
             score = np.where(step.game_over, step.episode_return, np.nan)
             rows.append((step.obs, step.reward, step.ended, score))
     columns = map(np.concatenate, zip(*rows, strict=True))
-    return {"actions": actions, **dict(zip(("obs", "reward", "ended", "score"), columns, strict=True))}
+    return {
+        "actions": actions,
+        **dict(zip(("obs", "reward", "ended", "score"), columns, strict=True)),
+    }
 
 
 def compare(game: str, options: AtariCheck) -> dict[str, Any]:
@@ -71,7 +74,9 @@ def compare(game: str, options: AtariCheck) -> dict[str, Any]:
 
 
 def main(argv: list[str]) -> None:
-    options = flags.parse(flags.group_words(argv), {"options": AtariCheck()}, COMMAND, __doc__)["options"]
+    options = flags.parse(flags.group_words(argv), {"options": AtariCheck()}, COMMAND, __doc__)[
+        "options"
+    ]
     if not options.peer_python:
         raise UserError("--peer-python must name an interpreter with ale-py and stable-baselines3.")
     output, results = writable(options.json), {}

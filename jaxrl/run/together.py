@@ -30,9 +30,7 @@ def sweep_of(requests: list[Request], only_if_quicker: bool = True) -> list[Requ
     # Runs that end at different times would each wait for the last.
     possible = config.compiles(env) and not getattr(env, "curriculum", None)
     possible &= config.agent.experience == "rollouts" and not config.run.profile
-    # A CPU is already kept busy by one run of any larger network.
-    small = not config.torso and config.network.is_small_and_dense(env.spec)
-    quicker = small or jax.default_backend() != "cpu"
+    quicker = jax.default_backend() != "cpu"  # One cell's seeds already keep two cores busy.
     if not possible or jax.device_count() > 1 or (only_if_quicker and not quicker):
         return requests[:1]
     alike = [each for each in requests if _shape(each) == _shape(requests[0])][:MOST_RUNS]

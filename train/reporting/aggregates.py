@@ -58,7 +58,7 @@ def aggregate_curve(runs: list[Run], smoothing: float) -> Bands | None:
         for m, x in scores.items()
     }
     label = f"IQM {'normalised' if all(published) else 'relative'} training return"
-    if len(set(budgets.values())) > 1:
+    if min(budgets.values()) < 0.98 * max(budgets.values()):  # More than their rounding.
         return Bands(shares, bands, "Share of the budget", label)
     return Bands(shares * budget, bands, "Environment steps", label)
 

@@ -76,7 +76,7 @@ def draw_sensitivity(
     values = list(dict.fromkeys(value for own in merits.values() for value in own))
     numeric = all(type(value) in (int, float) for value in values)
     with _styled([*merits, *map(str, values)]):
-        figure, axes = _single(setting, "Relative score")
+        figure, axes = _single(setting.replace("_", " ").capitalize(), "Relative score")
         for method, own in merits.items():
             ordered = sorted(own, key=None if numeric else values.index)
             places = np.array(ordered if numeric else [values.index(x) for x in ordered])
@@ -145,9 +145,10 @@ def _legend(
     # The leading space keeps Matplotlib from hiding a name that starts with an underscore.
     handles = {f" {name}": Line2D([], [], **style) for name, style in lines.items()} | (more or {})
     width, height = figure.get_size_inches()
-    columns = max(1, min(len(handles), int(13 * width) // (8 + max(map(len, handles)))))
+    columns = max(1, min(len(handles), int(14 * width) // (5 + max(map(len, handles)))))
     figure.set_size_inches(width, height + 0.2 * math.ceil(len(handles) / columns))
     place: Any = {"loc": "outside lower center", "ncols": columns, "frameon": False}
+    place |= {"handlelength": 1.6, "handletextpad": 0.2, "columnspacing": 1.2}
     figure.legend(handles.values(), handles, title=title, **place)
 
 
