@@ -1,12 +1,14 @@
 """Holds the JAX engine against the original `procgen`, on levels that the original draws."""
 
 import itertools
-from pathlib import Path
+import json
+from typing import Any
 
 from benchmarks.agreement.side_by_side import compare
 from envs.procgen.engine import arithmetic
-from envs.procgen.games import GAMES
-from jaxrl.core.errors import UserError
+from envs.procgen.options import GAMES
+from benchmarks.speed.options import writable
+from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.settings import Count, Index, settings
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
@@ -22,16 +24,16 @@ class AgreementOptions:
     """A Python 3.10 with procgen==0.10.7 and numpy<2."""
     games: tuple[str, ...] = tuple(GAMES)
     """Which games."""
-    modes: tuple[str, ...] = ("easy", "hard")
-    """Which of their modes."""
-    episodes: Count = 1000
+    modes: tuple[str, ...] = ("easy", "hard", "extreme", "memory")
+    """Which of their modes, where they have them."""
+    episodes: Count = 500
     """At least this many of each."""
     seed: Index = 0
     """Chooses the levels and the actions."""
     float32: bool = False
     """Do without float64, as a TPU must."""
     json: str | None = None
-    """A file for the results."""
+    """A file for the results. Games that it already holds are not repeated."""
 
 
 def main(argv: list[str]) -> None:
@@ -42,13 +44,21 @@ def main(argv: list[str]) -> None:
     if options.float32:
         arithmetic.WIDEST = "float32"
     command = f"{prog} --episodes {options.episodes} --seed {options.seed}"
-    results = {"command": command + " --float32" * options.float32, **provenance()}
-    for game, mode in itertools.product(options.games, options.modes):
+    about = {"command": command + " --float32" * options.float32, **provenance()}
+    for game in set(options.games) - GAMES.keys():
+        raise UserError(f"{game!r} is no Procgen game.{suggestion(game, GAMES)}")
+    output = writable(options.json)
+
+    def stored() -> dict[str, Any]:
+        return json.loads(output.read_bytes()) if output and output.exists() else {}
+
+    for mode, game in itertools.product(options.modes, options.games):
+        if mode not in GAMES[game] or (name := f"{game} {mode}") in stored():
+            continue
         found = compare(options.peer_python, game, mode, options.episodes, options.seed)
-        print(f"{game} {mode}: {found}", flush=True)
-        results[f"{game} {mode}"] = found
-        if options.json:
-            write_json(Path(options.json), results)
+        print(f"{name}: {found}", flush=True)
+        if output:
+            write_json(output, stored() | about | {name: found})
 
 
 if __name__ == "__main__":

@@ -17,8 +17,12 @@ from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
 from envs.procgen.options import FRAME
 from jaxrl.core.errors import RunFailed
+from jaxrl.core.program import Program
 
 GAMES_AT_ONCE = 32
+# The original carries these over from the episode before. Ours start each episode afresh, so here
+# they are handed what it has, and first what a new process has.
+LEFT_OVER = {"dodgeball": {"aim": np.float32([1, 0])}, "miner": {"exit_open": True}}
 
 
 class Theirs(NamedTuple):
@@ -46,7 +50,8 @@ class Tally:
         self.counts: collections.Counter[str] = collections.Counter()
         self._env, self._first, self._fullest = env, dict[str, Any](), 0
         self._agreeing = np.ones(GAMES_AT_ONCE, bool)
-        self._look = jax.jit(jax.vmap(self._what_shows))
+        shapes = jax.eval_shape(jax.vmap(env.start), np.zeros(GAMES_AT_ONCE, np.int32))
+        self._look = Program(jax.vmap(self._what_shows), shapes)
 
     def outcomes(self, states: State, result: Any, theirs: Theirs) -> None:
         timed_out = (np.asarray(states.time) >= self._env.game.time_limit) & ~result.over
@@ -75,9 +80,11 @@ class Tally:
         return {**self.counts, "most_entities": self._fullest, "first_difference": self._first}
 
     def _what_shows(self, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The frame, whether anything in it is rotated, and the entities in the fullest table."""
+        """The frame, whether anything in it is rotated or round, and the entities in the fullest table."""
         groups = self._env.game.scene(state.game, state.time, FRAME_SIDE).sprites
-        rotated = jnp.concatenate([(s.layer >= 0) & (s.du_dy != 0) for s in groups]).any()
+        turned = [(s.layer >= 0) & (s.du_dy != 0) & (s.left < s.right) & (s.top < s.bottom) for s in groups]
+        has_compass = self._env.name == "jumper" and self._env.game.mode != "memory"
+        rotated = jnp.concatenate(turned).any() | has_compass
         tables = [part.alive.sum() for part in state.game if isinstance(part, Entities)]
         return self._env.frame(state), rotated, jnp.stack(tables).max()
 
@@ -89,20 +96,27 @@ class Tally:
 
 def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[None]:
     def restart(states: State, index: jax.Array, level: jax.Array) -> State:
-        return jax.tree.map(lambda x, new: x.at[index].set(new), states, env.start(level))
+        started = jax.tree.map(lambda x, new: x.at[index].set(new), states, env.start(level))
+        kept = {name: getattr(states.game, name) for name in left_over}
+        return started._replace(game=started.game._replace(**kept))
 
-    restart, advance = jax.jit(restart), jax.jit(jax.vmap(env.advance))
+    left_over = LEFT_OVER.get(env.name, {})
+    restart, advance = jax.jit(restart, donate_argnums=0), jax.jit(jax.vmap(env.advance))
     players, theirs = Players(env, GAMES_AT_ONCE, seed), _read(original)
-    states = jax.jit(jax.vmap(env.start))(theirs.level)
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.start), theirs.level))
+    for name, value in left_over.items():
+        getattr(blank.game, name)[:] = value
+    states, theirs = blank, theirs._replace(starting=np.ones(GAMES_AT_ONCE, bool))
     while True:
+        for index in np.flatnonzero(theirs.starting):
+            states = restart(states, index, theirs.level[index])
+            tally.counts["overflow"] += int(np.asarray(states.overflow)[index])
         tally.frames(states, theirs)
         actions = players.act(states, theirs.starting)
         original.stdin.write(actions.astype(np.uint8).tobytes())
         original.stdin.flush()
         states, result = advance(states, actions)
         tally.outcomes(states, jax.device_get(result), theirs := _read(original))
-        for index in np.flatnonzero(theirs.starting):
-            states = restart(states, index, theirs.level[index])
         yield
 
 

@@ -5,6 +5,7 @@ fire_at_start: steps
 conv_channels: [32, 64, 64]
 conv_sizes: [8, 4, 3]
 conv_strides: [4, 2, 1]
+sparse_images: false
 image_features: 512
 init: orthogonal
 total_steps: 10_000_000

@@ -14,7 +14,6 @@ from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES
 from envs.procgen.options import FRAME, ProcgenOptions, ProcgenTask
 from jaxrl.core.environment import JaxEnv, Outcome
-from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX
 
 FRAME_SIDE, VIDEO_SIDE = FRAME.shape[0], 512
@@ -26,25 +25,18 @@ class State(NamedTuple):
     level: jax.Array
     time: jax.Array
     overflow: jax.Array
-    """Entities that this episode has lost for want of room. It should stay 0."""
+    """Entities, or levels, that this episode has lost for want of room. It should stay 0."""
 
 
 class JaxProcgen(ProcgenTask, JaxEnv):
     costly_reset = True
-    steps_for_each_reset = 32
 
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         super().__init__(game, options)
         mode = options.distribution_mode
-        if game not in GAMES:
-            raise UserError(
-                f"The jax engine has {', '.join(GAMES)}, and not yet {game}. Use --engine envpool."
-            )
-        if mode not in GAMES[game].modes:
-            raise UserError(
-                f"The jax engine does not yet have {game}'s {mode} mode. Use --engine envpool."
-            )
-        self.game = GAMES[game](mode)
+        self.game = GAMES[game]("hard" if mode == "exploration" else mode)
+        self.steps_for_each_reset = self.game.steps_for_each_level
+        self._only_level = self.game.exploration_level if mode == "exploration" else None
 
     @property
     def steps_between_time_limits(self) -> int:  # type: ignore[override]
@@ -55,6 +47,8 @@ class JaxProcgen(ProcgenTask, JaxEnv):
 
     def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
         levels = self.levels or range(INT32_MAX)
+        if self._only_level:
+            levels = range(self._only_level, self._only_level + 1)
         state = self.start(jax.random.randint(key, (), levels.start, levels.stop, jnp.int32))
         return state, self.frame(state)
 
@@ -68,14 +62,15 @@ class JaxProcgen(ProcgenTask, JaxEnv):
 
     def start(self, level: Any) -> State:
         """The level with this number, whichever split it belongs to."""
-        level, zero = jnp.asarray(level, jnp.int32), jnp.int32(0)
+        level = jnp.asarray(level, jnp.int32)
         draws = Draws(seeded(level), self.game.level_draws)
-        return State(self.game.start(draws), draws.state, level, zero, zero)
+        game = self.game.start(draws)
+        return State(game, draws.state, level, jnp.int32(0), jnp.int32(draws.exhausted))
 
     def advance(self, state: State, action: Any) -> tuple[State, Result]:
         """A step with no frame."""
         draws, time = Draws(state.generator, 1 + self.game.step_draws), state.time + 1
-        controls = Controls.of(jnp.asarray(action, jnp.int32), coin=draws.below(2) == 0)
+        controls = Controls.of(jnp.asarray(action, jnp.int32), chance=draws.below(1_000_000))
         game, result = self.game.step(state.game, controls, time, draws)
         return State(game, draws.state, state.level, time, state.overflow + result.overflow), result
 

@@ -48,6 +48,7 @@ class Encoder(nn.Module):
             x = vectors.reshape(*x.shape[:-1], -1)
         if len(self.space.shape) == 3 and (layers := options.convolutions(self.part)):
             design = layers, activation, options.init, self.kernels, options.layer_norm
+            x = x / 255 if is_image(self.space) and not options.sparse_images else x
             x = Convolutions(*design, name="convs")(x)
         elif is_image(self.space):
             blocks = options.channels, options.init, self.kernels, options.pool_padding

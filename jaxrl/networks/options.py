@@ -20,7 +20,7 @@ TORSO_SETTINGS = (
     *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
     *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
     *("encoder_activation", "merge_sizes", "pool_padding", "block_units", "block_norm"),
-    *("patch_size", "contrast_filters"),
+    *("patch_size", "contrast_filters", "sparse_images"),
 )
 
 
@@ -46,6 +46,8 @@ class NetworkSettings:
     """The side of each one's kernel."""
     conv_strides: tuple[Count, ...] = ()
     """Each one's stride."""
+    sparse_images: bool = True
+    """On a CPU, the first of those skips an image's zeros. That is slower if it has few."""
     part_convs: tuple[str, ...] = ()
     """A named part's own, each as channels:size:stride:padding, as in 'map 16:5:2:0 32:3:1:1'."""
     embedding_size: Index = 0
@@ -125,7 +127,7 @@ class NetworkSettings:
         """The side, stride, inputs and outputs of each first layer that may skip zeros."""
         shapes: list[tuple[int, ...]] = []
         for part, space in spec.parts.items():
-            if is_image(space) and (layers := self.convolutions(part)):
+            if is_image(space) and self.sparse_images and (layers := self.convolutions(part)):
                 channels, side, stride = layers[0][:3]
                 shapes.append((side, stride, space.shape[2], channels))
             elif self.skips_zeros(space, part) and self.encoder_sizes:

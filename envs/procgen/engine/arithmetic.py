@@ -10,11 +10,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 WIDEST = "float64"
 """What `in_float64` computes in, except on a TPU. A benchmark lowers it to measure that."""
+HALF_TURN, QUARTER_TURN = np.float32(np.pi), np.float32(np.pi / 2)
 
 
 def rounded(x: Any) -> jax.Array:
@@ -48,6 +50,22 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
 def divide(a: jax.Array, b: jax.Array) -> jax.Array:
     """Rounded correctly. In float32, XLA multiplies by a reciprocal where it can."""
     return a / b
+
+
+@in_float64
+def plus(x: jax.Array, *, offset: float) -> jax.Array:
+    return x + offset
+
+
+@in_float64
+def times(x: jax.Array, *, factor: float, offset: float = 0.0) -> jax.Array:
+    return mul(x, factor) + offset
+
+
+@in_float64
+def heading(angle: jax.Array, speed: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The velocity at an angle that is anticlockwise from the right."""
+    return jnp.cos(angle) * speed, jnp.sin(angle) * speed
 
 
 def _evaluate(*arrays: jax.Array, function: Callable[..., Any], dtype: str) -> list[jax.Array]:

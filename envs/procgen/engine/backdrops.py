@@ -1,7 +1,7 @@
 """The lists of backdrops that games share. A level picks one by its place in the list."""
 
 
-def _within(folder: str, names: str) -> tuple[str, ...]:
+def within(folder: str, names: str) -> tuple[str, ...]:
     return tuple(f"{folder}/{name}" for name in names.split())
 
 
@@ -9,16 +9,18 @@ def numbered(stem: str, count: int) -> tuple[str, ...]:
     return tuple(f"{stem}{number}" for number in range(1, count + 1))
 
 
-WATER = (*numbered("water_backgrounds/water", 4), *numbered("water_backgrounds/underwater", 3))
+SEA = numbered("water_backgrounds/water", 4)
+FLOORS = ("topdown_backgrounds/floortiles", *numbered("topdown_backgrounds/backgrounddetailed", 8))
+WATER = (*SEA, *numbered("water_backgrounds/underwater", 3))
 SPACE = (
-    *_within("space_backgrounds", "deep_space_01 spacegen_01 milky_way_01 ez_space_lite_01"),
-    *_within("space_backgrounds", "meyespace_v1_01 eye_nebula_01 deep_sky_01 space_nebula_01"),
+    *within("space_backgrounds", "deep_space_01 spacegen_01 milky_way_01 ez_space_lite_01"),
+    *within("space_backgrounds", "meyespace_v1_01 eye_nebula_01 deep_sky_01 space_nebula_01"),
     *numbered("space_backgrounds/Background-", 4),
     "space_backgrounds/parallax-space-backgound",
 )
 PLATFORM = (
-    *_within("platform_backgrounds", "alien_bg another_world_bg back_cave caverns cyberpunk_bg"),
-    *_within("platform_backgrounds", "parallax_forest scifi_bg scifi2_bg living_tissue_bg"),
+    *within("platform_backgrounds", "alien_bg another_world_bg back_cave caverns cyberpunk_bg"),
+    *within("platform_backgrounds", "parallax_forest scifi_bg scifi2_bg living_tissue_bg"),
     *numbered("platform_backgrounds/airadventurelevel", 4),
     "platform_backgrounds/cave_background",
     *(

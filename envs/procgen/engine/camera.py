@@ -4,17 +4,18 @@ A picture covers the pixels from its rounded start to its rounded end. Texels ar
 in 16.16 fixed point from the first pixel's centre, and the nearest is taken.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.procgen.engine.arithmetic import in_float64, mul, rounded
+from envs.procgen.engine.arithmetic import HALF_TURN, divide, in_float64, mul, rounded
 from envs.procgen.engine.art import Art
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.grid import cell_at
-from envs.procgen.engine.painter import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles
+from envs.procgen.engine.painter import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles, row_starts
 
 # Tiles overlap by this share of a cell, so that no gap shows.
 TILE_OVERLAP = np.float32(0.02)
@@ -27,6 +28,11 @@ class Span(NamedTuple):
     end: jax.Array
     texel: jax.Array
     stride: jax.Array
+
+    def covers(self, side: int) -> jax.Array:
+        """For each pixel, along a new last axis."""
+        pixels = jnp.arange(side, dtype=jnp.int32)
+        return (self.first[..., None] <= pixels) & (pixels < self.end[..., None])
 
     def texels(self, size: Any, side: int) -> jax.Array:
         """For each pixel, along a new last axis, or NOTHING."""
@@ -41,22 +47,32 @@ def span(
     start: Any,
     length: Any,
     size: Any,
+    cut_out: Any = False,
+    offset: Any = 0.0,
     shift: Any = 0.0,
     stretch: Any = 1.0,
     *,
     side: int,
-    cut_out: bool = False,
 ) -> Span:
-    """Of `size` texels. `shift` and `stretch` move and scale it, by shares of its length.
+    """Of `size` texels. `offset` moves it by pixels, and `shift` and `stretch` by shares of it.
 
     A `cut_out` is a sprite or tile at full opacity. For these alone, as measured, the original
     rounds the stride down before it finds the first texel.
     """
-    start, length = start + mul(length, shift), mul(length, stretch)
+    start, length = start + offset + mul(length, shift), mul(length, stretch)
     first, end = (jnp.clip(jnp.floor(x + 0.5), 0, side) for x in (start, start + length))
     stride = rounded(size / length) * ONE
-    texel = jnp.ceil((first + 0.5 - start) * (jnp.floor(stride) if cut_out else stride)) - 1
+    texel = jnp.ceil((first + 0.5 - start) * jnp.where(cut_out > 0, jnp.floor(stride), stride)) - 1
     return Span(*(x.astype(jnp.int32) for x in (first, end, texel, jnp.floor(stride))))
+
+
+class Box(NamedTuple):
+    """In pixels, from the top left."""
+
+    left: Any
+    top: Any
+    width: Any
+    height: Any
 
 
 class Camera:
@@ -72,15 +88,19 @@ class Camera:
         self._view = np.float32(side) / self._unit
         self._left, self._bottom = (mul(self._unit, c - self._view / 2) for c in self._centre)
 
-    def backdrop(self, picture: jax.Array, shift: jax.Array, world: int) -> Backdrop:
-        """As tall as a square `world`, and slid by `shift` of the width that it has to spare."""
-        offset, width, height = self.art.placement(picture)
-        aspect, length = self.art.aspect(picture), np.float32(world) * self._unit
-        slide = -mul(shift, aspect - 1)
-        across = span(self._screen_x(0), length, width, slide, aspect, side=self.side)
-        down = span(self._screen_y(world), length, height, side=self.side)
+    def backdrop(
+        self, picture: jax.Array, shift: jax.Array, width: int, height: int | None = None
+    ) -> Backdrop:
+        """As tall as the world, and slid by `shift` of the width that it has to spare."""
+        offset, columns, rows = self.art.placement(picture)
+        aspect, shape = self.art.aspect(picture), np.float32(width / (height := height or width))
+        slide = -mul(shift, aspect - shape), divide(aspect, shape)
+        across = span(
+            self._screen_x(0), self._length(width), columns, False, 0.0, *slide, side=self.side
+        )
+        down = span(self._screen_y(height), self._length(height), rows, side=self.side)
         return Backdrop.of(
-            offset, width, down.texels(height, self.side), across.texels(width, self.side)
+            offset, columns, down.texels(rows, self.side), across.texels(columns, self.side)
         )
 
     def repeating_backdrop(
@@ -89,72 +109,147 @@ class Camera:
         """Squares side by side from `left`, each at least as large as the frame. All in pixels."""
         offset, width, height = self.art.placement(picture)
         in_view = jnp.floor(-left / length) + jnp.arange(-1, 2)
-        across = span(left, length, width, in_view, side=self.side).texels(width, self.side)
+        across = span(left, length, width, False, 0.0, in_view, side=self.side)
         down = span(top, length, height, side=self.side).texels(height, self.side)
-        return Backdrop.of(offset, width, down, across.max(0))
+        return Backdrop.of(offset, width, down, across.texels(width, self.side).max(0))
 
-    def tiles(self, cells: jax.Array, outside: int, pictures: jax.Array, like: int) -> Tiles:
-        """`pictures` has one for each kind of cell, or -1. All are the size of picture `like`."""
-        xs, ys = (
-            jnp.floor(c - self._cells / 2) - 1 + jnp.arange(self._cells + 3) for c in self._centre
+    def stacked_backdrop(self, picture: jax.Array, height: int) -> Backdrop:
+        """Squares as wide as the frame, one above another up to `height`."""
+        offset, columns, rows = self.art.placement(picture)
+        length, squares = self._length(self._cells), np.arange(height // self._cells)
+        across = span(self._screen_x(0), length, columns, side=self.side).texels(columns, self.side)
+        down = span(self._screen_y(height), length, rows, False, length * squares, side=self.side)
+        return Backdrop.of(offset, columns, down.texels(rows, self.side).max(0), across)
+
+    def tiles(
+        self, cells: jax.Array, outside: int, pictures: Sequence[Any], one_size: bool = False
+    ) -> Tiles:
+        """`pictures` has one for each kind of cell, or None."""
+        kinds, lefts, tops, length = self._cells_in_view(cells, outside)
+        drawn = [picture for picture in pictures if picture is not None]
+        starts = [NOTHING if x is None else self.art.placement(x)[0] for x in pictures]
+        ranks = np.cumsum([picture is not None for picture in pictures], dtype=np.int32) - 1
+        _, widths, heights = self.art.placement(jnp.array(drawn[: 1 if one_size else None]))
+        rows = [
+            Taps(tap.cell, row_starts(tap.texels, widths[:, None]))
+            for tap in self._taps(tops, length, heights)
+        ]
+        columns = self._taps(lefts, length, widths)
+        return Tiles(jnp.array(starts)[kinds], jnp.asarray(ranks)[kinds], tuple(rows), columns)
+
+    def dots(self, cells: jax.Array, share: np.float32) -> jax.Array:
+        """The pixels of a square in the middle of each of these cells, `share` of a tile across."""
+        marked, lefts, tops, length = self._cells_in_view(cells, False)
+        x, y = (
+            last_row(
+                span(x, length, 1, False, 0.0, (1 - share) / 2, share, side=self.side)
+                .covers(self.side)
+                .T
+            )
+            for x in (lefts, tops)
         )
-        shown = pictures[cell_at(cells, xs, ys[:, None], outside)]
-        offsets = jnp.where(shown < 0, NOTHING, self.art.placement(shown)[0])
-        width, height = int(self.art.widths[like]), int(self.art.heights[like])
-        length = (1 + 2 * TILE_OVERLAP) * self._unit
-        left = self._screen_x(rounded(xs) - TILE_OVERLAP)
-        across = span(left, length, width, side=self.side, cut_out=True)
-        top = mul(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP, self._unit) + self._bottom
-        down = span(top, length, height, side=self.side, cut_out=True)
-        return Tiles(offsets, width, self._taps(down, height), self._taps(across, width))
+        return marked[:, x][y] & (x >= 0) & (y >= 0)[:, None]
 
-    def sprites(
-        self, entities: Entities, opacity: Any = None, layer: Any = 0, **taller: float
-    ) -> Sprites:
-        """Layer 1 is drawn over layer 0. `taller` is a `shift` and a `stretch`, downward."""
-        offset, width, height = self.art.placement(entities.picture)
+    def bar(self, x: Any, y: Any, width: Any, height: Any) -> jax.Array:
+        """The pixels of a rectangle that is given in cells from the frame's top left."""
+        across, down = (
+            span(self._length(start), self._length(length), 1, side=self.side).covers(self.side)
+            for start, length in ((x, width), (y, height))
+        )
+        return across & down[:, None]
+
+    def box(self, entities: Entities) -> Box:
         left, top = (
             self._screen_x(entities.x - entities.rx),
             self._screen_y(entities.y + entities.ry),
         )
-        box = left, top, mul(2 * entities.rx, self._unit), mul(2 * entities.ry, self._unit)
-        solid = opacity is None
-        across = span(left, box[2], width, side=self.side, cut_out=solid)
-        down = span(top, box[3], height, side=self.side, cut_out=solid, **taller)
-        u, du = across.texel, across.stride
+        return Box(left, top, self._length(2 * entities.rx), self._length(2 * entities.ry))
+
+    def sprites(self, entities: Entities, layer: Any = 0, **taller: float) -> Sprites:
+        """Layer 1 is drawn over layer 0. `taller` is a `shift` and a `stretch`, downward."""
+        return self._sprites(entities, self.box(entities), layer, **taller)
+
+    def badges(self, entities: Entities) -> Sprites:
+        """Of things that stay on the screen, whose measures are shares of it from its top left."""
+        edges = entities.x - entities.rx, entities.y + entities.ry, 2 * entities.rx, 2 * entities.ry
+        return self._sprites(entities, Box(*(self._length(mul(self._view, x)) for x in edges)), 1)
+
+    def strips(self, entities: Entities, aspect: Any, upright: Any, most: int) -> Sprites:
+        """Each is drawn as a row of copies of about `aspect`, or if `upright` as a column.
+
+        Those in view must have at most `most` copies between them.
+        """
+        box = self.box(entities)
+        long, short = choose(upright, (box.height, box.width), (box.width, box.height))
+        copies = jnp.maximum(_whole_times(long, short, aspect), 1)
+        shown = entities.alive & (box.top < self.side) & (box.top + box.height > 0)
+        shown &= (box.left < self.side) & (box.left + box.width > 0)
+        ends, slots = (shown * copies).cumsum(), jnp.arange(most)
+        owner = (ends <= slots[:, None]).sum(axis=1)
+        columns = box, divide(long, copies), ends - copies, jnp.broadcast_to(upright, long.shape)
+        box, length, first, upright = jax.tree.map(lambda x: x.at[owner].get(mode="clip"), columns)
+        along = mul(length, slots - first)
+        box = choose(upright, box._replace(height=length), box._replace(width=length))
+        pieces = entities.at(owner)._replace(alive=slots < ends[-1], rotation=None, opacity=None)
+        return self._sprites(pieces, box, 0, (along * ~upright, along * upright))
+
+    def _sprites(
+        self, entities: Entities, box: Box, layer: Any, nudge: Any = (0.0, 0.0), **taller: float
+    ) -> Sprites:
+        offset, width, height = self.art.placement(entities.picture)
+        opacity = 1 if entities.opacity is None else entities.opacity
+        across = span(box.left, box.width, width, opacity == 1, nudge[0], side=self.side)
+        down = span(box.top, box.height, height, opacity == 1, nudge[1], side=self.side, **taller)
+        (left, right, u, du), (top, bottom, v, dv) = across, down
         if entities.mirrored is not None:
             u, du = choose(entities.mirrored, (width * ONE - 1 - u, -du), (u, du))
-        mapping = (
-            across.first,
-            across.end,
-            down.first,
-            down.end,
-            u,
-            du,
-            0,
-            down.texel,
-            0,
-            down.stride,
-        )
-        if entities.rotation is not None:
-            turned = _turned(*box, entities.rotation, width, height, self.side)
-            mapping = choose(entities.rotation != 0, turned, mapping)
-        strength = 255 if solid else (jnp.asarray(256 * opacity).astype(jnp.int32) * 255) >> 8
+        mapping: Any = left, right, top, bottom, u, du, 0, v, 0, dv
+        if (angle := entities.rotation) is not None:
+            reversed_ = width * ONE - u, -du, 0, height * ONE - v, 0, -dv
+            mapping = choose(abs(angle) == HALF_TURN, (*mapping[:4], *reversed_), mapping)
+            box = box._replace(
+                top=box.top + box.height * taller.get("shift", 0),
+                height=box.height * taller.get("stretch", 1),
+            )
+            turned = _turned(*box, angle, width, height, self.side)
+            mapping = choose((angle != 0) & (abs(angle) != HALF_TURN), turned, mapping)
+        strength = (jnp.asarray(256 * opacity).astype(jnp.int32) * 255) >> 8
         columns = jnp.where(entities.alive, layer, -1), offset, width, height, strength, *mapping
         return Sprites(*(x.astype(jnp.int32).ravel() for x in jnp.broadcast_arrays(*columns)))
 
+    def _length(self, cells: Any) -> jax.Array:
+        return mul(jnp.float32(cells), self._unit)
+
     def _screen_x(self, x: Any) -> jax.Array:
-        return mul(jnp.float32(x), self._unit) - self._left
+        return self._length(x) - self._left
 
     def _screen_y(self, y: Any) -> jax.Array:
-        return mul(self._view - jnp.float32(y), self._unit) + self._bottom
+        return self._length(self._view - jnp.float32(y)) + self._bottom
 
-    def _taps(self, tiles: Span, size: int) -> tuple[Taps, Taps]:
+    def _cells_in_view(self, cells: jax.Array, outside: Any) -> tuple[Any, ...]:
+        """Their kinds by [y, x], where their tiles start across and down, and a tile's length."""
+        xs, ys = (
+            jnp.floor(c - self._cells / 2) - 1 + jnp.arange(self._cells + 3) for c in self._centre
+        )
+        lefts = self._screen_x(rounded(xs) - TILE_OVERLAP)
+        tops = self._length(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP) + self._bottom
+        length = (1 + 2 * TILE_OVERLAP) * self._unit
+        return cell_at(cells, xs, ys[:, None], outside), lefts, tops, length
+
+    def _taps(self, starts: jax.Array, length: Any, sizes: jax.Array) -> tuple[Taps, Taps]:
         """Along one axis, a pixel lies under two tiles at most: the earlier, and the later."""
-        texels = tiles.texels(size, self.side).T
-        later = jnp.maximum(last_row(texels >= 0), 1)
-        pixels = jnp.arange(self.side)
-        return Taps(later - 1, texels[pixels, later - 1]), Taps(later, texels[pixels, later])
+        tiles, pixels = (
+            span(starts, length, sizes[:, None], True, side=self.side),
+            jnp.arange(self.side),
+        )
+        later = jnp.maximum(last_row(tiles.covers(self.side)[0].T), 1)
+        texels = tiles.texels(sizes[:, None, None], self.side)
+        return Taps(later - 1, texels[:, later - 1, pixels]), Taps(later, texels[:, later, pixels])
+
+
+@in_float64
+def _whole_times(long: jax.Array, short: jax.Array, aspect: jax.Array) -> jax.Array:
+    return (long / (short * aspect)).astype(jnp.int32)
 
 
 def _turned(

@@ -1,5 +1,6 @@
 """Tables of boxes that move, in the order in which they were made. Up is positive."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -28,6 +29,7 @@ class Entities(NamedTuple):
     mirrored: Any = None
     rotation: Any = None
     """Of its picture, in radians clockwise. Its box does not turn."""
+    opacity: Any = None
     age: Any = None
     health: Any = None
     timer: Any = None
@@ -46,9 +48,21 @@ class Entities(NamedTuple):
         return cls.of(jnp.zeros(capacity, bool), **dict.fromkeys(columns, 0))
 
     def new(self, alive: Any = True, **columns: Any) -> "Entities":
-        """Entities that can join this table. Columns that are not given are 0."""
+        """Entities that can join this table. Columns that are not given are 0, or opaque."""
         zeros = {name: 0 for name, x in self._asdict().items() if x is not None and name != "alive"}
-        return Entities.of(alive, **zeros | columns)
+        opaque = {} if self.opacity is None else {"opacity": 1}
+        return Entities.of(alive, **zeros | opaque | columns)
+
+    def map(self, function: Callable[..., Any], *others: "Entities") -> "Entities":
+        return jax.tree.map(function, self, *others)
+
+    def reversed(self) -> "Entities":
+        return self.map(lambda column: column[::-1])
+
+    def facing(self, dx: Any, dy: Any, offset: Any = 0.0) -> "Entities":
+        """Turned to point along a direction, unless that is none."""
+        turned = offset - jnp.arctan2(dy, dx)
+        return self._replace(rotation=jnp.where((dx != 0) | (dy != 0), turned, self.rotation))
 
     def at(self, index: Any) -> "Entities":
         return jax.tree.map(lambda column: jnp.asarray(column).at[index].get(mode="clip"), self)
@@ -84,11 +98,19 @@ class Entities(NamedTuple):
 
     def joined_by(self, *newcomers: "Entities") -> tuple["Entities", jax.Array]:
         """The living of them all, in order, and how many of those the table had no room for."""
-        parts = [part.flat() for part in (self, *newcomers)]
-        everyone = jax.tree.map(lambda *columns: jnp.concatenate(columns), *parts)
+        everyone = end_to_end(self, *newcomers)
         rows, count = first_rows(everyone.alive, capacity := len(self.alive))
         table = everyone.at(rows)._replace(alive=jnp.arange(capacity) < count)
         return table, jnp.maximum(count - capacity, 0)
+
+
+def end_to_end(*tables: Entities) -> Entities:
+    return jax.tree.map(lambda *columns: jnp.concatenate(columns), *(x.flat() for x in tables))
+
+
+def side_by_side(*tables: Entities) -> Entities:
+    """A new last axis, so that the tables take turns once it is flat."""
+    return jax.tree.map(lambda *columns: jnp.stack(jnp.broadcast_arrays(*columns), -1), *tables)
 
 
 def first_rows(mask: jax.Array, limit: int) -> tuple[jax.Array, jax.Array]:

@@ -1,7 +1,7 @@
 """What a game's file provides."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -34,25 +34,29 @@ class Opening(NamedTuple):
     y: jax.Array
 
     @classmethod
-    def draw(cls, draws: Draws, backdrops: int, side: int) -> "Opening":
+    def draw(cls, draws: Draws, backdrops: int, side: int, placed: bool = True) -> "Opening":
+        """In a world that is not square, only `x` means anything."""
         shift, backdrop = draws.uniform(), draws.below(backdrops)
-        x, y = (mul(draws.uniform(), side - 2 * AGENT_RADIUS) + AGENT_RADIUS for _ in "xy")
+        x, y = (mul(draws.uniform(placed), side - 2 * AGENT_RADIUS) + AGENT_RADIUS for _ in "xy")
         return cls(shift, backdrop, x, y)
 
 
 class Game(abc.ABC):
     """One game in one mode. Its state is a pytree of its own, and time counts from 0."""
 
-    modes: ClassVar = ("easy", "hard")
-    time_limit: ClassVar = 1000
-    level_draws: ClassVar[int]
+    time_limit = 1000
+    level_draws: int
     """The most random numbers that `start` takes."""
-    step_draws: ClassVar = 0
+    step_draws = 0
     """The same for `step`."""
+    steps_for_each_level = 32
+    """Well under the length of a good player's episodes."""
+    exploration_level: int | None = None
+    """The one level of that mode, which is otherwise hard."""
     art: Art
 
     def __init__(self, mode: str) -> None:
-        self.easy = mode == "easy"
+        self.mode, self.easy = mode, mode == "easy"
 
     @abc.abstractmethod
     def start(self, draws: Draws) -> Any: ...

@@ -5,14 +5,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from envs.procgen.engine.arithmetic import divide, in_float64, mul
+from envs.procgen.engine.arithmetic import divide, in_float64, mul, times
 from envs.procgen.engine.entities import Entities, choose
+from envs.procgen.engine.grid import cell_at
 
 # A body's corners are tested this far out, so that it can slide along a wall.
 CORNER = 0.98
 LEAST_SUBSTEPS, MOVES = 4, 9
 
+# Boxes that only just touch do not count as meeting.
+SLACK = np.float32(-0.001)
+
+type Solid = Callable[[jax.Array, jax.Array], jax.Array]
+"""Whether each point blocks a body."""
 type Terrain = Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
 """Whether each point blocks a body, and whether it turns the body back."""
 type Nudge = Callable[[Entities, jax.Array, jax.Array], tuple[Entities, jax.Array, Any]]
@@ -25,13 +32,21 @@ class Controls(NamedTuple):
     y: jax.Array
     special: jax.Array
     """From 1 to 6, or 0 for none. The agent is then not steered."""
-    coin: jax.Array
-    """Tossed each step, for a body that is as fast along one axis as along the other."""
+    chance: jax.Array
+    """A number below a million, which is drawn for each step."""
 
     @classmethod
-    def of(cls, action: jax.Array, coin: jax.Array) -> "Controls":
+    def of(cls, action: jax.Array, chance: jax.Array) -> "Controls":
         x, y = (jnp.where(action < MOVES, n - 1.0, 0) for n in jnp.divmod(action, 3))
-        return cls(x, y, jnp.maximum(action - MOVES + 1, 0), coin)
+        return cls(x, y, jnp.maximum(action - MOVES + 1, 0), chance)
+
+    @property
+    def coin(self) -> jax.Array:
+        return self.chance % 2 == 0
+
+    def on_a_grid(self) -> tuple[jax.Array, jax.Array]:
+        """A move of one cell, in which across wins over up or down."""
+        return self.x, jnp.where(self.x == 0, self.y, 0)
 
     def x_first(self, body: Entities, steered: bool = False) -> jax.Array:
         """The faster axis goes first, but for the agent the one that it is steered along."""
@@ -42,19 +57,54 @@ class Controls(NamedTuple):
         return agent._replace(mirrored=jnp.where(self.x == 0, agent.mirrored, self.x < 0))
 
 
-def fly(agent: Entities, controls: Controls, top_speed: float, side: float) -> Entities:
-    """A step in an empty square world. Speed goes halfway to what is asked, and loses a tenth."""
+def beyond(width: float, height: float) -> Solid:
+    return lambda x, y: (x < 0) | (y < 0) | (x >= width) | (y >= height)
 
-    def walls(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return (x < 0) | (y < 0) | (x >= side) | (y >= side), jnp.zeros_like(x, bool)
 
+def solid_where(mask: jax.Array) -> Solid:
+    """These cells, and all that is outside."""
+    return lambda x, y: cell_at(mask, x, y, True)
+
+
+def stopped_by(solid: Solid) -> Terrain:
+    return lambda x, y: (solid(x, y), jnp.zeros_like(x, bool))
+
+
+def slowed(speed: jax.Array) -> jax.Array:
+    return times(speed, factor=0.9)
+
+
+def steered(agent: Entities, controls: Controls, top_speed: float) -> Entities:
+    """Speed goes halfway to what is asked, and loses a tenth."""
     vx, vy = (
-        _slowed(0.5 * speed + 0.5 * top_speed * wanted)
+        slowed(0.5 * speed + mul(0.5 * top_speed, wanted))
         for speed, wanted in ((agent.vx, controls.x), (agent.vy, controls.y))
     )
-    agent = agent._replace(vx=vx, vy=vy)
-    x_first = controls.x_first(agent, steered=True)
-    return move(agent, x_first, lambda *shift: (*nudge(walls, *shift), False))[0]
+    return agent._replace(vx=vx, vy=vy)
+
+
+def travel(
+    body: Entities, x_first: jax.Array, terrain: Terrain, most_substeps: int = LEAST_SUBSTEPS
+) -> Entities:
+    """`move` for bodies that only the terrain hinders."""
+    return move(body, x_first, lambda *shift: (*nudge(terrain, *shift), False), most_substeps)[0]
+
+
+def walk(
+    agent: Entities, controls: Controls, solid: Solid, most_substeps: int = LEAST_SUBSTEPS
+) -> Entities:
+    return travel(agent, controls.x_first(agent, steered=True), stopped_by(solid), most_substeps)
+
+
+def fly(agent: Entities, controls: Controls, top_speed: float, side: float) -> Entities:
+    """A step in an empty square world."""
+    return walk(steered(agent, controls, top_speed), controls, beyond(side, side))
+
+
+def cells_under(body: Entities) -> tuple[jax.Array, jax.Array]:
+    """The x and y of its four corners, along a new last axis. It is at most a cell across."""
+    x, y, rx, ry = (v[..., None] for v in (body.x, body.y, body.rx + SLACK, body.ry + SLACK))
+    return x + rx * np.float32([-1, -1, 1, 1]), y + ry * np.float32([-1, 1, -1, 1])
 
 
 def move(
@@ -113,8 +163,9 @@ def nudge(terrain: Terrain, body: Entities, dx: Any, dy: Any) -> tuple[Entities,
 
 
 @in_float64
-def _slowed(speed: jax.Array) -> jax.Array:
-    return 0.9 * speed
+def to_clear(obstacle: jax.Array, body: jax.Array, distance: jax.Array) -> jax.Array:
+    """The shift that leaves a body at `distance` from an obstacle, on the side that it is on."""
+    return obstacle + jnp.sign(body - obstacle) * distance - body
 
 
 @in_float64

@@ -24,20 +24,22 @@ class Backdrop(NamedTuple):
 
     @classmethod
     def of(cls, offset: Any, width: Any, rows: jax.Array, columns: jax.Array) -> "Backdrop":
-        return cls(offset + _row_starts(rows, width), columns)
+        return cls(offset + row_starts(rows, width), columns)
 
 
 class Taps(NamedTuple):
-    """For each pixel along an axis, a tile that may lie over it, and the texel within that tile."""
+    """For each pixel along an axis, a tile that may lie over it, and its part of a texel's index."""
 
     cell: jax.Array
-    texel: jax.Array
+    texels: jax.Array
+    """[size, pixel], for each size of picture."""
 
 
 class Tiles(NamedTuple):
     offsets: jax.Array
     """[y, x]: where the picture of each cell in view starts."""
-    width: Any
+    sizes: jax.Array
+    """[y, x]: which size that picture has."""
     rows: tuple[Taps, ...]
     columns: tuple[Taps, ...]
 
@@ -68,6 +70,17 @@ class Scene(NamedTuple):
     sprites: tuple[Sprites, ...]
     """Within a layer, later ones are drawn over earlier ones."""
     tiles: Tiles | None = None
+    beneath: Sprites | None = None
+    """Drawn before the tiles."""
+    marks: Any = None
+    """A frame of premultiplied colours, drawn between the tiles and the sprites."""
+    gauges: Any = None
+    """Another, drawn last."""
+
+
+def colour(red: int, green: int, blue: int, alpha: int = 255) -> np.uint32:
+    parts = [round(x * alpha / 255) for x in (red, green, blue)]
+    return np.uint32(int.from_bytes(bytes([*parts, alpha]), "little"))
 
 
 def paint(texels: jax.Array, scene: Scene) -> jax.Array:
@@ -84,13 +97,20 @@ def paint(texels: jax.Array, scene: Scene) -> jax.Array:
 
 def paint_with(add_sprites: Any, texels: jax.Array, scene: Scene, sprites: jax.Array) -> jax.Array:
     canvas = _fetch(texels, scene.backdrop.rows[:, None] + scene.backdrop.columns)
+    if scene.beneath:
+        canvas = add_sprites(texels, canvas, jnp.stack(scene.beneath))
     if tiles := scene.tiles:
         for column in tiles.columns:
-            starts = tiles.offsets[:, column.cell] + column.texel
+            sizes = tiles.sizes[:, column.cell]
+            starts = tiles.offsets[:, column.cell] + _of_size(sizes, column.texels)
             for row in tiles.rows:
-                index = starts[row.cell] + _row_starts(row.texel, tiles.width)[:, None]
+                index = starts[row.cell] + _of_size(sizes[row.cell], row.texels[..., None])
                 canvas = cpu_barrier(_over(canvas, _fetch(texels, index)))
+    if scene.marks is not None:
+        canvas = _over(canvas, scene.marks)
     canvas = add_sprites(texels, canvas, sprites)
+    if scene.gauges is not None:
+        canvas = _over(canvas, scene.gauges)
     return jax.lax.bitcast_convert_type(canvas, jnp.uint8)[..., :3]
 
 
@@ -147,7 +167,14 @@ def _colours(texels: jax.Array, sprite: Sprites, xs: jax.Array, ys: jax.Array) -
     return _scaled(_fetch(texels, index), sprite.opacity.astype(jnp.uint32))
 
 
-def _row_starts(rows: jax.Array, width: Any) -> jax.Array:
+def _of_size(sizes: jax.Array, choices: jax.Array) -> jax.Array:
+    chosen = choices[0]
+    for size in range(1, len(choices)):
+        chosen = jnp.where(sizes == size, choices[size], chosen)
+    return chosen
+
+
+def row_starts(rows: jax.Array, width: Any) -> jax.Array:
     return jnp.where(rows < 0, NOTHING, rows * width)
 
 

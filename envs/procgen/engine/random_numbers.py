@@ -46,6 +46,21 @@ class Draws:
         self._taken += wanted.sum()
         return numbers
 
+    @property
+    def exhausted(self) -> jax.Array:
+        """Whether more were wanted than `most`, or something `require`d did not hold."""
+        return self._taken > len(self._numbers)
+
+    def require(self, condition: jax.Array) -> None:
+        self.skip(jnp.where(condition, 0, len(self._numbers) + 1))
+
+    def peek(self, count: int) -> jax.Array:
+        """The next numbers, which are not yet taken."""
+        return self._numbers.at[self._taken + jnp.arange(count)].get(mode="clip")
+
+    def skip(self, count: jax.Array) -> None:
+        self._taken += jnp.where(self._condition, count, 0)
+
     def below(self, limit: Any, when: Any = True) -> jax.Array:
         return below(self.bits(when), limit)
 
@@ -69,6 +84,22 @@ class Draws:
 
         (self._taken, last), results = jax.lax.scan(turn, (self._taken, first), jnp.arange(count))
         return last, results
+
+    def while_loop(
+        self, going: Callable[[Any], Any], body: Callable[[Any], Any], first: Any
+    ) -> Any:
+        """As `lax.while_loop`, for a body that draws."""
+
+        def turn(carry: Any) -> Any:
+            self._taken, value = carry
+            value = body(value)
+            return self._taken, value
+
+        def wanted(carry: Any) -> jax.Array:
+            return going(carry[1]) & self._condition & (carry[0] <= len(self._numbers))
+
+        self._taken, last = jax.lax.while_loop(wanted, turn, (self._taken, first))
+        return last
 
 
 def below(bits: jax.Array, limit: Any) -> jax.Array:

@@ -11,14 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.procgen.engine import backdrops
-from envs.procgen.engine.arithmetic import in_float64, mul, rounded
+from envs.procgen.engine import backdrops, effects, footing
+from envs.procgen.engine.arithmetic import mul, rounded
 from envs.procgen.engine.art import Art
 from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.grid import cell_at
-from envs.procgen.engine.movement import Controls, move, nudge
+from envs.procgen.engine.movement import SLACK, Controls, Solid, move, nudge, stopped_by, to_clear
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.games.coinrun_levels import (
@@ -39,8 +39,6 @@ GRIP = np.float32(0.2)
 AIR_GRIP = GRIP * np.float32(0.15)
 AGENT_RX, AGENT_RY = np.float32(0.5), np.float32(0.5787)
 MOST_SUBSTEPS, MOST_PUSHES = 6, 5
-# Boxes that only just touch do not count as meeting.
-SLACK = np.float32(-0.001)
 # The agent's picture has empty room above its head.
 HEADROOM = {"shift": -0.7415, "stretch": 1.7415}
 
@@ -56,21 +54,12 @@ SPRITES = {
     "monster": [f"kenney/Enemies/{name}{pose}" for pose in ("", "_move") for name in MONSTERS],
     "saw": ["kenney/Enemies/sawHalf", "kenney/Enemies/sawHalf_move"],
     "crate": [f"kenney/Tiles/boxCrate{look}" for look in ("", "_double", "_single", "_warning")],
-    "puff": ["misc_assets/iconCircle_white"],
+    "puff": effects.PUFF_PICTURES,
     "earth": [f"kenney/Ground/{name}/{name.lower()}Center" for name in GROUNDS],
     "surface": [f"kenney/Ground/{name}/{name.lower()}Mid" for name in GROUNDS],
     "lava": ["kenney/Tiles/lava", "kenney/Tiles/lavaTop_low"],
     "coin": ["kenney/Items/coinGold"],
 }
-
-
-def _by_age(first: float, factor: float) -> np.ndarray:
-    """A monster leaves a puff each step, which swells and fades for nine frames. Oldest first."""
-    return np.cumprod([first, *[factor] * 8], dtype=np.float32)[::-1, None]
-
-
-PUFF_RX, PUFF_RY, PUFF_OPACITY = _by_age(0.3, 1.05), _by_age(0.2, 1.05), _by_age(0.5, 0.8)
-PUFF_RISE = 0.01
 
 
 class Course(NamedTuple):
@@ -87,7 +76,7 @@ class Course(NamedTuple):
 
 
 class CoinRun(Game):
-    level_draws = 6 + MOST_DRAWS
+    level_draws, exploration_level = 6 + MOST_DRAWS, 1949448038
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)
@@ -100,7 +89,7 @@ class CoinRun(Game):
             jnp.int32(0) if self.easy else draws.below(len(looks)) for looks in (COLOURS, GROUNDS)
         )
         cells, things = make_level(draws, monsters_on_plateaus=not self.easy)
-        puffs = Entities.of(jnp.zeros((len(PUFF_RX), len(things.x)), bool), x=0, y=0)
+        puffs = effects.no_puffs(len(things.x))
         body = {
             "x": 1 + AGENT_RX,
             "y": 1 + AGENT_RY,
@@ -135,10 +124,10 @@ class CoinRun(Game):
         burnt = ((touched == Cell.LAVA) | (touched == Cell.LAVA_SURFACE)).any()
         caught = (things.touches(agent) & (things.kind != Kind.CRATE)).any()
 
-        agent = controls.facing(agent)._replace(
-            picture=state.colour + self._pose(agent, controls, supported, time)
-        )
-        puffs = _with_new_puffs(state.puffs, moved)
+        poses = (self.art.first[name] for name in ("stand", "walk1", "walk2", "walk1"))
+        picture = state.colour + footing.pose(agent, controls, supported, time, *poses)
+        agent = controls.facing(agent)._replace(picture=picture)
+        puffs = effects.with_new_puffs(state.puffs, moved)
         state = state._replace(
             things=things, puffs=puffs, agent=agent, on_crate=landed | at_crates.any()
         )
@@ -148,34 +137,30 @@ class CoinRun(Game):
         first, things, opening = self.art.first, state.things, state.opening
         camera = Camera(self.art, side, CELLS_IN_VIEW, (state.agent.x, state.agent.y))
         ground = first["earth"] + state.ground, first["surface"] + state.ground
-        by_cell = jnp.array([-1, *ground, first["lava"], first["lava"] + 1, first["coin"], -1])
+        by_cell = None, *ground, first["lava"], first["lava"] + 1, first["coin"], None
         striding = len(MONSTERS) * (time // 5 % 2)
         by_kind = jnp.array([first["saw"] + time % 2, first["monster"] + striding, first["crate"]])
         things = things._replace(
             picture=by_kind[things.kind] + things.picture, mirrored=(things.vx > 0) & (time > 0)
         )
-        puffs = state.puffs._replace(rx=PUFF_RX, ry=PUFF_RY, picture=first["puff"])
         sprites = (
             camera.sprites(state.agent, layer=1, **HEADROOM),
             camera.sprites(things, layer=things.kind == Kind.MONSTER),
-            camera.sprites(puffs, PUFF_OPACITY),
+            camera.sprites(effects.puffs_to_draw(state.puffs, first["puff"])),
         )
         backdrop = camera.backdrop(opening.backdrop, opening.backdrop_shift, SIDE)
         return Scene(
-            backdrop, sprites, camera.tiles(state.cells, Cell.EARTH, by_cell, first["coin"])
+            backdrop, sprites, camera.tiles(state.cells, Cell.EARTH, by_cell, one_size=True)
         )
-
-    def _pose(self, agent: Entities, controls: Controls, supported: Any, time: Any) -> jax.Array:
-        first, still = self.art.first, (abs(agent.vx) < 0.01) & (controls.x == 0)
-        walking = jnp.where(supported & (time // 5 % 2 == 1), first["walk2"], first["walk1"])
-        return jnp.where(supported & still, first["stand"], walking)
 
 
 def _supported(state: Course) -> jax.Array:
-    agent, reach = state.agent, float(AGENT_RX) - 0.01
-    feet = jnp.stack([_plus(agent.x, offset=-reach), _plus(agent.x, offset=reach)])
-    below = cell_at(state.cells, feet, _plus(agent.y, offset=-(float(AGENT_RY) + 0.01)), Cell.EARTH)
-    return (state.on_crate | is_ground(below).any()) & (agent.vy == 0)
+    on_ground = footing.stands(_ground_of(state.cells), state.agent, AGENT_RX, AGENT_RY)
+    return (state.on_crate | on_ground) & (state.agent.vy == 0)
+
+
+def _ground_of(cells: jax.Array) -> Solid:
+    return lambda x, y: is_ground(cell_at(cells, x, y, Cell.EARTH))
 
 
 def _accelerated(agent: Entities, controls: Controls, supported: jax.Array) -> Entities:
@@ -190,14 +175,12 @@ def _accelerated(agent: Entities, controls: Controls, supported: jax.Array) -> E
 
 def _nudge_agent(cells: jax.Array, crates: Entities, agent: Entities, dx: Any, dy: Any) -> Any:
     """A falling agent is pushed clear of a crate, up or down, and then of any it meets there."""
-
-    def terrain(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return is_ground(cell_at(cells, x, y, Cell.EARTH)), jnp.zeros_like(x, bool)
+    terrain = stopped_by(_ground_of(cells))
 
     def push(_: Any, agent: Entities) -> Entities:
         row = last_row(crates.touches(agent, SLACK))
         crate = crates.at(row)
-        clear = _to_clear(crate.y, agent.y, crate.ry + agent.ry)
+        clear = to_clear(crate.y, agent.y, crate.ry + agent.ry)
         return choose(lands & (row >= 0), nudge(terrain, agent, 0.0, clear)[0], agent)
 
     agent, blocked = nudge(terrain, agent, dx, dy)
@@ -231,19 +214,3 @@ def _cells_touched(cells: jax.Array, agent: Entities) -> jax.Array:
     xs = agent.x + np.array([-1, 1], np.float32) * (AGENT_RX + SLACK)
     ys = agent.y + np.array([-1, 0, 1], np.float32) * (AGENT_RY + SLACK)
     return cell_at(cells, xs, ys[:, None], Cell.EARTH)
-
-
-def _with_new_puffs(puffs: Entities, monsters: Entities) -> Entities:
-    new = Entities.of(monsters.alive, x=monsters.x, y=monsters.y - monsters.ry / 2)
-    older = puffs._replace(y=puffs.y + PUFF_RISE)
-    return jax.tree.map(lambda old, row: jnp.concatenate([old[1:], row[None, ::-1]]), older, new)
-
-
-@in_float64
-def _plus(x: jax.Array, *, offset: float) -> jax.Array:
-    return x + offset
-
-
-@in_float64
-def _to_clear(obstacle: jax.Array, body: jax.Array, distance: jax.Array) -> jax.Array:
-    return obstacle + jnp.sign(body - obstacle) * distance - body

@@ -2,6 +2,7 @@
 
 After 500 steps a rocket as tall as the screen comes in, and reaching it wins. Easy mode has only
 slow flyers, all from the right. Hard mode adds fast ones, turrets, meteors and clouds that hide.
+In extreme mode the agent is slower, shots are smaller, and enemies take more of them.
 """
 
 import enum
@@ -11,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs.procgen.engine import backdrops, unstable_sort
-from envs.procgen.engine.arithmetic import divide, in_float64, mul
+from envs.procgen.engine import backdrops, effects, unstable_sort
+from envs.procgen.engine.arithmetic import QUARTER_TURN, divide, heading, in_float64, mul
 from envs.procgen.engine.art import Art
 from envs.procgen.engine.backdrops import numbered
 from envs.procgen.engine.camera import Camera
-from envs.procgen.engine.entities import Entities, first_rows, last_row
+from envs.procgen.engine.entities import Entities, first_rows, last_row, side_by_side
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.movement import Controls, fly
 from envs.procgen.engine.painter import Scene
@@ -45,6 +46,10 @@ HARD = {
     Kind.FAST_FLYER: Traits(frequency=1, radius=0.5, speed=1.5, health=1),
 }
 EASY = {Kind.FLYER: HARD[Kind.FLYER]._replace(speed=0.75)}
+EXTREME = HARD | {
+    kind: HARD[kind]._replace(health=health)
+    for kind, health in {Kind.FLYER: 5, Kind.TURRET: 10, Kind.FAST_FLYER: 2}.items()
+}
 FLYERS = (Kind.FLYER, Kind.FAST_FLYER)
 TARGETS = (*FLYERS, Kind.METEOR, Kind.TURRET)
 DEADLY = (*TARGETS, Kind.FLYER_SHOT, Kind.TURRET_SHOT)
@@ -65,9 +70,7 @@ SPRITES = {
     }.items()
 }
 
-SIDE, TOP_SPEED, ROCKET_TIME = 16, 0.75, 500
-SPEED_UNIT, SHOT_RADIUS, QUARTER_TURN = np.float32(0.4), np.float32(0.4), np.float32(np.pi / 2)
-EXPLOSION_STEPS, EXPLOSION_GROWTH = 4, 1.4
+SIDE, ROCKET_TIME, SPEED_UNIT = 16, 500, np.float32(0.4)
 # Waves are 10 to 29 steps apart and their members 5, so three at most come in on one step.
 MOST_WAVES, WAVE_SIZE, MOST_ARRIVALS = 49, 5, 3
 # There are at most 27 own shots and their sparks, 45 enemies, 68 shots of theirs and a rocket.
@@ -93,7 +96,9 @@ class StarPilot(Game):
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)
-        self.art, self._traits = Art(backdrops.SPACE, SPRITES), EASY if self.easy else HARD
+        self.art = Art(backdrops.SPACE, SPRITES)
+        self._traits = {"easy": EASY, "hard": HARD, "extreme": EXTREME}[mode]
+        self._top_speed, self._shot_radius = (0.5, 0.2) if mode == "extreme" else (0.75, 0.4)
 
     def start(self, draws: Draws) -> Sky:
         opening = Opening.draw(draws, self.art.backdrops, SIDE)
@@ -112,7 +117,8 @@ class StarPilot(Game):
     def step(
         self, state: Sky, controls: Controls, time: jax.Array, draws: Draws
     ) -> tuple[Sky, Result]:
-        agent, entities = fly(state.agent, controls, TOP_SPEED, SIDE), _aged(state.entities)
+        agent = fly(state.agent, controls, self._top_speed, SIDE)
+        entities = effects.aged(state.entities.drifted(), {Kind.EXPLOSION: effects.EXPLOSION})
         touching = entities.touches(agent)
         won = (touching & (entities.kind == Kind.ROCKET)).any()
         died = (touching & _among(entities.kind, DEADLY)).any()
@@ -123,9 +129,7 @@ class StarPilot(Game):
         entities = entities._replace(doomed=shot_down)
         busy, _, unheard = entities.only(shot_down | _fires(entities)).newest_first(MOST_EVENTS)
         blasts = self._explosions(busy.alive & busy.doomed, busy, busy)
-        shots_and_blasts = jax.tree.map(
-            lambda *pair: jnp.stack(pair, axis=1), self._enemy_shots(busy, agent), blasts
-        )
+        shots_and_blasts = side_by_side(self._enemy_shots(busy, agent), blasts)
         rows = state.waiting - 1 - jnp.arange(MOST_ARRIVALS)
         due = state.queue.at(rows)
         arrivals = entities.new(**due._asdict() | _arriving(due, (rows >= 0) & (due.age == time)))
@@ -164,7 +168,7 @@ class StarPilot(Game):
             next_time = time + 10 + draws.below(20)
 
         slant = jnp.where(flies & (below(level, 2) == 0), _slant(uniform(slant)), 0)
-        vx, vy = _velocity(slant, mul(speed[pick], SPEED_UNIT))
+        vx, vy = heading(slant, mul(speed[pick], SPEED_UNIT))
         from_left = flies & (uniform(edge) > np.float32(0.9)) & (not self.easy)
         first, count = (
             jnp.array(list(x.values()))[kind] for x in (self.art.first, self.art.counts)
@@ -213,14 +217,14 @@ class StarPilot(Game):
     def _own_shot(self, agent: Entities, controls: Controls) -> Entities:
         """To the right, or for one action to the left. That one sinks, since π is rounded."""
         backward = controls.special == 2
-        vx, vy = _velocity(jnp.where(backward, 2 * QUARTER_TURN, 0), 2 * SPEED_UNIT)
+        vx, vy = heading(jnp.where(backward, 2 * QUARTER_TURN, 0), 2 * SPEED_UNIT)
         x = agent.x + jnp.where(backward, -agent.rx, agent.rx)
         return self._shot(agent, controls.special > 0, Kind.OWN_SHOT, x, vx, vy)
 
     def _shot(self, source: Entities, alive: Any, kind: Any, x: Any, vx: Any, vy: Any) -> Entities:
         motion = {"x": x, "y": source.y, "vx": vx, "vy": vy}
         rotation = -jnp.arctan2(vy, vx) - QUARTER_TURN
-        return self._new(source, alive, kind, SHOT_RADIUS, rotation=rotation, **motion)
+        return self._new(source, alive, kind, self._shot_radius, rotation=rotation, **motion)
 
     def _rocket(self, table: Entities, comes: jax.Array, draws: Draws) -> Entities:
         look = draws.below(self.art.counts[Kind.ROCKET], when=comes)
@@ -232,19 +236,6 @@ class StarPilot(Game):
     def _new(self, like: Entities, alive: Any, kind: Any, radius: Any, **more: Any) -> Entities:
         picture = jnp.array(list(self.art.first.values()))[jnp.asarray(kind)]
         return like.new(alive, kind=kind, picture=picture, rx=radius, ry=radius, **more)
-
-
-def _aged(entities: Entities) -> Entities:
-    """All drift. An explosion grows through its pictures, and then is gone."""
-    exploding, age = entities.kind == Kind.EXPLOSION, entities.age + 1
-    growth = jnp.where(exploding, np.float32(EXPLOSION_GROWTH), 1)
-    return entities.drifted()._replace(
-        age=age,
-        rx=mul(entities.rx, growth),
-        ry=mul(entities.ry, growth),
-        picture=entities.picture + exploding,
-        doomed=entities.doomed | (exploding & (age > EXPLOSION_STEPS)),
-    )
 
 
 def _fires(enemies: Entities) -> jax.Array:
@@ -266,11 +257,6 @@ def _among(kind: jax.Array, kinds: tuple[Kind, ...]) -> jax.Array:
 @in_float64
 def _slant(chance: jax.Array) -> jax.Array:
     return (chance - 0.5) * float(QUARTER_TURN)
-
-
-@in_float64
-def _velocity(angle: jax.Array, speed: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return jnp.cos(angle) * speed, jnp.sin(angle) * speed
 
 
 @in_float64
