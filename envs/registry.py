@@ -158,8 +158,10 @@ def find(name: str) -> Entry:
         if found := next((i for i in ids if i.lower() == wanted.lower()), None):
             return _procgen_entry(found) or _library_entry(library, found)
         seen += ids
-    refuse_familiar_id(wanted, [task.lower() for task in seen if _is_atari(task)])
+    atari = [task.lower() for task in seen if _is_atari(task)]
+    refuse_familiar_id(wanted, atari)
     hint = suggestion(name, [entry.name for entry in ENTRIES]) or suggestion(wanted, seen)
+    hint += f" Atari's game is {wanted}-v5." * (f"{wanted}-v5".lower() in atari)
     games = f" Procgen's games are {', '.join(procgen.GAMES)}; other ids look like CartPole-v1."
     raise UserError(f"Unknown environment {name!r}.{hint or games}")
 

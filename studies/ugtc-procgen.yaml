@@ -6,6 +6,7 @@ preset: reference
 num_seeds: 5
 track: [mean_gate, gate_std]
 settings:
+  engine: jax  # A game's five seeds train together.
   total_steps: 25M
   eval_episodes: 256
   eval_interval: 5M

@@ -77,6 +77,8 @@ def test_options_reach_each_library():
     assert envs.make("gymnasium/FrozenLake-v1", map_name="8x8").spec.observation.n == 64
     lake = envs.make("gymnasium/FrozenLake-v1", env_options={"desc": ["SF", "FG"]})
     assert lake.spec.observation.n == 4
+    heavy = envs.make("CartPole-v1", masscart=3, length=2)._params
+    assert (heavy.total_mass, heavy.polemass_length) == pytest.approx((3.1, 0.2))
     hopper = envs.make("Hopper-v4", exclude_current_positions_from_observation=False)
     assert hopper.spec.observation.shape == (12,)
 
@@ -84,7 +86,9 @@ def test_options_reach_each_library():
 def test_options_in_a_file_are_those_of_the_flag(tmp_path, resolved):
     (file := tmp_path / "a.yaml").write_text("env_options: {map_name: 8x8, desc: [SF, FG]}")
     assert read_settings(file) == {"env_options": ["map_name=8x8", "desc=['SF', 'FG']"]}
-    values = resolved("--env", "CartPole-v1", "--env-options", "tau=1e-2", "gravity=3", algo="ppo")
+    values = resolved(
+        "--env", "CartPole-v1", "--env-options", "tau=1e-2", "--env-options=gravity=3", algo="ppo"
+    )
     assert values["env_options"] == ("tau=1e-2", "gravity=3")
 
 
@@ -99,6 +103,8 @@ def test_options_in_a_file_are_those_of_the_flag(tmp_path, resolved):
         ("CartPole-v1", {"gravity": "low"}, "gravity is low, but must be a finite number"),
         ("CartPole-v1", {"gravity": object()}, "a run cannot store"),
         ("CartPole-v1", {"env_options": ["gravity"]}, "looks like name=value"),
+        ("gymnasium/FrozenLake-v1", {"is_slippery": "flase"}, "must be true or false"),
+        ("Pong", {}, "Atari's game is Pong-v5"),
         ("gymnasium/CartPole-v1", {"mass": 3}, "unexpected keyword argument 'mass'"),
     ],
 )

@@ -28,8 +28,9 @@ def group_words(argv: Iterable[str], own: Container[str] = ()) -> dict[str, list
             flag, equals, value = word.lstrip("-").partition("=")
             name = "help" if flag == "h" else flag.replace("-", "_")
             name = name if name in own else RENAMED.get(name, name)
-            grouped.pop(name, None)  # The last use of a flag wins, and keeps its place.
-            grouped[name] = [value] if equals else []
+            # The last use of a flag wins, and keeps its place. Those of a library's options add up.
+            earlier = grouped.pop(name, []) * (name == "env_options")
+            grouped[name] = earlier + [value] * bool(equals)
         else:
             grouped[name].append(word)
     return grouped

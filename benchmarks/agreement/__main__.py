@@ -5,9 +5,9 @@ import json
 from typing import Any
 
 from benchmarks.agreement.side_by_side import compare
+from benchmarks.speed.options import writable
 from envs.procgen.engine import arithmetic
 from envs.procgen.options import GAMES
-from benchmarks.speed.options import writable
 from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.settings import Count, Index, settings
 from jaxrl.run.logging.machine import provenance

@@ -80,9 +80,12 @@ class Tally:
         return {**self.counts, "most_entities": self._fullest, "first_difference": self._first}
 
     def _what_shows(self, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The frame, whether anything in it is rotated or round, and the entities in the fullest table."""
+        """The frame, whether anything in it is rotated or round, and the fullest table's size."""
         groups = self._env.game.scene(state.game, state.time, FRAME_SIDE).sprites
-        turned = [(s.layer >= 0) & (s.du_dy != 0) & (s.left < s.right) & (s.top < s.bottom) for s in groups]
+        turned = [
+            (s.layer >= 0) & ((s.du_dy != 0) | (s.dv_dy < 0)) & (s.left < s.right) & (s.top < s.bottom)
+            for s in groups
+        ]
         has_compass = self._env.name == "jumper" and self._env.game.mode != "memory"
         rotated = jnp.concatenate(turned).any() | has_compass
         tables = [part.alive.sum() for part in state.game if isinstance(part, Entities)]
@@ -103,7 +106,9 @@ def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[N
     left_over = LEFT_OVER.get(env.name, {})
     restart, advance = jax.jit(restart, donate_argnums=0), jax.jit(jax.vmap(env.advance))
     players, theirs = Players(env, GAMES_AT_ONCE, seed), _read(original)
-    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.start), theirs.level))
+    blank = jax.tree.map(
+        lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.start), theirs.level)
+    )
     for name, value in left_over.items():
         getattr(blank.game, name)[:] = value
     states, theirs = blank, theirs._replace(starting=np.ones(GAMES_AT_ONCE, bool))

@@ -14,7 +14,9 @@ if __name__ == "__main__":
     game, path = sys.argv[1:]
     gymnasium.register_envs(ale_py)
     counted = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make(f"{game}NoFrameskip-v4"))
-    env: gymnasium.Env = gymnasium.wrappers.FrameStackObservation(AtariWrapper(counted, noop_max=1), 4)
+    env: gymnasium.Env = gymnasium.wrappers.FrameStackObservation(
+        AtariWrapper(counted, noop_max=1), 4
+    )
     env.reset(seed=0)
     rows = []
     for action in np.load(path)["actions"]:

@@ -31,7 +31,7 @@ class BenchmarkOptions:
     rounds: Count = 5
     """Timed rounds for each contender, after one that warms up; five times as many short ones."""
     only: tuple[str, ...] = ()
-    """Run just the contenders whose names hold one of these words, such as jaxrl."""
+    """Run just the contenders whose names hold one of these words; for engines, also games."""
     peer_python: tuple[str, ...] = ()
     """Interpreters that have the peers. Without any, the peers are installed into the cache."""
     synthetic: bool = False

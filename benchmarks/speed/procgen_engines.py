@@ -1,5 +1,6 @@
 """Procgen's JAX engine beside EnvPool: the games alone on one core, and the main job on each."""
 
+import dataclasses
 import os
 import sys
 import time
@@ -19,12 +20,16 @@ from envs.procgen.games import GAMES
 from jaxrl.core.program import Program
 from jaxrl.runners.batch import Batch, StepRandomness, next_spares
 
-ENVPOOL, JAX, MANY, SEEDS = "EnvPool", "jax", "jax, 4,096 games", "jax, 4 seeds"
+ENVPOOL, JAX, MANY, SEEDS = "EnvPool", "jax", "4,096 games", "jax, 4 seeds"
 SIZES = {ENVPOOL: (64, 256), JAX: (64, 256), MANY: (4096, 32)}
 
 
 def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
-    races = {f"{game}, one core": _alone(game, options) for game in GAMES}
+    games = [game for game in GAMES if game in options.only]
+    options = dataclasses.replace(options, only=tuple(x for x in options.only if x not in games))
+    races = {f"{game}, one core": _alone(game, options) for game in games or GAMES}
+    if games:
+        return {"races": races}
     return {"races": {**races, "UGTC on bigfish": _main_job(options)}}
 
 

@@ -110,7 +110,9 @@ class GymnasiumEnv(SeededByIndex):
 
 
 def from_id(name: str, env_id: str, options: LibraryOptions | None = None) -> GymnasiumEnv:
-    passed = options.passed_on(name) if options else {}
+    passed = {}
+    if options and options.env_options:
+        passed = options.passed_on(name, _switches_of(env_id), others=True)
     refusals: tuple[type[Exception], ...] = gymnasium.error.Error, ImportError
     refusals += (TypeError, ValueError, LookupError, AssertionError) if passed else ()
 
@@ -119,6 +121,7 @@ def from_id(name: str, env_id: str, options: LibraryOptions | None = None) -> Gy
             return gymnasium.make(env_id, **passed | more)
         except refusals as error:
             reason = " ".join(str(error).split()).partition(" was raised from")[0]
+            reason = f"it has no {reason}" if isinstance(error, KeyError) else reason
             asked = f" with {passed}" if passed else ""
             raise UserError(f"Gymnasium cannot make {env_id}{asked}: {reason}") from None
 
@@ -128,6 +131,13 @@ def from_id(name: str, env_id: str, options: LibraryOptions | None = None) -> Gy
         return make(render_mode="rgb_array") if can_draw else make()
 
     return GymnasiumEnv(name, make, for_video)
+
+
+def _switches_of(env_id: str) -> dict[str, bool]:
+    """Its options that are true or false, for which any other text would count as true."""
+    with contextlib.closing(gymnasium.make(env_id)) as sample:
+        parameters = inspect.signature(type(sample.unwrapped)).parameters.values()
+    return {p.name: p.default for p in parameters if isinstance(p.default, bool)}
 
 
 def _first_info(name: str, env: gymnasium.Env) -> dict[str, Any]:

@@ -135,7 +135,12 @@ def _with_options(name: str, env: Any, params: Any, options: LibraryOptions) -> 
     passed = options.passed_on(name, arguments | fields)
     env, params = gymnax.make(name, **{k: x for k, x in passed.items() if k in arguments})
     values = {k: jnp.asarray(x) if isinstance(x, list) else x for k, x in passed.items()}
-    return env, params.replace(**{k: x for k, x in values.items() if k in fields})
+    changed = {k: x for k, x in values.items() if k in fields}
+    if name == "CartPole-v1" and changed.keys() & {"masscart", "masspole", "length"}:
+        # gymnax stores these two beside what they follow from, and reads only them.
+        cart, pole, length = ((fields | changed)[x] for x in ("masscart", "masspole", "length"))
+        changed = {"total_mass": cart + pole, "polemass_length": pole * length} | changed
+    return env, params.replace(**changed)
 
 
 def _with_type(space: Any, given: Any) -> Any:

@@ -18,11 +18,13 @@ class LibraryOptions:
     env_options: tuple[str, ...] = ()
     """Options for EnvPool, Gymnasium or gymnax itself, each as name=value."""
 
-    def passed_on(self, env_name: str, known: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """If the library's defaults are `known`, no other name passes, and they give the types."""
+    def passed_on(
+        self, env_name: str, known: Mapping[str, Any] | None = None, others: bool = False
+    ) -> dict[str, Any]:
+        """The library's `known` defaults give the types. No other name passes, unless `others`."""
         values = {}
         for name, text in self._texts().items():
-            if known is not None and name not in known:
+            if known is not None and not others and name not in known:
                 hint = suggestion(name, known) or f" It has {', '.join(known) or 'none'}."
                 raise UserError(f"Unknown setting {name!r} for {env_name}.{hint}")
             try:

@@ -37,7 +37,7 @@ def aggregate_curve(runs: list[Run], smoothing: float) -> Bands | None:
     """The IQM of normalised training returns, at equal shares of each task's budget."""
     tasks = shared_tasks(runs)
     runs = [run for run in runs if run.task in tasks]
-    if len(tasks) < 2 or not all(len(run.curve) for run in runs):
+    if len(tasks) < 2 or not all(len(run.curve) > 1 for run in runs):
         return None
     budgets = {t: max(int(r.settings["total_steps"]) for r in runs if r.task == t) for t in tasks}
     first = max(run.curve[0, 0] / budgets[run.task] for run in runs)

@@ -55,6 +55,8 @@ def compare(runs: list[Run]) -> list[Comparison]:
     methods, shared = methods_of(runs), shared_tasks(runs)
     published = {run.task: run.score_range for run in runs}
     if len(shared) > 1 or (shared and published[shared[0]]):
+        # By their scores, so that neither their order nor their names change what is resampled.
+        shared.sort(key=lambda task: sorted(np.concatenate(list(scores[task].values()))))
         ranges = {task: published[task] or observed_range(scores[task]) for task in shared}
         normalised = {
             m: [(scores[task][m] - low) / (high - low) for task, (low, high) in ranges.items()]

@@ -183,6 +183,7 @@ def _curves(runs: list[Run], quantity: str, style: Style) -> Figure:
     seeds = Counter((run.task, run.method) for run in runs).values()
     count = "-".join(map(str, sorted({min(seeds), max(seeds)})))
     caption = f"mean of {count} seeds, with a 95% interval" if max(seeds) > 1 else "one seed each"
+    caption += f", smoothed over {style.smoothing:.0%}" * (style.smoothing > 0)
     shown = {method: lines[method] for method in methods_of(runs)}
     _legend(figure, shown, published_bands, f"While training: {caption}")
     return figure
@@ -192,7 +193,9 @@ def _scores(comparisons: list[Comparison], styles: dict[str, Any]) -> Figure:
     comparisons = [_within_limits(c) for c in comparisons]
     heights = [1.2 + 0.32 * max(len(c.runs), len(c.improvement)) for c in comparisons]
     across = 3 if any(c.improvement for c in comparisons) else 2
-    figure = Figure(figsize=(2.2 * across + 0.4, sum(heights)), layout="constrained")
+    longest = max(len(method) for c in comparisons for method in c.runs)
+    margins = 0.13 * min(max(longest - 6, 0), 22)  # For the names, which stand beside two panels.
+    figure = Figure(figsize=(2.2 * across + 0.4 + margins, sum(heights)), layout="constrained")
     rows = figure.subfigures(len(comparisons), squeeze=False, height_ratios=heights)[:, 0]
     for row, c in zip(rows, comparisons, strict=True):
         row.suptitle(without_library(c.title), fontsize=10)

@@ -9,7 +9,7 @@ from jaxrl.core.settings import Fraction, override, refuse_unknown, settings
 from train.reporting.runs import Run
 
 # In a file, these hold names that are kept as they are written.
-MAPPINGS = ("names", "colours")
+MAPPINGS = ("names", "colours", "colors")
 
 
 @settings
@@ -29,8 +29,9 @@ class Style:
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Style":
+        values = {"colours" if name == "colors" else name: x for name, x in values.items()}
         refuse_unknown(values, cls)
-        plain, mappings = override(Plain(), values), {x: values.get(x) or {} for x in MAPPINGS}
+        plain, mappings = override(Plain(), values), {x: values.get(x) or {} for x in MAPPINGS[:2]}
         for kind, mapping in mappings.items():
             texts = isinstance(mapping, dict) and all(
                 isinstance(x, str) and x for x in mapping.values()

@@ -35,6 +35,7 @@ GENERALISATION = (
 )
 # With fewer, one method sweeps the other by chance too often: 1 time in 10 with three runs each.
 LEAST_RUNS = 4
+EVEN_BUDGETS = 0.95
 
 
 def markdown(
@@ -50,6 +51,7 @@ def markdown(
         f"{SCORES[metric]} Brackets hold 95% intervals from a stratified bootstrap over runs "
         f"({RESAMPLES:,} resamples). With few runs they are somewhat too narrow.",
         *remarks,
+        *weaknesses(runs),
     ]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
@@ -92,6 +94,23 @@ def failures(seeds: list[str]) -> list[str]:
     return (
         ["", f"Left out because their numbers were not finite: {names}. {warning}"] if seeds else []
     )
+
+
+def weaknesses(runs: list[Run]) -> Iterator[str]:
+    """What would mislead a reader of the figures."""
+    for task in dict.fromkeys(run.task for run in runs):
+        budgets = [int(run.settings["total_steps"]) for run in runs if run.task == task]
+        if min(budgets) < EVEN_BUDGETS * max(budgets):
+            yield ""
+            yield (
+                f"The budgets on {escaped(task)} differ, from {min(budgets):,} to "
+                f"{max(budgets):,} steps. Each is rounded down to whole updates."
+            )
+    if any(len(run.curve) == 1 for run in runs):
+        yield from (
+            "",
+            "Some runs logged only one return, so they have no curve. Lower log_interval.",
+        )
 
 
 def cautions(uneven: dict[str, list[str]]) -> Iterator[str]:

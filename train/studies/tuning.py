@@ -91,5 +91,5 @@ def markdown(grid: Grid, merit: Merits) -> Iterator[str]:
             for choice, x in own.items()
         }
         texts[best] = f"**{texts[best]}**"
-        rows.append((escaped(method), "; ".join(texts.values())))
+        rows.append((escaped(grid.style.shown(method)), "; ".join(texts.values())))
     yield from ("", *table(("Method", "Settings tried"), rows))

@@ -28,7 +28,7 @@ class Backdrop(NamedTuple):
 
 
 class Taps(NamedTuple):
-    """For each pixel along an axis, a tile that may lie over it, and its part of a texel's index."""
+    """For each pixel along an axis, a tile that may be over it, and its part of a texel index."""
 
     cell: jax.Array
     texels: jax.Array

@@ -258,7 +258,7 @@ class BossFight(Game):
     def _volley(
         self, like: Entities, boss: Boss, plan: Plan, time: Any, aim: Any, firing: Any
     ) -> Entities:
-        """Shielded, it fires its round's pattern: a fan, a swinging cross, a ring or single shots."""
+        """Shielded, it fires its round's pattern: a fan, a cross, a ring or single shots."""
         order = np.arange(VOLLEY, dtype=np.float32)
         fan = np.float32(1.5 * float(HALF_TURN) + np.float64((order - 2) * HALF_TURN / 8))
         cross = _swinging_angle(abs(8 - time // 5 % 16), order * HALF_TURN / 2)

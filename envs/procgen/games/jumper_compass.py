@@ -15,7 +15,7 @@ from envs.procgen.engine.camera import Box, Camera
 from envs.procgen.engine.entities import (
     choose,
 )
-from envs.procgen.engine.painter import colour
+from envs.procgen.engine.painter import ONE, colour
 
 DIAL_COLOUR, NEEDLE_COLOUR = colour(168, 166, 158), colour(252, 186, 3)
 CLOUD_COLOUR = colour(255, 255, 255, alpha=120)
@@ -60,7 +60,7 @@ def compass(camera: Camera, easy: bool, dx: jax.Array, dy: jax.Array, world: int
 def jump_cloud(agent: Box, side: int) -> jax.Array:
     """Under the feet, on the step of a jump in the air."""
     ys, xs = np.indices((side, side))
-    left, top = jnp.int32(agent.left), jnp.int32(agent.top + agent.height * 5 / 6)
+    left, top = jnp.int32(agent.left), 1 + jnp.int32(agent.top + agent.height * 5 / 6)
     across = (left <= xs) & (xs < left + jnp.int32(agent.width))
     return (across & (top <= ys) & (ys < top + jnp.int32(agent.height / 3))) * CLOUD_COLOUR
 
@@ -71,5 +71,6 @@ def _line(xs: Any, ys: Any, start: tuple[Any, Any], end: tuple[Any, Any]) -> jax
     (along, aside), start, end = (choose(steep, (b, a), (a, b)) for a, b in ((xs, ys), start, end))
     start, end = choose(end[0] < start[0], (end, start), (start, end))
     run, rise = end[0] - start[0], end[1] - start[1]
-    offset = ((2 * (along - start[0]) + (rise > 0)) * rise) // (2 * run)
+    slope = jax.lax.div(rise * ONE, run)
+    offset = (slope * (along - start[0]) + (slope > 0) * (slope // 2)) // ONE
     return (start[0] <= along) & (along <= end[0]) & (aside == start[1] + offset)

@@ -107,18 +107,18 @@ class Leaper(Game):
         side, first = self._rules.side, self.art.first
         opening = Opening.draw(draws, self.art.backdrops, side)
         lanes, finish_y = self._lanes(draws)
-        shape = 2 * MOST_LANES, int(side / 0.9) + 3
-        traffic = Traffic(jnp.zeros(shape), jnp.full(shape, -1, jnp.int8))
-
-        def pass_time(traffic: Traffic, _: jax.Array) -> tuple[Traffic, None]:
-            return self._driven(self._with_arrivals(traffic, lanes, draws), lanes), None
-
-        traffic = draws.scan(pass_time, traffic, self._warm_up)[0]
-        finish = Entities.of(x=side / 2, y=finish_y, rx=side / 2, ry=0.5, picture=first["finish"])
         r = AGENT_RADIUS
         agent = Entities.of(
             x=opening.x, y=r, rx=r, ry=r, vx=0, vy=0, rotation=0, picture=first["agent"]
         )
+        shape = 2 * MOST_LANES, int(side / 0.9) + 3
+        traffic = Traffic(jnp.zeros(shape), jnp.full(shape, -1, jnp.int8))
+
+        def pass_time(traffic: Traffic, _: jax.Array) -> tuple[Traffic, None]:
+            return _driven(self._with_arrivals(traffic, lanes, agent, draws), lanes), None
+
+        traffic = draws.scan(pass_time, traffic, self._warm_up)[0]
+        finish = Entities.of(x=side / 2, y=finish_y, rx=side / 2, ry=0.5, picture=first["finish"])
         return Crossing(opening, lanes, traffic, finish, agent)
 
     def step(
@@ -126,13 +126,13 @@ class Leaper(Game):
     ) -> tuple[Crossing, Result]:
         side, lanes = self._rules.side, state.lanes
         agent = walk(self._hopping(state.agent, controls), controls, beyond(side, side))
-        resting, traffic = (agent.vx == 0) & (agent.vy == 0), self._driven(state.traffic, lanes)
+        resting, traffic = (agent.vx == 0) & (agent.vy == 0), _driven(state.traffic, lanes)
         things = _as_entities(traffic, lanes)
         run_over = things.only(IS_ROAD[:, None]).touches(agent).any()
         won = resting & state.finish.touches(agent)
 
         traffic = traffic._replace(picture=jnp.where(things.within(side), traffic.picture, -1))
-        traffic = self._with_arrivals(traffic, lanes, draws)
+        traffic = self._with_arrivals(traffic, lanes, agent, draws)
         logs = _as_entities(traffic, lanes).only(~IS_ROAD[:, None])
         riding = logs.touches(agent, -agent.rx).any(axis=1)
         over_water = (_rows(lanes, jnp.floor(agent.y)) == Cell.WATER) & (agent.x < side)
@@ -178,11 +178,8 @@ class Leaper(Game):
         y = jnp.concatenate([first_road + order, first_river + order]) + 0.5
         return Lanes(y, jnp.concatenate([cars, logs])), first_river + rivers + 0.5
 
-    def _driven(self, traffic: Traffic, lanes: Lanes) -> Traffic:
-        return traffic._replace(x=traffic.x + lanes.speed[:, None])
-
-    def _with_arrivals(self, traffic: Traffic, lanes: Lanes, draws: Draws) -> Traffic:
-        """The faster a lane, the likelier. None comes while the last is in its way."""
+    def _with_arrivals(self, traffic: Traffic, lanes: Lanes, agent: Entities, draws: Draws) -> Traffic:
+        """The faster a lane, the likelier. None comes while the last, or the agent, is in its way."""
         exists, likelihood = lanes.speed != 0, divide(abs(lanes.speed), np.where(IS_ROAD, 6, 2))
         comes, looks = [], []
         for lane in range(MOST_LANES):
@@ -191,6 +188,7 @@ class Leaper(Game):
         logs = draws.uniform(exists[MOST_LANES:]) < likelihood[MOST_LANES:]
         x = jnp.where(lanes.speed > 0, -RY[:, 0], self._rules.side + RY[:, 0])
         in_the_way = (traffic.picture[:, 0] >= 0) & (abs(traffic.x[:, 0] - x) < 2 * RX[:, 0])
+        in_the_way |= Entities.of(x=x, y=lanes.y, rx=RX[:, 0], ry=RY[:, 0]).touches(agent)
         pictures = jnp.array([*looks, *[self.art.first["log"]] * MOST_LANES], jnp.int8)
         shifted = jax.tree.map(
             lambda new, old: jnp.concatenate([new[:, None], old[:, :-1]], axis=1),
@@ -215,6 +213,10 @@ class Leaper(Game):
         agent = choose(starts, hop, agent._replace(picture=first + pose))
         vx, vy = (jnp.sign(v) * jnp.maximum(abs(v) - HOP_BRAKING, 0) for v in (agent.vx, agent.vy))
         return agent._replace(vx=vx, vy=vy)
+
+
+def _driven(traffic: Traffic, lanes: Lanes) -> Traffic:
+    return traffic._replace(x=traffic.x + lanes.speed[:, None])
 
 
 def _as_entities(traffic: Traffic, lanes: Lanes) -> Entities:

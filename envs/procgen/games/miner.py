@@ -133,7 +133,7 @@ def _at_rest(cells: jax.Array) -> jax.Array:
 
 
 def _settled(cells: jax.Array, agent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """One step of all the stones, from the lowest row up, and whether one came down on the agent."""
+    """One step of all the stones, from the lowest row up, and whether one fell on the agent."""
 
     def settle_row(under: Any, own: Any) -> tuple[Any, Any]:
         (floor, agent_under), (row, agent_here) = under, own

@@ -1,7 +1,7 @@
 """Jump from ledge to ledge, over a floor of bombs, to the mushroom, which wins.
 
-Holding up charges a jump, and letting go makes it. Bombs kill. A thrown star sets off one that hangs
-in the air, and the blast kills too. In easy mode a jump charges at once, and the ledges are wider.
+Holding up charges a jump, and letting go makes it. Bombs kill. A thrown star sets off one that
+hangs in the air, and the blast kills too. In easy mode a jump charges at once, and ledges are wide.
 """
 
 import enum
@@ -151,7 +151,7 @@ class Ninja(Game):
     def _course(
         self, draws: Draws, difficulty: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The cells, and the goal's. A section has one ledge or two, a ceiling and perhaps a bomb."""
+        """The cells, and the goal's. A section has a ledge or two, a ceiling and maybe a bomb."""
         sections = difficulty + draws.below(difficulty)
 
         def add_section(before: Any, index: jax.Array) -> tuple[Any, None]:

@@ -1,6 +1,7 @@
 """What a checkpoint records of its policy, and how the policy is built again from that."""
 
 import dataclasses
+import glob
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jaxrl.config.groups import Config
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
 from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, listed
 from jaxrl.core.progress import say
 from jaxrl.core.settings import override, values_of
 from jaxrl.core.spaces import Spec
@@ -111,7 +112,9 @@ def load(
     folder = RunFolder.existing(run_dir)
     groups, seeds = folder.seed_groups(), folder.saved_seeds()
     if seed is not None and seed not in seeds:
-        raise UserError(f"{folder.path} has no checkpoint of seed {seed}. It has {seeds}.")
+        later = [str(x) for x in folder.path.parent.glob(f"{glob.escape(folder.path.name)}@*")]
+        hint = f" Seeds that a study added are in {listed(sorted(later))}." if later else ""
+        raise UserError(f"{folder.path} has no checkpoint of seed {seed}. It has {seeds}.{hint}")
     group = next((group for group in groups if seed is None or seed in group), None)
     checkpoint = group and read_latest(folder.checkpoints_of(group))
     if not group or not checkpoint:
