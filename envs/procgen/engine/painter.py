@@ -96,22 +96,54 @@ def paint(texels: jax.Array, scene: Scene) -> jax.Array:
 
 
 def paint_with(add_sprites: Any, texels: jax.Array, scene: Scene, sprites: jax.Array) -> jax.Array:
-    canvas = _fetch(texels, scene.backdrop.rows[:, None] + scene.backdrop.columns)
-    if scene.beneath:
-        canvas = add_sprites(texels, canvas, jnp.stack(scene.beneath))
-    if tiles := scene.tiles:
-        for column in tiles.columns:
-            sizes = tiles.sizes[:, column.cell]
-            starts = tiles.offsets[:, column.cell] + _of_size(sizes, column.texels)
-            for row in tiles.rows:
-                index = starts[row.cell] + _of_size(sizes[row.cell], row.texels[..., None])
-                canvas = cpu_barrier(_over(canvas, _fetch(texels, index)))
+    def ground(hidden: Any) -> jax.Array:
+        index = scene.backdrop.rows[:, None] + scene.backdrop.columns
+        canvas = _fetch(texels, jnp.where(hidden, 0, index))
+        return add_sprites(texels, canvas, jnp.stack(scene.beneath)) if scene.beneath else canvas
+
+    if not scene.tiles:
+        canvas = ground(hidden=False)
+    elif add_sprites is by_patches:
+        canvas = _with_top_tiles(texels, _tile_layers(scene.tiles), ground)
+    else:
+        canvas = _with_all_tiles(texels, _tile_layers(scene.tiles), ground(hidden=False))
     if scene.marks is not None:
         canvas = _over(canvas, scene.marks)
     canvas = add_sprites(texels, canvas, sprites)
     if scene.gauges is not None:
         canvas = _over(canvas, scene.gauges)
     return jax.lax.bitcast_convert_type(canvas, jnp.uint8)[..., :3]
+
+
+def _tile_layers(tiles: Tiles) -> list[jax.Array]:
+    """Frames of texels, lowest first. Tiles overlap, so a pixel may lie under four."""
+    layers = []
+    for column in tiles.columns:
+        sizes = tiles.sizes[:, column.cell]
+        starts = cpu_barrier(tiles.offsets[:, column.cell] + _of_size(sizes, column.texels))
+        for row in tiles.rows:
+            layers.append(starts[row.cell] + _of_size(sizes[row.cell], row.texels[..., None]))
+    return cpu_barrier(layers)
+
+
+def _with_all_tiles(texels: jax.Array, layers: Any, canvas: jax.Array) -> jax.Array:
+    for layer in layers:
+        canvas = cpu_barrier(_over(canvas, _fetch(texels, layer)))
+    return canvas
+
+
+def _with_top_tiles(texels: jax.Array, layers: Any, ground: Any) -> jax.Array:
+    """The same, but it reads only what shows: seldom more than the top tile or the backdrop."""
+    top, stacked = layers[0], False
+    for layer in layers[1:]:
+        top, stacked = jnp.where(layer > 0, layer, top), stacked | ((layer > 0) & (top > 0))
+    colours = _fetch(texels, cpu_barrier(top))
+    canvas = ground(hidden=(opaque := colours >> 24 == 255))
+    return jax.lax.cond(
+        (stacked & ~opaque).any(),
+        lambda: _with_all_tiles(texels, layers, canvas),
+        lambda: _over(canvas, colours),
+    )
 
 
 def by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
