@@ -22,7 +22,10 @@ from jaxrl.core.program import Program
 GAMES_AT_ONCE = 32
 # The original carries these over from the episode before. Ours start each episode afresh, so here
 # they are handed what it has, and first what a new process has.
-LEFT_OVER = {"dodgeball": {"aim": np.float32([1, 0])}, "miner": {"exit_open": True}}
+LEFT_OVER: dict[str, Any] = {
+    "dodgeball": {"aim": np.array([1, 0], np.float32)},
+    "miner": {"exit_open": True},
+}
 
 
 class Theirs(NamedTuple):
@@ -83,7 +86,10 @@ class Tally:
         """The frame, whether anything in it is rotated or round, and the fullest table's size."""
         groups = self._env.game.scene(state.game, state.time, FRAME_SIDE).sprites
         turned = [
-            (s.layer >= 0) & ((s.du_dy != 0) | (s.dv_dy < 0)) & (s.left < s.right) & (s.top < s.bottom)
+            (s.layer >= 0)
+            & ((s.du_dy != 0) | (s.dv_dy < 0))
+            & (s.left < s.right)
+            & (s.top < s.bottom)
             for s in groups
         ]
         has_compass = self._env.name == "jumper" and self._env.game.mode != "memory"

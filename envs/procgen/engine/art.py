@@ -41,7 +41,7 @@ class Art:
         """Premultiplied RGBA, with red in the lowest byte. The first is clear."""
         return _texels(self._paths, self._first_rows, self.backdrops, self._size)
 
-    def aspect(self, picture: jax.Array) -> jax.Array:
+    def aspect(self, picture: Any) -> jax.Array:
         return jnp.asarray((self.widths / self.heights).astype(np.float32))[picture]
 
     def placement(self, picture: Any) -> tuple[jax.Array, ...]:

@@ -70,7 +70,7 @@ class Entities(NamedTuple):
     def flat(self) -> "Entities":
         return jax.tree.map(jnp.ravel, self)
 
-    def only(self, condition: jax.Array) -> "Entities":
+    def only(self, condition: Any) -> "Entities":
         return self._replace(alive=self.alive & condition)
 
     def drifted(self) -> "Entities":

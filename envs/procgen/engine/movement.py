@@ -104,7 +104,9 @@ def fly(agent: Entities, controls: Controls, top_speed: float, side: float) -> E
 def cells_under(body: Entities) -> tuple[jax.Array, jax.Array]:
     """The x and y of its four corners, along a new last axis. It is at most a cell across."""
     x, y, rx, ry = (v[..., None] for v in (body.x, body.y, body.rx + SLACK, body.ry + SLACK))
-    return x + rx * np.float32([-1, -1, 1, 1]), y + ry * np.float32([-1, 1, -1, 1])
+    return x + rx * np.array([-1, -1, 1, 1], np.float32), y + ry * np.array(
+        [-1, 1, -1, 1], np.float32
+    )
 
 
 def move(

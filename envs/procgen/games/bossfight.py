@@ -219,9 +219,9 @@ class BossFight(Game):
             next_round = boss._replace(
                 body=boss.body._replace(vx=0.0, vy=0.0),
                 round=boss.round + 1,
-                shielded=True,
+                shielded=jnp.bool(True),
                 legs_left=plan.shielded_legs,
-                steps_left=STUN_STEPS,
+                steps_left=jnp.int32(STUN_STEPS),
                 stunned_until=time + STUN_STEPS,
             )
             wins = ends_round & (boss.health == 0)
@@ -293,7 +293,7 @@ def _flying_on(boss: Boss, plan: Plan, across: jax.Array, up: jax.Array) -> Boss
         body=boss.body._replace(vx=vx, vy=vy),
         shielded=boss.shielded ^ changes,
         legs_left=jnp.where(changes, legs, boss.legs_left - 1),
-        steps_left=LEG_STEPS,
+        steps_left=jnp.int32(LEG_STEPS),
     )
     return choose(boss.steps_left <= 0, new_leg, boss._replace(steps_left=boss.steps_left - 1))
 

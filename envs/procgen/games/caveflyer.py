@@ -138,7 +138,7 @@ class CaveFlyer(Game):
         )
         entities = end_to_end(entities.only(entities.within(self._side)), blasts, shot)
         corners = (
-            p + r * np.float32(x)[:, None]
+            p + r * np.array(x, np.float32)[:, None]
             for p, r, x in (
                 (entities.x, entities.rx, [-1, -1, 1, 1]),
                 (entities.y, entities.ry, [-1, 1, -1, 1]),

@@ -40,7 +40,7 @@ from envs.procgen.engine.random_numbers import Draws
 
 HEIGHT, TOP_SPEED, DRIFT, PENALTY = 60, 0.85, 0.2, 4
 LEAST_APART, CLEAR_AT_THE_TOP, LEAST_FOOD, MOST_FOOD = 4, 4, 10, 19
-WALL_RY, LOCK_RX, LOCK_RY, DOOR_ASPECT = np.float32([0.3, 0.25, 0.45, 3.25])
+WALL_RY, LOCK_RX, LOCK_RY, DOOR_ASPECT = np.array([0.3, 0.25, 0.45, 3.25], np.float32)
 KEY_STEPS, KEY_SPEED = 8, 0.5
 SPRITES = {
     "agent": ["misc_assets/robot_3Dblue"],

@@ -82,23 +82,21 @@ class Heist(Game):
         open_ = mazes.carve(draws, size, side).open
         barred = _barred_forks(draws, open_, jnp.minimum(wanted, MOST_LOCKS))
         home = _away_from(draws, open_ & ~barred, barred)
-        locks, prizes = _locks_and_prizes(draws, open_ & ~barred, barred, home)
+        lock_cells, prize_cells = _locks_and_prizes(draws, open_ & ~barred, barred, home)
         dx, dy = (draws.below(side - size + 1) for _ in "xy")
 
         def at(cells: jax.Array, radius: float, picture: Any) -> Entities:
             place = centre_of(cells + dy * side + dx, side)
             return Entities.of(cells >= 0, **place, rx=radius, ry=radius, picture=picture)
 
-        prizes = at(prizes, RADIUS, first["prize"] + np.arange(MOST_LOCKS + 1))
+        prizes = at(prize_cells, RADIUS, first["prize"] + np.arange(MOST_LOCKS + 1))
         prizes = _jostled(draws, prizes)._replace(
             ry=divide(RADIUS, self.art.aspect(prizes.picture))
         )
         still = dict.fromkeys(("vx", "vy", "rotation"), jnp.float32(0))
-        agent, locks = (
-            at(home, RADIUS, first["agent"]),
-            at(locks, 0.5, first["lock"] + np.arange(MOST_LOCKS)),
-        )
-        walls = jnp.roll(~open_, (dy, dx), (0, 1))
+        agent = at(home, RADIUS, first["agent"])
+        locks = at(lock_cells, 0.5, first["lock"] + np.arange(MOST_LOCKS))
+        walls = jnp.roll(~open_, jnp.stack([dy, dx]), (0, 1))
         return Vault(
             opening, walls, locks, prizes, jnp.zeros(MOST_LOCKS, bool), agent._replace(**still)
         )

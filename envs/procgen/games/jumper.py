@@ -37,7 +37,7 @@ from envs.procgen.games.jumper_compass import compass, jump_cloud
 Cell = enum.IntEnum("Cell", "AIR ROCK SURFACE", start=0)
 
 SIDES, MAZE_SCALE, SMOOTHINGS = {"easy": 20, "hard": 40, "memory": 45}, 3, 2
-AGENT_RX, AGENT_RY, SPIKE_RX, SPIKE_RY = np.float32([0.254, 0.4, 0.23, 0.4])
+AGENT_RX, AGENT_RY, SPIKE_RX, SPIKE_RY = np.array([0.254, 0.4, 0.23, 0.4], np.float32)
 GRAVITY, JUMP_SPEED, JUMPS, JUMP_PAUSE, MOST_SUBSTEPS = 0.15, 1.0, 2, 3, 8
 # One in five of some 50 places has a spike.
 SPIKE_CHANCE, MOST_SPIKES = 0.2, 48

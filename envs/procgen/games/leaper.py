@@ -178,8 +178,10 @@ class Leaper(Game):
         y = jnp.concatenate([first_road + order, first_river + order]) + 0.5
         return Lanes(y, jnp.concatenate([cars, logs])), first_river + rivers + 0.5
 
-    def _with_arrivals(self, traffic: Traffic, lanes: Lanes, agent: Entities, draws: Draws) -> Traffic:
-        """The faster a lane, the likelier. None comes while the last, or the agent, is in its way."""
+    def _with_arrivals(
+        self, traffic: Traffic, lanes: Lanes, agent: Entities, draws: Draws
+    ) -> Traffic:
+        """The faster a lane, the likelier. None comes if the last or the agent is in its way."""
         exists, likelihood = lanes.speed != 0, divide(abs(lanes.speed), np.where(IS_ROAD, 6, 2))
         comes, looks = [], []
         for lane in range(MOST_LANES):

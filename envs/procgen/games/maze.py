@@ -52,7 +52,9 @@ class Maze(Game):
         cells = jnp.where(cheese, Cell.CHEESE, jnp.where(maze.open, Cell.FLOOR, Cell.WALL))
         body = {"x": margin + 0.5, "y": margin + 0.5, "rx": 0.5, "ry": 0.5}
         agent = Entities.of(**body, picture=self.art.first["agent"], mirrored=False)
-        return Labyrinth(opening, jnp.roll(cells.astype(jnp.int8), (margin, margin), (0, 1)), agent)
+        return Labyrinth(
+            opening, jnp.roll(cells.astype(jnp.int8), jnp.full(2, margin), (0, 1)), agent
+        )
 
     def step(
         self, state: Labyrinth, controls: Controls, time: jax.Array, draws: Draws

@@ -38,7 +38,7 @@ Cell = enum.IntEnum(
 FALLING = Cell.FALLING_BOULDER - Cell.BOULDER
 
 SIDES, CELLS_IN_MEMORY_VIEW = {"easy": 10, "hard": 20, "memory": 35}, 8
-DIAMOND_SHARE, BOULDER_SHARE = np.float32([0.03, 0.2])
+DIAMOND_SHARE, BOULDER_SHARE = np.array([0.03, 0.2], np.float32)
 SPRITES = {
     "agent": ["misc_assets/robot_greenDrive1"],
     "exit": ["misc_assets/window"],

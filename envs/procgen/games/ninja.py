@@ -47,7 +47,7 @@ SIDE, RADIUS, RELOAD, START, MOST_SECTIONS, HEADROOM = 64, 0.5, 3, 5, 5, 10
 FATES = {Kind.STAR: effects.Fate(steps=15), Kind.EXPLOSION: effects.EXPLOSION}
 MOST_ENTITIES = 6 + MOST_SECTIONS
 # By the special action, from 0.
-THROWS = np.float32([0, 0, 1, 2, -1, 0, 0]) * HALF_TURN / 4
+THROWS = np.array([0, 0, 1, 2, -1, 0, 0], np.float32) * HALF_TURN / 4
 CHARGE_COLOUR = colour(66, 245, 135)
 SPRITES = {
     "agent": within("platformer", "zombie_idle zombie_walk1 zombie_walk2"),
