@@ -1,22 +1,18 @@
 """Plays the original's levels in both, with the same actions, and counts what differs."""
 
 import collections
-import json
-import subprocess
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import envs
+from benchmarks.agreement.original import Original, Theirs
 from benchmarks.agreement.players import Players
-from benchmarks.speed.timing import PEERS
 from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
-from envs.procgen.options import FRAME
-from jaxrl.core.errors import RunFailed
 from jaxrl.core.program import Program
 
 GAMES_AT_ONCE = 32
@@ -28,20 +24,11 @@ LEFT_OVER: dict[str, Any] = {
 }
 
 
-class Theirs(NamedTuple):
-    reward: np.ndarray
-    starting: np.ndarray
-    level: np.ndarray
-    frames: np.ndarray
-
-
 def compare(python: str, game: str, mode: str, episodes: int, seed: int) -> dict[str, Any]:
     """It goes on for at least one time limit. An episode is left once its outcome has differed."""
     env: Any = envs.make(game, engine="jax", distribution_mode=mode)
-    job = json.dumps({"game": game, "mode": mode, "count": GAMES_AT_ONCE, "seed": seed})
-    command = [python, "-W", "ignore", str(PEERS / "original_procgen.py"), job]
     tally = Tally(env)
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as original:
+    with Original(python, game, mode, GAMES_AT_ONCE, seed) as original:
         for step, _ in enumerate(_play(env, original, tally, seed)):
             if tally.counts["episodes"] >= episodes and step > env.game.time_limit:
                 return tally.result()
@@ -103,7 +90,7 @@ class Tally:
             self._first[what] = {"level": level, "step": time}
 
 
-def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[None]:
+def _play(env: JaxProcgen, original: Original, tally: Tally, seed: int) -> Iterator[None]:
     def restart(states: State, index: jax.Array, level: jax.Array) -> State:
         started = jax.tree.map(lambda x, new: x.at[index].set(new), states, env.start(level))
         kept = {name: getattr(states.game, name) for name in left_over}
@@ -111,7 +98,7 @@ def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[N
 
     left_over = LEFT_OVER.get(env.name, {})
     restart, advance = jax.jit(restart, donate_argnums=0), jax.jit(jax.vmap(env.advance))
-    players, theirs = Players(env, GAMES_AT_ONCE, seed), _read(original)
+    players, theirs = Players(env, GAMES_AT_ONCE, seed), original.observe()
     blank = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.start), theirs.level)
     )
@@ -124,18 +111,7 @@ def _play(env: JaxProcgen, original: Any, tally: Tally, seed: int) -> Iterator[N
             tally.counts["overflow"] += int(np.asarray(states.overflow)[index])
         tally.frames(states, theirs)
         actions = players.act(states, theirs.starting)
-        original.stdin.write(actions.astype(np.uint8).tobytes())
-        original.stdin.flush()
+        original.act(actions)
         states, result = advance(states, actions)
-        tally.outcomes(states, jax.device_get(result), theirs := _read(original))
+        tally.outcomes(states, jax.device_get(result), theirs := original.observe())
         yield
-
-
-def _read(original: Any) -> Theirs:
-    def array(dtype: str, *shape: int) -> np.ndarray:
-        empty = np.empty((GAMES_AT_ONCE, *shape), dtype)
-        if original.stdout.readinto(empty.data.cast("B")) < empty.nbytes:
-            raise RunFailed("The original stopped. Its interpreter needs procgen and numpy<2.")
-        return empty
-
-    return Theirs(array("float32"), array("bool"), array("int32"), array("uint8", *FRAME.shape))
