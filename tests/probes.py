@@ -133,6 +133,11 @@ class OnHost(HostEnv):
 KINDS = {"jax": lambda env: env, "host": OnHost}
 
 
+def playable(algo, env):
+    """`env`, unless the algorithm takes only continuous actions."""
+    return Target() if algo in ("sac", "td3") else env
+
+
 def configure(algo="ppo", **settings):
     small = {"num_envs": 8, "num_steps": 8, "num_minibatches": 1, "head_sizes": ()}
     small |= {"reward_norm": False, "obs_norm": False}

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from probes import Lottery
+from probes import Lottery, playable
 from processes import command, from_the_shell
 
 import configs
@@ -67,12 +67,13 @@ def test_spellings(resolved):
 @pytest.mark.parametrize("folders", sorted({entry.preset_folders for entry in ENTRIES}))
 def test_shipped_presets_are_valid(folders):
     entry = next(entry for entry in ENTRIES if entry.preset_folders == folders)
+    unable = ("sac", "td3") if folders in [("procgen",), ("pyre",)] else ()
     for name in configs.names(folders):
-        for algo in (*ALGORITHMS, "ppo-rnn"):
+        for algo in (algo for algo in (*ALGORITHMS, "ppo-rnn") if algo not in unable):
             config = default_config(algo)
             config = config.override(values := preset_for(config, entry.preset(name)))
             config.check()
-            make_agent(config, Lottery(), Kernels()).check()
+            make_agent(config, playable(algo, Lottery()), Kernels()).check()
             refuse_unknown(values, entry.options, *config.groups.values(), *ESTIMATORS.values())
 
 

@@ -30,6 +30,8 @@ JOBS = {
     "a2c": ("racer", {"num_envs": 4, **PIXELS}),
     "dqn": ("Breakout-MinAtar", {"prioritised": True}),
     "pqn": ("CartPole-v1", {}),
+    "sac": ("Pendulum-v1", {"num_seeds": 2}),
+    "td3": ("Pendulum-v1", {}),
     "bc": (None, {}),
     "dt": (None, {"transformer_layers": 1}),
 }

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import TINY, final_state, logged
-from probes import Corridor, Counter, Ladder, MaskedBandit, OnHost
+from probes import Corridor, Counter, Ladder, MaskedBandit, OnHost, playable
 
 import envs
 import jaxrl
@@ -70,7 +70,8 @@ def test_every_float_setting_may_be_traced(algo):
 
     def run(x):
         settings = dict.fromkeys([*floats, "start_log_std", "embedding_balance"], x)
-        return jaxrl.make_train(Ladder(), algo, total_steps=4000, **settings).run(jax.random.key(0))
+        training = jaxrl.make_train(playable(algo, Ladder()), algo, total_steps=4000, **settings)
+        return training.run(jax.random.key(0))
 
     assert "learning_rate" in floats
     assert jax.eval_shape(jax.vmap(run), jnp.ones(3))[1]["episode_return"].shape[0] == 3

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import pytest
 from helpers import TINY, assert_same_run, logged, rewound, words_of
 from own_agents import Table, Tabular, Watchful
-from probes import KINDS, Counter, Cue, MaskedBandit, OnHost
+from probes import KINDS, Counter, Cue, MaskedBandit, OnHost, playable
 
 import envs
 import jaxrl
@@ -77,7 +77,7 @@ def test_presets_reach_what_a_subclass_inherits_and_not_what_it_declares():
 
 @pytest.mark.parametrize("algo", [*ALGORITHMS, "ppo-rnn"])
 def test_ours_keep_the_contract_too(algo):
-    for env in (MaskedBandit(), OnHost(Cue()))[algo != "ppo" :]:
+    for env in (MaskedBandit(), OnHost(playable(algo, Cue())))[algo != "ppo" :]:
         check_agent(make_agent(default_config(algo), env, Kernels()), env)
 
 
