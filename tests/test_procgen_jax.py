@@ -18,7 +18,7 @@ from probes import Lottery, configure
 import envs
 import jaxrl
 from envs.procgen import options
-from envs.procgen.engine import art, chance, unstable_sort
+from envs.procgen.engine import art, chance, movement, unstable_sort
 from envs.procgen.engine.arithmetic import divide, in_float64, mul
 from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.random_numbers import Draws, seeded
@@ -257,6 +257,21 @@ def test_arithmetic_rounds_as_numpys_does(optimised):
 
     expected = a * b + c, a / np.float32(3), (0.9 * a.astype(float)).astype(np.float32)
     np.testing.assert_array_equal(Program(sums, a, b, c)(a, b, c), expected)
+
+
+def test_a_dying_speed_keeps_its_sign_for_as_long_as_numpys_denormals_do():
+    def coast(agent, _):
+        agent = movement.steered(agent, movement.Controls.of(jnp.int32(IDLE), 0), 0.5)
+        return agent, jnp.sign(agent.vx)
+
+    speeds, expected = np.random.default_rng(0).uniform(-0.4, 0.4, 200).astype(np.float32), []
+    signs = jax.lax.scan(coast, Entities.of(np.ones(200, bool), vx=speeds, vy=0), length=135)[1]
+    for _ in signs:
+        speeds = (0.9 * (speeds / 2).astype(float)).astype(np.float32)
+        expected.append(np.sign(speeds / movement.LEAST_SUBSTEPS))
+    assert np.all(expected[115])
+    assert not np.any(expected[-1])
+    np.testing.assert_array_equal(signs, expected)
 
 
 def test_a_full_table_keeps_its_order_and_counts_what_it_lost():

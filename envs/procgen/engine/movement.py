@@ -17,6 +17,8 @@ LEAST_SUBSTEPS, MOVES = 4, 9
 
 # Boxes that only just touch do not count as meeting.
 SLACK = np.float32(-0.001)
+# A speed that moves nothing, and how many times the least denormal number it is.
+FAINT, DENORMALS_IN_FAINT = 2.0**-80, 2.0**69
 
 type Solid = Callable[[jax.Array, jax.Array], jax.Array]
 """Whether each point blocks a body."""
@@ -77,10 +79,27 @@ def slowed(speed: jax.Array) -> jax.Array:
 def steered(agent: Entities, controls: Controls, top_speed: float) -> Entities:
     """Speed goes halfway to what is asked, and loses a tenth."""
     vx, vy = (
-        slowed(0.5 * speed + mul(0.5 * top_speed, wanted))
+        jnp.where(
+            (wanted == 0) & (abs(speed) < 4 * FAINT),
+            _faded(speed),
+            slowed(0.5 * speed + mul(0.5 * top_speed, wanted)),
+        )
         for speed, wanted in ((agent.vx, controls.x), (agent.vy, controls.y))
     )
     return agent._replace(vx=vx, vy=vy)
+
+
+def _faded(speed: jax.Array) -> jax.Array:
+    """The same for a speed that is dying away, whose sign still says which wall stops a body.
+
+    The original's lasts through the denormal numbers, which XLA flushes to zero. So one below
+    FAINT is kept as the square root of its share of FAINT, and lasts for as many steps.
+    """
+    share = abs(speed) / FAINT
+    denormals = jnp.round(share * jnp.minimum(share, 1) * DENORMALS_IN_FAINT)
+    denormals = jnp.round(0.9 * jnp.round(0.5 * denormals))
+    share = jnp.where(denormals > LEAST_SUBSTEPS / 2, denormals / DENORMALS_IN_FAINT, 0)
+    return jnp.sign(speed) * FAINT * jnp.maximum(share, jnp.sqrt(share))
 
 
 def travel(
