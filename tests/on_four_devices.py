@@ -1,4 +1,4 @@
-"""Checks on four simulated devices. `test_devices.py` runs them in a process that has four."""
+"""Checks that need a process of their own: `JAX_NUM_CPU_DEVICES=4 pytest` and this file."""
 
 import contextlib
 import re

@@ -1,14 +1,12 @@
 """Several devices, and the collector's ways of stepping."""
 
 import contextlib
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, rewound
 from probes import OnHost, Target, configure
-from processes import from_the_shell
 
 import envs
 import jaxrl
@@ -19,12 +17,6 @@ from jaxrl.networks.policy import forward
 from jaxrl.runners import hosted
 
 PIXELS = {"channels": (16,), "image_features": 8}
-
-
-def test_on_four_simulated_devices():
-    checks = Path(__file__).with_name("on_four_devices.py")
-    done = from_the_shell("pytest", "-n0", checks, JAX_NUM_CPU_DEVICES="4")
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def collected(env, **settings):

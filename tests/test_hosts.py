@@ -18,8 +18,7 @@ from train import evaluate, trainer
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 2560, "checkpoint_interval": 640}
 CARTPOLE |= {"eval_interval": 1280}
-BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 768}
-BIGFISH |= {"checkpoint_interval": 192, "eval_episodes": 0}
+ON_HOST = TINY | {"env": "envpool/CartPole-v1", "total_steps": 3072, "eval_episodes": 0}
 
 
 @contextlib.contextmanager
@@ -44,7 +43,7 @@ def ended(processes, status=0):
 
 def test_kill_one_restart_both_and_the_run_goes_on(tmp_path, capsys):
     broken = tmp_path / "broken"
-    with pair(*words_of(BIGFISH), "--run-dir", broken) as processes:
+    with pair(*words_of(ON_HOST), "--run-dir", broken) as processes:
         wait_until(lambda: saved_steps(broken / "checkpoints" / "seed-1"), processes[0])
         processes[0].kill()
         processes[1].communicate()
@@ -58,12 +57,12 @@ def test_kill_one_restart_both_and_the_run_goes_on(tmp_path, capsys):
     assert "steps" not in second
     assert json.loads((broken / "summary.json").read_text())["processes"] == 2
     steps = [int(row["timesteps"]) for row in logged(broken)]
-    assert steps == list(range(128, BIGFISH["total_steps"] + 1, 128))
+    assert steps == list(range(128, ON_HOST["total_steps"] + 1, 128))
     assert logged(broken)[: len(before)] == before
 
     # One process evaluates it and trains on: a host environment's replay would notice other seeds.
     evaluate.main([str(broken), "--episodes", "1", "--actions", "sampled"])
-    longer = str(BIGFISH["total_steps"] + 128)
+    longer = str(ON_HOST["total_steps"] + 128)
     trainer.main(["--resume", str(broken), "--total-steps", longer], "ugtc", "", "")
     assert "were on 2 devices and are now on 1" in capsys.readouterr().err
     np.testing.assert_equal(final_state(broken)[0]["agent:updates"], int(longer) // 64)

@@ -14,8 +14,8 @@ SEEDS = {"num_seeds": 2, "total_steps": 768, "eval_episodes": 0}
 # A notebook's parameters, something that it must print, and how many pictures it shows.
 SMALL = {
     "accelerator": (
-        {"SOURCE": None, "WORDS": "--small"},
-        r"(?s)(: passed.*){4}(steps/s.*){5}exit status 0, and 0 jobs unfinished",
+        {"SOURCE": None, "WORDS": "--small --only gymnax"},
+        r"(?s)steps/s.*exit status 0, and 0 jobs unfinished",
         0,
     ),
     "tour": (

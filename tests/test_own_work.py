@@ -29,6 +29,9 @@ def test_the_manuals_examples_run_and_learn(tmp_path):
         assert code.count("\n") < 40
         (tmp_path / name).write_text(code)
     lines = [f"train.{line}" for line in re.findall(r"^jaxrl (.*)$", MANUAL, re.MULTILINE)]
+    # Those that only show options would each train for minutes.
+    short = " --num-envs 2 --num-steps 8 --num-minibatches 1 --total-steps 16 --eval-episodes 0"
+    lines = [line + short * ("--env-options" in line) for line in lines]
     for line in [*lines, "train.ppo --resume runs/blend --total-steps 110k"]:
         result = command(*shlex.split(line), cwd=tmp_path)
         assert result.returncode == 0, result.stderr
