@@ -110,7 +110,8 @@ class Ring:
         def write_both(column: jax.Array, now: jax.Array, after: jax.Array) -> jax.Array:
             return write(column, jnp.stack([now, after], axis=1), np.arange(2))
 
-        age, ended = replay.age[envs, head], step.ended[:, None]
+        # Read once. If it were read again after the write, XLA would copy the whole column.
+        age, ended = cpu_barrier(replay.age[envs, head]), step.ended[:, None]
         back = np.arange(self.n_step)
         finished = (back <= age) & (ended | (back == self.n_step - 1))
         waiting = replay.priority[envs, (head - back) % self.slots]
