@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -222,6 +224,16 @@ def test_an_update_never_copies_the_replay(seeds):
     config = probes.configure("dqn", **settings | {"replay_size": 100_000, "num_seeds": seeds})
     needed = make_trainer(config, Film(), Kernels("portable")).programs[-1].memory_bytes()
     assert 1 < needed / (seeds * 100_000 * 3 * 128**2) < 1.01
+
+
+@pytest.mark.usefixtures("compiled_on_use")
+@pytest.mark.parametrize("kind", probes.KINDS.values(), ids=probes.KINDS)
+def test_nor_does_it_copy_one_column_of_a_single_ring(kind):
+    config = probes.configure("dqn", **SMALL | {"replay_size": 99_991, "num_envs": 1, "n_step": 1})
+    programs = make_trainer(config, kind(probes.Counter()), Kernels()).programs
+    learns = [p for p in programs if p.name == "observe"] or programs[-1:]
+    assert "99991]" in (text := learns[0].wait().as_text())
+    assert not re.findall(r"\w+\[\S*99991\S* copy\(", text)
 
 
 @pytest.fixture(scope="module")

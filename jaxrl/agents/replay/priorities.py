@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.platforms import cpu_barrier
+
 FAN_OUT = 32
 PLACES = np.arange(FAN_OUT, dtype=np.int32)
 LEAST_ERROR = 1e-5
@@ -43,8 +45,11 @@ def draw(
         child, rest = _descend(level.at[index].get(mode="promise_in_bounds"), rest)
         index = index * FAN_OUT + child
     ring, block = jnp.divmod(index, sums.shape[1])
-    slot = block * FAN_OUT + _descend(_read_blocks(priority, ring, block), rest)[0]
-    return ring * priority.shape[1] + slot, priority[ring, slot] / total
+    # Read once. XLA might put a second read after the new priorities' write, and so copy them all.
+    slots = cpu_barrier(_read_blocks(priority, ring, block))
+    child = _descend(slots, rest)[0]
+    drawn = jnp.take_along_axis(slots, child[:, None], axis=1)[:, 0]
+    return ring * priority.shape[1] + block * FAN_OUT + child, drawn / total
 
 
 def _descend(children: jax.Array, rest: jax.Array) -> tuple[jax.Array, jax.Array]:
