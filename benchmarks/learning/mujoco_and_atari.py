@@ -19,7 +19,8 @@ RUNS: dict[str, tuple[str, str, str, dict[str, Any]]] = {
         for task in ("Hopper", "Walker2d")
         for seed in (1, 2)
     },
-    "sac-halfcheetah": ("sac", "HalfCheetah-v4", "mujoco", {}),
+    # Shorter than the preset's 1M steps, which take one core over two hours.
+    "sac-halfcheetah": ("sac", "HalfCheetah-v4", "mujoco", {"total_steps": 300_000}),
     "td3-halfcheetah": ("td3", "HalfCheetah-v4", "mujoco", {}),
     "sac-racer": ("sac", "racer", "quick", {}),
     "td3-racer": ("td3", "racer", "quick", {}),
