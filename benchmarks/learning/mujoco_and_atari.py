@@ -19,12 +19,12 @@ RUNS: dict[str, tuple[str, str, str, dict[str, Any]]] = {
         for task in ("Hopper", "Walker2d")
         for seed in (1, 2)
     },
-    # Shorter than the preset's 1M steps, which take one core over two hours.
+    # Shorter than the preset's 1M steps, which take one core over two hours each.
     "sac-halfcheetah": ("sac", "HalfCheetah-v4", "mujoco", {"total_steps": 300_000}),
-    "td3-halfcheetah": ("td3", "HalfCheetah-v4", "mujoco", {}),
+    "td3-halfcheetah": ("td3", "HalfCheetah-v4", "mujoco", {"total_steps": 700_000}),
     "sac-racer": ("sac", "racer", "quick", {}),
     "td3-racer": ("td3", "racer", "quick", {}),
-    "ppo-pong": ("ppo", "Pong-v5", "atari", {"total_steps": 600_000, "anneal_lr": False}),
+    "ppo-pong": ("ppo", "Pong-v5", "atari", {"total_steps": 900_000, "anneal_lr": False}),
 }
 
 
