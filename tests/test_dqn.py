@@ -228,7 +228,7 @@ def test_an_update_never_copies_the_replay(seeds):
 
 @pytest.mark.usefixtures("compiled_on_use")
 @pytest.mark.parametrize("kind", probes.KINDS.values(), ids=probes.KINDS)
-def test_nor_does_it_copy_one_column_of_a_single_ring(kind):
+def test_no_column_of_a_single_ring_is_copied(kind):
     config = probes.configure("dqn", **SMALL | {"replay_size": 99_991, "num_envs": 1, "n_step": 1})
     programs = make_trainer(config, kind(probes.Counter()), Kernels()).programs
     learns = [p for p in programs if p.name == "observe"] or programs[-1:]
