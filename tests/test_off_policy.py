@@ -13,6 +13,7 @@ import envs
 import jaxrl
 from jaxrl.agents.replay.ring import Records
 from jaxrl.agents.sac import SquashedGaussian
+from jaxrl.core.program import Program
 from jaxrl.kernels.native import rectified
 
 SMALL = {"head_sizes": [32, 32], "batch_size": 32, "learning_starts": 100, "replay_size": 4000}
@@ -111,7 +112,9 @@ def test_the_squashed_density_is_finite_where_tanh_saturates():
 def test_seeds_under_vmap_find_the_best_action(algo):
     settings = {"total_steps": 1500, "learning_rate": 3e-3, "encoder_sizes": [8]}
     training = jaxrl.make_train(Aim(), algo, **SMALL, **settings)
-    states, _ = jax.jit(jax.vmap(training.run))(jax.random.split(jax.random.key(0)))
+    keys = jax.random.split(jax.random.key(0))
+    # Not `jax.jit`: unoptimised, the older code generator that the tests use turns this into NaN.
+    states, _ = Program(jax.vmap(training.run), keys)(keys)
     for seed in range(2):
         policy = training.policy(jax.tree.map(lambda x, seed=seed: x[seed], states))
         actions = policy.act(np.float32([[-0.8], [0], [0.8]]))
