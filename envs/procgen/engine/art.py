@@ -14,6 +14,7 @@ from PIL import Image
 
 from jaxrl.core.errors import UserError
 
+ALIGNMENT = 64
 REMEDY = "`pip install --force-reinstall envpool-assets`, which needs neither EnvPool nor Qt"
 
 
@@ -68,7 +69,9 @@ def _read(path: Path, decode: bool = False) -> Image.Image:
 def _texels(
     paths: tuple[Path, ...], first_rows: tuple[int, ...], backdrops: int, size: int
 ) -> jax.Array:
-    texels, end = np.zeros((size, 4), np.uint8), 1
+    # Aligned, so that a CPU uses NumPy's own memory, whose huge pages make scattered reads quicker.
+    memory = np.zeros(4 * size + ALIGNMENT, np.uint8)
+    texels, end = memory[-memory.ctypes.data % ALIGNMENT :][: 4 * size].reshape(size, 4), 1
     for index, (path, first_row) in enumerate(zip(paths, first_rows, strict=True)):
         rgba = np.array(_read(path, decode=True))[first_row:].reshape(-1, 4)
         if index >= backdrops:  # A backdrop is opaque, whatever its file says.

@@ -16,6 +16,7 @@ from envs.procgen.engine.art import Art
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.grid import cell_at
 from envs.procgen.engine.painter import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles, row_starts
+from jaxrl.core.platforms import cpu_barrier
 
 # Tiles overlap by this share of a cell, so that no gap shows.
 TILE_OVERLAP = np.float32(0.02)
@@ -196,6 +197,8 @@ class Camera:
     def _sprites(
         self, entities: Entities, box: Box, layer: Any, nudge: Any = (0.0, 0.0), **taller: float
     ) -> Sprites:
+        # Or a CPU would work each of these out again for every field of the result.
+        entities, box = cpu_barrier((entities, box))
         offset, width, height = self.art.placement(entities.picture)
         opacity = 1 if entities.opacity is None else entities.opacity
         across = span(box.left, box.width, width, opacity == 1, nudge[0], side=self.side)
@@ -234,14 +237,17 @@ class Camera:
         lefts = self._screen_x(rounded(xs) - TILE_OVERLAP)
         tops = self._length(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP) + self._bottom
         length = (1 + 2 * TILE_OVERLAP) * self._unit
-        return cell_at(cells, xs, ys[:, None], outside), lefts, tops, length
+        return (
+            cpu_barrier(cell_at(cells, *cpu_barrier((xs, ys[:, None])), outside)),
+            lefts,
+            tops,
+            length,
+        )
 
     def _taps(self, starts: jax.Array, length: Any, sizes: jax.Array) -> tuple[Taps, Taps]:
         """Along one axis, a pixel lies under two tiles at most: the earlier, and the later."""
-        tiles, pixels = (
-            span(starts, length, sizes[:, None], True, side=self.side),
-            jnp.arange(self.side),
-        )
+        tiles = cpu_barrier(span(starts, length, sizes[:, None], True, side=self.side))
+        pixels = jnp.arange(self.side)
         later = jnp.maximum(last_row(tiles.covers(self.side)[0].T), 1)
         texels = tiles.texels(sizes[:, None, None], self.side)
         return Taps(later - 1, texels[:, later - 1, pixels]), Taps(later, texels[:, later, pixels])
@@ -256,7 +262,8 @@ def _turned(
     left: Any, top: Any, across: Any, down: Any, angle: Any, width: Any, height: Any, side: int
 ) -> tuple[jax.Array, ...]:
     """The bounds and mapping of a rotated picture. It covers the pixels whose centres it holds."""
-    cos, sin, x, y = jnp.cos(angle), jnp.sin(angle), left + across / 2, top + down / 2
+    cos, sin = cpu_barrier((jnp.cos(angle), jnp.sin(angle)))
+    x, y = left + across / 2, top + down / 2
     reach_x = (abs(cos) * across + abs(sin) * down) / 2
     reach_y = (abs(sin) * across + abs(cos) * down) / 2
     edges = x - reach_x, x + reach_x, y - reach_y, y + reach_y

@@ -22,7 +22,7 @@ class Area(NamedTuple):
 def nth(mask: jax.Array, n: Any) -> jax.Array:
     """For each `n`, counted from 0, the flat index of that place among those where `mask` holds."""
     ranks = mask.ravel().cumsum(dtype=jnp.int32)
-    return (ranks <= jnp.asarray(n)[..., None]).sum(-1, dtype=jnp.int32)
+    return jnp.searchsorted(ranks, n, "right", method="scan_unrolled").astype(jnp.int32)
 
 
 def one_of(draws: Draws, mask: jax.Array) -> jax.Array:

@@ -1,18 +1,19 @@
 """Paints a `Scene` in integers: a backdrop, tiles over it, and sprites over those."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.core.platforms import by_platform, cpu_barrier
+from jaxrl.kernels.native import painter as native
+from jaxrl.kernels.native.build import BuildError
 
 ONE = 2**16
 # As any part of a texel's index, it makes the sum negative, which stands for the clear texel.
 NOTHING = -(2**29)
-PATCHES_ACROSS, PATCHES_AT_ONCE = 8, 8
 EVERY_OTHER_BYTE = np.uint32(0x00FF00FF)
 
 
@@ -84,100 +85,59 @@ def colour(red: int, green: int, blue: int, alpha: int = 255) -> np.uint32:
 
 
 def paint(texels: jax.Array, scene: Scene) -> jax.Array:
-    """An RGB frame. A CPU does least work for each frame in turn, and an accelerator for all."""
-    sprites = jnp.concatenate([jnp.stack(group) for group in scene.sprites], axis=1)
-    return jax.lax.platform_dependent(
-        texels,
-        scene._replace(sprites=()),
-        sprites,
-        cpu=jax.custom_batching.sequential_vmap(functools.partial(paint_with, by_patches)),
-        default=functools.partial(paint_with, by_whole_frames),
-    )
+    """An RGB frame. Both ways give the same bits."""
+    try:
+        native.load()
+    except BuildError:
+        return by_whole_frames(texels, scene)
+    return by_platform(texels, scene, cpu=natively, accelerator=by_whole_frames)
 
 
-def paint_with(add_sprites: Any, texels: jax.Array, scene: Scene, sprites: jax.Array) -> jax.Array:
-    def ground(hidden: Any) -> jax.Array:
-        index = scene.backdrop.rows[:, None] + scene.backdrop.columns
-        canvas = _fetch(texels, jnp.where(hidden, 0, index))
-        return add_sprites(texels, canvas, jnp.stack(scene.beneath)) if scene.beneath else canvas
+def natively(texels: jax.Array, scene: Scene) -> jax.Array:
+    """On a CPU, which does least work by reading only the texels that show."""
+    cells = taps = beneath = jnp.zeros(0, jnp.int32)
+    if tiles := scene.tiles:
+        cells = jnp.stack([tiles.offsets, tiles.sizes])
+        taps = jnp.stack([jnp.vstack(tap) for tap in (*tiles.rows, *tiles.columns)])
+    if scene.beneath:
+        beneath = _table([scene.beneath])
+    overlays = (jnp.zeros(0, jnp.uint32) if x is None else x for x in (scene.marks, scene.gauges))
+    backdrop, sprites = jnp.stack(scene.backdrop), _table(scene.sprites)
+    return native.paint(texels, backdrop, cells, taps, sprites, beneath, *overlays)
 
-    if not scene.tiles:
-        canvas = ground(hidden=False)
-    elif add_sprites is by_patches:
-        canvas = _with_top_tiles(texels, _tile_layers(scene.tiles), ground)
-    else:
-        canvas = _with_all_tiles(texels, _tile_layers(scene.tiles), ground(hidden=False))
+
+def by_whole_frames(texels: jax.Array, scene: Scene) -> jax.Array:
+    """In a fixed number of steps, as suits an accelerator: every pixel looks at everything."""
+    canvas = _fetch(texels, scene.backdrop.rows[:, None] + scene.backdrop.columns)
+    if scene.beneath:
+        canvas = _with_sprites(texels, canvas, _table([scene.beneath]))
+    if scene.tiles:
+        canvas = _with_tiles(texels, canvas, scene.tiles)
     if scene.marks is not None:
         canvas = _over(canvas, scene.marks)
-    canvas = add_sprites(texels, canvas, sprites)
+    canvas = _with_sprites(texels, canvas, _table(scene.sprites))
     if scene.gauges is not None:
         canvas = _over(canvas, scene.gauges)
     return jax.lax.bitcast_convert_type(canvas, jnp.uint8)[..., :3]
 
 
-def _tile_layers(tiles: Tiles) -> list[jax.Array]:
-    """Frames of texels, lowest first. Tiles overlap, so a pixel may lie under four."""
-    layers = []
+def _table(groups: Sequence[Sprites]) -> jax.Array:
+    """[field, sprite]"""
+    return jnp.concatenate([jnp.stack(group) for group in groups], axis=1)
+
+
+def _with_tiles(texels: jax.Array, canvas: jax.Array, tiles: Tiles) -> jax.Array:
+    """Tiles overlap, so a pixel may lie under four."""
     for column in tiles.columns:
         sizes = tiles.sizes[:, column.cell]
-        starts = cpu_barrier(tiles.offsets[:, column.cell] + _of_size(sizes, column.texels))
+        starts = tiles.offsets[:, column.cell] + _of_size(sizes, column.texels)
         for row in tiles.rows:
-            layers.append(starts[row.cell] + _of_size(sizes[row.cell], row.texels[..., None]))
-    return cpu_barrier(layers)
-
-
-def _with_all_tiles(texels: jax.Array, layers: Any, canvas: jax.Array) -> jax.Array:
-    for layer in layers:
-        canvas = cpu_barrier(_over(canvas, _fetch(texels, layer)))
+            index = starts[row.cell] + _of_size(sizes[row.cell], row.texels[..., None])
+            canvas = _over(canvas, _fetch(texels, index))
     return canvas
 
 
-def _with_top_tiles(texels: jax.Array, layers: Any, ground: Any) -> jax.Array:
-    """The same, but it reads only what shows: seldom more than the top tile or the backdrop."""
-    top, stacked = layers[0], False
-    for layer in layers[1:]:
-        top, stacked = jnp.where(layer > 0, layer, top), stacked | ((layer > 0) & (top > 0))
-    colours = _fetch(texels, cpu_barrier(top))
-    canvas = ground(hidden=(opaque := colours >> 24 == 255))
-    return jax.lax.cond(
-        (stacked & ~opaque).any(),
-        lambda: _with_all_tiles(texels, layers, canvas),
-        lambda: _over(canvas, colours),
-    )
-
-
-def by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
-    """Cuts the sprites that show into small squares, and blends in one after another."""
-    sprites, size = Sprites(*table), len(canvas) // PATCHES_ACROSS
-    across = (sprites.right - sprites.left + size - 1) // size
-    patches = across * ((sprites.bottom - sprites.top + size - 1) // size)
-    counts = jnp.concatenate([jnp.where(sprites.layer == layer, patches, 0) for layer in (0, 1)])
-    ends = counts.cumsum()
-
-    def add_some(round_: jax.Array, canvas: jax.Array) -> jax.Array:
-        patch = round_ * PATCHES_AT_ONCE + jnp.arange(PATCHES_AT_ONCE)
-        turn = jnp.searchsorted(ends, patch, "right", method="scan_unrolled")
-        sprite = Sprites(*table[:, (which := turn % len(across)), None, None])
-        row, column = jnp.divmod(ends[turn] - 1 - patch, jnp.maximum(across[which], 1))
-        top, left = (
-            sprite.top + row[:, None, None] * size,
-            sprite.left + column[:, None, None] * size,
-        )
-        ys, xs = top + jnp.arange(size)[:, None], left + jnp.arange(size)
-        colours = jnp.where((patch < ends[-1])[:, None, None], _colours(texels, sprite, xs, ys), 0)
-        colours, corners = cpu_barrier((colours, jnp.stack([top, left]).reshape(2, -1)))
-        for i in range(PATCHES_AT_ONCE):
-            corner = corners[0, i].astype(jnp.uint32), corners[1, i].astype(jnp.uint32)
-            below = jax.lax.dynamic_slice(canvas, corner, (size, size))
-            canvas = jax.lax.dynamic_update_slice(canvas, _over(below, colours[i]), corner)
-        return canvas
-
-    rounds = (ends[-1] + PATCHES_AT_ONCE - 1) // PATCHES_AT_ONCE
-    return jax.lax.fori_loop(0, rounds, add_some, jnp.pad(canvas, (0, size)))[:-size, :-size]
-
-
-def by_whole_frames(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
-    """The same frame in a fixed number of steps: every pixel looks at every sprite."""
+def _with_sprites(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
     ys, xs = jnp.indices(canvas.shape, jnp.int32, sparse=True)
 
     def add_sprite(layers: Any, column: jax.Array) -> tuple[Any, None]:

@@ -33,6 +33,7 @@ from envs.procgen.engine.movement import (
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.games.jumper_compass import compass, jump_cloud
+from jaxrl.core.platforms import cpu_barrier
 
 Cell = enum.IntEnum("Cell", "AIR ROCK SURFACE", start=0)
 
@@ -187,9 +188,10 @@ def _with_footholds(draws: Draws, open_: jax.Array, spikes: jax.Array) -> jax.Ar
     turns = 2 * index + np.arange(2)[:, None, None]
 
     def next_cliff(open_: jax.Array, after: Any) -> jax.Array:
-        faces = [~open_ & beside(open_ & ~spikes, dx, 0, False) for dx in (1, -1)]
-        sheer = jnp.stack([x & beside(x, 0, 1, False) & beside(x, 0, 2, False) for x in faces])
-        return jnp.where(sheer & (turns > after), turns, turns.size).min()
+        faces = jnp.stack([~open_ & beside(open_ & ~spikes, dx, 0, False) for dx in (1, -1)])
+        faces = cpu_barrier(faces)
+        sheer, starts = faces[:, :-2] & faces[:, 1:-1] & faces[:, 2:], turns[:, :-2]
+        return jnp.where(sheer & (starts > after), starts, turns.size).min()
 
     def notch(carry: Any) -> Any:
         open_, turn = carry

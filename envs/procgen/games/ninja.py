@@ -39,6 +39,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.painter import Scene, colour
 from envs.procgen.engine.random_numbers import Draws
+from jaxrl.core.platforms import cpu_barrier
 
 Cell = enum.IntEnum("Cell", "AIR WALL BOMB FLOOR_OF_BOMBS", start=0)
 Kind = enum.IntEnum("Kind", "STAR EXPLOSION", start=0)
@@ -203,7 +204,8 @@ class Ninja(Game):
         stars = entities.only(entities.kind == Kind.STAR).reversed()
         x, y = map(jnp.floor, cells_under(stars))
         touched = cell_at(cells, x, y, Cell.WALL) * stars.alive[:, None]
-        bombs = jnp.where(touched == Cell.BOMB, jnp.int32(y * SIDE + x), cells.size).ravel()
+        bombs = jnp.where(touched == Cell.BOMB, jnp.int32(y * SIDE + x), cells.size)
+        bombs = cpu_barrier(bombs.ravel())
         earlier = np.tri(len(bombs), k=-1, dtype=bool) & (bombs[:, None] == bombs)
         sets_off = (touched == Cell.BOMB) & ~earlier.any(axis=1).reshape(x.shape)
         spent = (sets_off | (touched == Cell.WALL)).any(axis=1)[::-1]
