@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 import subprocess
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +19,15 @@ from probes import Lottery, configure
 import envs
 import jaxrl
 from envs.procgen import options
-from envs.procgen.engine import art, chance, movement, unstable_sort
+from envs.procgen.engine import art, chance, movement, painter, unstable_sort
 from envs.procgen.engine.arithmetic import divide, in_float64, mul
+from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES, miner
 from jaxrl.config.factory import make_trainer
 from jaxrl.core.program import Program
+from jaxrl.kernels.native.build import BuildError
 from jaxrl.kernels.paths import Kernels
 
 IDLE, RIGHT_AND_UP = 4, 8
@@ -106,16 +109,62 @@ def test_a_time_limit_truncates_and_all_levels_are_drawn_from():
     assert max(levels(num_levels=0)) > 2**30
 
 
-@pytest.mark.parametrize("game", ["starpilot", "coinrun"])
-def test_the_accelerators_painter_gives_the_same_frame(game, monkeypatch):
-    ours = played(game, "hard")
+def test_without_a_compiler_the_frame_is_the_same(monkeypatch):
+    ours = played("coinrun", "hard")
     state = ours.start(np.int32(11))
     for action in [RIGHT_AND_UP, 9, 7, 10] * 12:
         state, _ = ours.advance(state, np.int32(action))
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
+    monkeypatch.setattr(painter.native, "load", mock.Mock(side_effect=BuildError))
     np.testing.assert_array_equal(
         Program(lambda s: ours.env.frame(s), state)(state), ours.frame(state)
     )
+
+
+@pytest.mark.usefixtures("compiler")
+def test_both_painters_give_the_same_bits_for_any_scene():
+    random, side, frames = np.random.default_rng(0), 12, (3, 20)
+    alpha = random.choice([0, 90, 255], (900, 1))
+    texels = np.uint8(np.hstack([random.integers(alpha + 1, size=(900, 3)), alpha])).view("<u4")
+    texels = jnp.asarray(texels[:, 0]).at[0].set(0)
+
+    def numbers(low, high, *shape, missing=0.0):
+        drawn = random.integers(low, high, (*frames, *shape), np.int32)
+        return np.where(random.random(drawn.shape) < missing, painter.NOTHING, drawn)
+
+    def sprites(count):
+        mapping = [(-(2**17), 2**19), *[(-(2**17), 2**17)] * 2] * 2
+        ranges = (-1, 2), (1, 800), (1, 9), (1, 9), (250, 256), *[(0, side + 1)] * 4, *mapping
+        return painter.Sprites(*(numbers(*limits, count) for limits in ranges))
+
+    def taps():
+        return tuple(
+            painter.Taps(numbers(0, 4, side), numbers(0, 99, 2, side, missing=x))
+            for x in (0.8, 0.1)
+        )
+
+    tiles = painter.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
+    backdrop = painter.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
+    marks, gauges = (texels[numbers(0, 900, side, side, missing=0.9).clip(0)] for _ in "mg")
+    scene = painter.Scene(backdrop, (sprites(9), sprites(3)), tiles, sprites(2), marks)
+
+    def painted(paint):
+        def row(scenes, gauges):  # The gauges vary along the outer axis alone.
+            return jax.vmap(lambda x: paint(texels, x._replace(gauges=gauges)))(scenes)
+
+        return jax.jit(jax.vmap(row))(scene, gauges[:, 0])
+
+    np.testing.assert_array_equal(painted(painter.natively), painted(painter.by_whole_frames))
+
+
+def test_a_backdrops_row_that_starts_on_a_texels_edge_takes_the_one_before():
+    """45 cells of 4 pixels show 176 rows, so 112.5 pixels down is at exactly row 110."""
+    pictures = GAMES["jumper"]("memory").art
+
+    def top_row(y, picture):
+        rows = Camera(pictures, 64, 16, (y, y)).backdrop(picture, jnp.float32(0), 45).rows
+        return (rows[0] - pictures.offsets[4]) // pictures.widths[4]
+
+    assert Program(top_row, 9.0, 4)(9.0, 4) == 109
 
 
 def test_a_sprite_takes_the_originals_texel_where_two_are_a_hair_apart():

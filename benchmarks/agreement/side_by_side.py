@@ -79,10 +79,16 @@ class Tally:
             & (s.top < s.bottom)
             for s in groups
         ]
+        tables = [part for part in state.game if isinstance(part, Entities)]
+        # A whole turn is lost in a sprite's fixed point, but the original draws it as rotated.
+        turned += [
+            jnp.ravel(x.alive & (abs(x.rotation) > np.pi) & (abs(jnp.sin(x.rotation / 2)) < 1e-5))
+            for x in tables
+            if x.rotation is not None
+        ]
         has_compass = self._env.name == "jumper" and self._env.game.mode != "memory"
         rotated = jnp.concatenate(turned).any() | has_compass
-        tables = [part.alive.sum() for part in state.game if isinstance(part, Entities)]
-        return self._env.frame(state), rotated, jnp.stack(tables).max()
+        return self._env.frame(state), rotated, jnp.stack([x.alive.sum() for x in tables]).max()
 
     def _note_first(self, what: str, states: State, where: np.ndarray) -> None:
         if where.any() and what not in self._first:

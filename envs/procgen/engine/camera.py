@@ -62,7 +62,8 @@ def span(
     """
     start, length = start + offset + mul(length, shift), mul(length, stretch)
     first, end = (jnp.clip(jnp.floor(x + 0.5), 0, side) for x in (start, start + length))
-    stride = rounded(size / length) * ONE
+    # XLA would multiply by the reciprocal of a constant length, which can be a bit out.
+    stride = rounded(size / (length + 0 * size)) * ONE
     texel = jnp.ceil((first + 0.5 - start) * jnp.where(cut_out > 0, jnp.floor(stride), stride)) - 1
     return Span(*(x.astype(jnp.int32) for x in (first, end, texel, jnp.floor(stride))))
 
@@ -237,12 +238,8 @@ class Camera:
         lefts = self._screen_x(rounded(xs) - TILE_OVERLAP)
         tops = self._length(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP) + self._bottom
         length = (1 + 2 * TILE_OVERLAP) * self._unit
-        return (
-            cpu_barrier(cell_at(cells, *cpu_barrier((xs, ys[:, None])), outside)),
-            lefts,
-            tops,
-            length,
-        )
+        xs, ys = cpu_barrier((xs, ys))
+        return cpu_barrier(cell_at(cells, xs, ys[:, None], outside)), lefts, tops, length
 
     def _taps(self, starts: jax.Array, length: Any, sizes: jax.Array) -> tuple[Taps, Taps]:
         """Along one axis, a pixel lies under two tiles at most: the earlier, and the later."""
