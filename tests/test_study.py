@@ -266,4 +266,4 @@ def test_the_committed_results_are_those_of_the_study_that_ships(capsys):
 def test_the_studies_that_ship_are_whole(monkeypatch):
     monkeypatch.setattr("train.studies.grid.check_declarations", mock.Mock())  # It traces 16 games.
     sizes = {path.stem: len(read_grid(path)) for path in STUDIES}
-    assert sizes == {"quick": 6, "ugtc-minatar": 100, "ugtc-procgen": 64}
+    assert sizes == {"quick": 6, "ugtc-minatar": 100, "ugtc-procgen": 64, "ugtc-procgen-tiny": 32}
