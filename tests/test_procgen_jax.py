@@ -115,9 +115,26 @@ def test_without_a_compiler_the_frame_is_the_same(monkeypatch):
     for action in [RIGHT_AND_UP, 9, 7, 10] * 12:
         state, _ = ours.advance(state, np.int32(action))
     monkeypatch.setattr(painter.native, "load", mock.Mock(side_effect=BuildError))
-    np.testing.assert_array_equal(
-        Program(lambda s: ours.env.frame(s), state)(state), ours.frame(state)
-    )
+    with pytest.warns(UserWarning, match="painted slowly"):
+        plain = Program(lambda s: ours.env.frame(s), state)
+    np.testing.assert_array_equal(plain(state), ours.frame(state))
+
+
+def test_numpy_states_are_taken_and_bad_actions_and_levels_are_not():
+    maze = played("maze", "hard")
+    env, state = maze.env, jax.device_get(maze.start(np.int32(1)))
+    assert jax.eval_shape(lambda: env.step(None, state, 1))[1].obs.shape == (64, 64, 3)
+    for call, message in [
+        (lambda: env.advance(state, 15), "from 0 to 14, and is 15"),
+        (lambda: maze.advance(state, 7.9), r"one integer, and is float32\[\]"),
+        (lambda: env.start(2**32 + 3), "from 0 to 2,147,483,647"),
+        (lambda: env.start(np.arange(3)), "use vmap"),
+        (lambda: env.frame(jax.tree.map(lambda x: x[None], state)), "Use vmap"),
+    ]:
+        with pytest.raises(jaxrl.UserError, match=message):
+            call()
+    controls = movement.Controls.of(jnp.array([-5, -1, 15, 99]), jnp.int32(0))
+    assert not np.any(controls[:3])
 
 
 @pytest.mark.usefixtures("compiler")

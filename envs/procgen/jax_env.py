@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.procgen.engine.game import Result
-from envs.procgen.engine.movement import Controls
+from envs.procgen.engine.movement import ACTIONS, Controls
 from envs.procgen.engine.painter import paint
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES
 from envs.procgen.options import FRAME, ProcgenOptions, ProcgenTask
 from jaxrl.core.environment import JaxEnv, Outcome
+from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX
 
 FRAME_SIDE, VIDEO_SIDE = FRAME.shape[0], 512
@@ -62,19 +63,21 @@ class JaxProcgen(ProcgenTask, JaxEnv):
 
     def start(self, level: Any) -> State:
         """The level with this number, whichever split it belongs to."""
-        level = jnp.asarray(level, jnp.int32)
+        level = _index("level", level, INT32_MAX + 1)
         draws = Draws(seeded(level), self.game.level_draws)
         game = self.game.start(draws)
         return State(game, draws.state, level, jnp.int32(0), jnp.int32(draws.exhausted))
 
     def advance(self, state: State, action: Any) -> tuple[State, Result]:
-        """A step with no frame."""
+        """A step with no frame, and no time limit."""
+        state, action = _one_game(state), _index("action", action, ACTIONS)
         draws, time = Draws(state.generator, 1 + self.game.step_draws), state.time + 1
-        controls = Controls.of(jnp.asarray(action, jnp.int32), chance=draws.below(1_000_000))
+        controls = Controls.of(action, chance=draws.below(1_000_000))
         game, result = self.game.step(state.game, controls, time, draws)
         return State(game, draws.state, state.level, time, state.overflow + result.overflow), result
 
     def frame(self, state: State, side: int = FRAME_SIDE) -> jax.Array:
+        state = _one_game(state)
         return paint(self.game.art.texels, self.game.scene(state.game, state.time, side))
 
     def render(self, state: State) -> np.ndarray:
@@ -83,3 +86,23 @@ class JaxProcgen(ProcgenTask, JaxEnv):
     @functools.cached_property
     def _large_frame(self) -> Any:
         return jax.jit(lambda art, s: paint(art, self.game.scene(s.game, s.time, VIDEO_SIDE)))
+
+
+def _one_game(state: State) -> State:
+    if np.ndim(state.time):
+        raise UserError(f"This takes one game's state, and got {np.shape(state.time)}. Use vmap.")
+    return jax.tree.map(jnp.asarray, state)
+
+
+def _index(name: str, value: Any, limit: int) -> jax.Array:
+    """Its range is checked only outside `jit`, where its value is known."""
+    known = not isinstance(value, jax.core.Tracer)
+    value = np.asarray(value) if known else value
+    if value.ndim or value.dtype.kind not in "iu":
+        raise UserError(
+            f"The {name} must be one integer, and is {value.dtype}{list(value.shape)}. "
+            "For many games, use vmap."
+        )
+    if known and not 0 <= int(value) < limit:
+        raise UserError(f"The {name} must be from 0 to {limit - 1:,}, and is {int(value):,}.")
+    return jnp.asarray(value, jnp.int32)

@@ -13,7 +13,8 @@ from envs.procgen.engine.grid import cell_at
 
 # A body's corners are tested this far out, so that it can slide along a wall.
 CORNER = 0.98
-LEAST_SUBSTEPS, MOVES = 4, 9
+LEAST_SUBSTEPS = 4
+ACTIONS, MOVES, IDLE = 15, 9, 4
 
 # Boxes that only just touch do not count as meeting.
 SLACK = np.float32(-0.001)
@@ -39,6 +40,7 @@ class Controls(NamedTuple):
 
     @classmethod
     def of(cls, action: jax.Array, chance: jax.Array) -> "Controls":
+        action = jnp.where((action >= 0) & (action < ACTIONS), action, IDLE)
         x, y = (jnp.where(action < MOVES, n - 1.0, 0) for n in jnp.divmod(action, 3))
         return cls(x, y, jnp.maximum(action - MOVES + 1, 0), chance)
 

@@ -1,5 +1,6 @@
 """Paints a `Scene` in integers: a backdrop, tiles over it, and sprites over those."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -88,7 +89,11 @@ def paint(texels: jax.Array, scene: Scene) -> jax.Array:
     """An RGB frame. Both ways give the same bits."""
     try:
         native.load()
-    except BuildError:
+    except BuildError as error:
+        if jax.default_backend() == "cpu":
+            warnings.warn(
+                f"Procgen's frames are painted slowly in plain JAX: {error}.", stacklevel=1
+            )
         return by_whole_frames(texels, scene)
     return by_platform(texels, scene, cpu=natively, accelerator=by_whole_frames)
 
