@@ -16,6 +16,7 @@ from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
 from jaxrl.core.program import Program
 
 GAMES_AT_ONCE, ROLLOUT_STEPS = 32, 256
+PATIENCE = 20  # Times the episodes asked for, at most.
 # The original carries these over from the episode before. Ours start each episode afresh, so here
 # they are handed what it has, and first what a new process has.
 LEFT_OVER: dict[str, Any] = {
@@ -25,12 +26,17 @@ LEFT_OVER: dict[str, Any] = {
 
 
 def compare(python: str, game: str, mode: str, episodes: int, seed: int) -> dict[str, Any]:
-    """It goes on for at least one time limit. An episode is left once its outcome has differed."""
+    """It goes on for at least one time limit, and in easy and hard modes until somebody has won.
+
+    An episode is left once its outcome has differed.
+    """
     env: Any = envs.make(game, engine="jax", distribution_mode=mode)
     tally = Tally(env)
     with Original(python, game, mode, GAMES_AT_ONCE, seed) as original:
         for step, _ in enumerate(_play(env, original, tally, seed)):
-            if tally.counts["episodes"] >= episodes and step > env.game.time_limit:
+            awaits_a_win = mode in ("easy", "hard") and not tally.counts["wins"]
+            wanted = episodes * (PATIENCE if awaits_a_win else 1)
+            if tally.counts["episodes"] >= wanted and step > env.game.time_limit:
                 return tally.result()
     raise AssertionError
 

@@ -50,7 +50,7 @@ class Game(abc.ABC):
     step_draws = 0
     """The same for `step`."""
     steps_for_each_level = 32
-    """Well under the length of a good player's episodes."""
+    """Well under the length of an episode, whether the player is good or bad."""
     exploration_level: int | None = None
     """The one level of that mode, which is otherwise hard."""
     art: Art

@@ -105,6 +105,7 @@ class Arena(NamedTuple):
 
 class BossFight(Game):
     time_limit, level_draws, step_draws = 4000, 90, 4
+    steps_for_each_level = 16
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)

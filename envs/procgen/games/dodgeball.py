@@ -92,7 +92,7 @@ class Court(NamedTuple):
 
 
 class Dodgeball(Game):
-    level_draws = 1200
+    level_draws, steps_for_each_level = 1200, 16
 
     def __init__(self, mode: str) -> None:
         super().__init__(mode)
