@@ -193,6 +193,19 @@ def test_a_sprite_takes_the_originals_texel_where_two_are_a_hair_apart():
     assert column[[57, 61]].tolist() == [[16, 77, 49], [43, 196, 107]]
 
 
+def test_a_speed_of_float32s_twentieth_is_over_a_twentieth_and_leaves_a_puff():
+    jumper = played("jumper", "hard")
+    state = jumper.start(np.int32(1))
+    for _ in range(30):
+        state, _ = jumper.advance(state, np.int32(IDLE))
+
+    def puffs(vx):  # A step halves it.
+        game = state.game._replace(agent=state.game.agent._replace(vx=jnp.float32(vx)))
+        return jumper.advance(state._replace(game=game), np.int32(IDLE))[0].game.puffs.alive.sum()
+
+    assert (puffs(0.1), puffs(np.nextafter(np.float32(0.1), 0))) == (1, 0)
+
+
 def test_videos_are_drawn_large_from_the_same_state():
     ours = played("bigfish", "hard")
     state = ours.start(np.int32(1))

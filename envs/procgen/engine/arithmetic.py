@@ -1,7 +1,8 @@
 """Arithmetic that rounds as the original's does, whatever the compiler would like to do.
 
 The original is float32 with no fused multiply-add, and takes some expressions in float64. One
-different last bit can move a pixel, or end an episode a step later.
+different last bit can move a pixel, or end an episode a step later. It also compares with
+float64 constants, so its `x > 0.05` is our `x >= 0.05`: that float32 is a little over 0.05.
 """
 
 import functools

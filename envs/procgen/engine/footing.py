@@ -35,6 +35,6 @@ def run(agent: Entities, controls: Controls, standing: jax.Array) -> Entities:
 def pose(agent: Entities, controls: Controls, standing: Any, time: Any, *pictures: Any) -> Any:
     """One of four pictures: at rest, the two strides, and in the air."""
     resting, stride, other_stride, airborne = pictures
-    still = (abs(agent.vx) < 0.01) & (controls.x == 0)
+    still = (abs(agent.vx) <= 0.01) & (controls.x == 0)
     walking = jnp.where(time // 5 % 2 == 0, stride, other_stride)
     return jnp.where(standing, jnp.where(still, resting, walking), airborne)

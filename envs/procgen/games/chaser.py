@@ -180,6 +180,6 @@ def _steered(
     turned = enemies._replace(
         vx=((to_x - x) * chosen).sum(axis=1) * speed, vy=((to_y - y) * chosen).sum(axis=1) * speed
     )
-    centred = abs(x - jnp.round(x)) + abs(y - jnp.round(y)) < 0.01
+    centred = abs(x - jnp.round(x)) + abs(y - jnp.round(y)) <= 0.01
     decides = (centred | ((vx == 0) & (vy == 0)))[:, 0] & (enemies.timer == 0)
     return choose(decides, turned, enemies)

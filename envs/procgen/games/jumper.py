@@ -119,7 +119,7 @@ class Jumper(Game):
             vx=0.5 * agent.vx + 0.25 * controls.x, vy=jnp.where(jumps, JUMP_SPEED, agent.vy)
         )
         agent = walk(agent, controls._replace(y=1.0 * jumps), solid, MOST_SUBSTEPS)
-        moving = agent.only(abs(agent.vx) + abs(agent.vy) > 0.05)
+        moving = agent.only(abs(agent.vx) + abs(agent.vy) >= 0.05)
         poses = (self.art.first["agent"] + n for n in (0, 1, 2, 1))
         agent = controls.facing(agent)._replace(
             vy=jnp.where(agent.vy > -footing.FALLING_SPEED, agent.vy - GRAVITY, agent.vy),
