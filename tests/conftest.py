@@ -27,6 +27,13 @@ hypothesis.settings.load_profile("seeded")
 LONGEST_FILES = {"notebooks", "hosts", "procgen_jax", "resume"}
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a process of their own."""
+    from jaxrl.core.cores import cpu_count
+
+    return cpu_count() + 1
+
+
 def pytest_collection_modifyitems(items):
     """Those go first, so that the workers end together."""
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONGEST_FILES)

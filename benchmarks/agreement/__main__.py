@@ -24,7 +24,7 @@ class AgreementOptions:
     """A Python 3.10 with procgen==0.10.7 and numpy<2."""
     games: tuple[str, ...] = tuple(GAMES)
     """Which games."""
-    modes: tuple[str, ...] = ("easy", "hard", "extreme", "memory")
+    modes: tuple[str, ...] = ("easy", "hard", "extreme", "memory", "exploration")
     """Which of their modes, where they have them."""
     episodes: Count = 500
     """At least this many of each."""
