@@ -14,6 +14,7 @@ from benchmarks.agreement.players import Players
 from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
 from jaxrl.core.program import Program
+from jaxrl.runners.batch import spare_count
 
 GAMES_AT_ONCE, ROLLOUT_STEPS = 32, 256
 PATIENCE = 20  # Times the episodes asked for, at most.
@@ -101,7 +102,7 @@ class Tally:
     def _count_spares(self, ended: np.ndarray) -> None:
         """The episodes for which training, with these players, would have had no new level."""
         self._steps, self._ended_in_rollout = self._steps + 1, self._ended_in_rollout + ended
-        spares = 1 + ROLLOUT_STEPS // self._env.game.steps_for_each_level
+        spares = spare_count(self._env, ROLLOUT_STEPS)
         self.counts["spares_replayed"] += int((ended & (self._ended_in_rollout > spares)).sum())
         if self._steps % ROLLOUT_STEPS == 0:
             self._ended_in_rollout[:] = 0

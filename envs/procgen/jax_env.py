@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.procgen.engine.game import Result
-from envs.procgen.engine.movement import ACTIONS, Controls
+from envs.procgen.engine.movement import Controls
 from envs.procgen.engine.painter import paint
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES
-from envs.procgen.options import FRAME, ProcgenOptions, ProcgenTask
+from envs.procgen.options import ACTIONS, FRAME, ProcgenOptions, ProcgenTask
 from jaxrl.core.environment import JaxEnv, Outcome
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX

@@ -29,7 +29,8 @@ _EXTRA_MODES = {
 }
 GAMES = {game: ("easy", "hard", *extra.split()) for game, extra in _EXTRA_MODES.items()}
 FRAME = Box((64, 64, 3), "uint8", 0, 255)
-SPEC = Spec(FRAME, Discrete(15))
+ACTIONS = 15
+SPEC = Spec(FRAME, Discrete(ACTIONS))
 
 
 @settings

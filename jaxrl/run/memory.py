@@ -17,6 +17,7 @@ from jaxrl.core.spaces import is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.transformer import DecisionTransformer
+from jaxrl.runners.batch import spare_count
 from jaxrl.runners.evaluation import MAX_HOST_BATCH
 from jaxrl.runners.state import split_replay
 
@@ -66,7 +67,7 @@ def estimate(
     at_once = _samples_at_once(config, env, batch)
     spares = 0
     if isinstance(env, JaxEnv) and env.steps_for_each_reset:
-        spares = (1 + run.num_steps // env.steps_for_each_reset) * episode
+        spares = spare_count(env, run.num_steps) * episode
     replay_setting = "phase_updates" if hasattr(agent, "phase_updates") else "replay_size"
     parts = {
         "a gradient step (make its batch smaller)": at_once * sample + batch * gathered,

@@ -88,9 +88,9 @@ class Batch(NamedTuple):
 
     def spares(self, key: jax.Array, num_steps: int) -> BatchState | None:
         """[environment, spare] episodes for a rollout, if the environment wants them made early."""
-        if not (steps_each := self.env.steps_for_each_reset) or self.env.curriculum:
+        if not self.env.steps_for_each_reset or self.env.curriculum:
             return None
-        shape = self.num_envs, 1 + num_steps // steps_each
+        shape = self.num_envs, spare_count(self.env, num_steps)
         made = self.reset_each(jax.random.split(key, math.prod(shape)))
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), made)
 
@@ -181,6 +181,12 @@ class Batch(NamedTuple):
 
     def _as_declared(self, obs: Observation) -> Observation:
         return jax.tree.map(lambda x, space: x.astype(space.dtype), obs, self.env.spec.observation)
+
+
+def spare_count(env: JaxEnv, num_steps: int) -> int:
+    """For each environment, in a rollout."""
+    assert env.steps_for_each_reset
+    return 1 + num_steps // env.steps_for_each_reset
 
 
 def next_spares(spares: BatchState, used: jax.Array) -> BatchState:

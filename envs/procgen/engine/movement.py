@@ -10,11 +10,12 @@ import numpy as np
 from envs.procgen.engine.arithmetic import divide, in_float64, mul, times
 from envs.procgen.engine.entities import Entities, choose
 from envs.procgen.engine.grid import cell_at
+from envs.procgen.options import ACTIONS
 
 # A body's corners are tested this far out, so that it can slide along a wall.
 CORNER = 0.98
 LEAST_SUBSTEPS = 4
-ACTIONS, MOVES, IDLE = 15, 9, 4
+MOVES, IDLE = 9, 4
 
 # Boxes that only just touch do not count as meeting.
 SLACK = np.float32(-0.001)
