@@ -24,7 +24,7 @@ from jaxrl.run.training import Request, make_request
 from jaxrl.runners.devices.plan import plan
 from jaxrl.runners.pools import open_pool
 
-GAME, UPDATES, SEED = "bigfish", 16, 1
+GAME, UPDATES, SEED = "bigfish", 10, 1
 
 
 def ours(folder: Path) -> dict[str, Any]:
