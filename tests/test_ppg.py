@@ -74,6 +74,21 @@ def test_only_the_auxiliary_phase_teaches_the_policys_network_values():
     assert metrics["auxiliary_value_loss"] > 0
 
 
+def test_a_detached_critic_reads_the_policys_features_and_leaves_them_alone():
+    config = probes.configure("ppg", critic="detached", encoder_sizes=(8,))
+    agent = make_agent(config, probes.Counter(), Kernels())
+    policy = agent.init_policy(jax.random.key(0))
+    policy.params["critic"]["kernel"] += 1
+    obs = jax.tree.map(jnp.ones_like, agent.spec.observation_shapes(1))
+    outputs = agent.forward(policy, obs)
+    assert outputs.value.item() == pytest.approx(outputs.features.sum())
+    gradient = jax.grad(lambda p: agent.forward(policy._replace(params=p), obs).value.sum())(
+        policy.params
+    )
+    assert gradient.pop("critic")["kernel"].any()
+    assert not any(x.any() for x in jax.tree.leaves(gradient))
+
+
 def test_cloning_holds_the_policy_while_its_features_learn_values():
     def drift(clone_coef):
         settings = {"num_envs": 8, "num_steps": 8, "total_steps": 640, "encoder_sizes": (8,)}
@@ -111,6 +126,8 @@ def test_presets_tune_it_as_ppo_but_for_the_published_settings_on_procgen():
     published = update("ppg", "starpilot", preset="easy")
     assert (published.epochs, published.value_clip, published.gamma) == (1, None, 0.999)
     assert update("ppo", "starpilot", preset="easy").epochs == 3
+    fast = update("ppg", "starpilot", preset="fast")
+    assert (published.critic, fast.critic, fast.auxiliary_epochs) == ("dual", "detached", 1)
 
 
 def test_frames_are_kept_as_they_came():

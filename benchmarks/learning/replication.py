@@ -42,6 +42,12 @@ def _ppo(
     return {name: summary[name] for name in KEPT}
 
 
+def _fast(algo: str, folder: Path) -> dict[str, Any]:
+    env, steps = envs.make("starpilot", preset="fast"), 128 * STEPS_PER_UPDATE["easy"]
+    summary = finished_run(folder, env, algo, total_steps=steps, seed=1)
+    return {name: summary[name] for name in KEPT}
+
+
 def trials(peer_python: str | None) -> dict[str, Trial]:
     ppo = functools.partial(functools.partial, _ppo)
     return {
@@ -53,6 +59,7 @@ def trials(peer_python: str | None) -> dict[str, Trial]:
         },
         "bigfish-seed1": ppo("bigfish", 128),
         "coinrun-seed1": ppo("coinrun", 64),
+        **{f"fast-{algo}": functools.partial(_fast, algo) for algo in ("ppg", "ppo")},
         "ugtc-jaxrl": ugtc_curves.ours,
         "ugtc-pytorch": functools.partial(ugtc_curves.pytorch, peer_python),
     }

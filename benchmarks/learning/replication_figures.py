@@ -81,6 +81,9 @@ def figures(folder: Path) -> dict[str, "Figure"]:
     if both := logs(folder, "ugtc-*"):
         title = "UGTC on bigfish, with the reference's settings"
         drawn["ugtc"] = _panels(title, ("episode_return", "value_loss", "mean_gate", "sigma"), both)
+    if both := logs(folder, "fast-*"):
+        title = "PPG and PPO on starpilot, with the fast preset"
+        drawn["ppg"] = _panels(title, ("episode_return", "value_loss", "entropy"), both)
     return drawn
 
 

@@ -7,6 +7,7 @@ the stored rollouts, and is held to its own policy meanwhile.
 import dataclasses
 from typing import Any, Literal, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -52,6 +53,8 @@ class PPG(PPO):
     without_settings = ("sequence_length",)
     needs_next_obs = False
 
+    critic: Literal["dual", "detached"] = "dual"
+    """A second network, or for half the cost a linear head that passes no gradient to the first."""
     phase_updates: Count = 32
     """Rollouts in a policy phase. All are kept for the auxiliary phase that follows it."""
     auxiliary_epochs: Count = 6
@@ -64,11 +67,16 @@ class PPG(PPO):
     """The kept rollouts: with each checkpoint, or only at the end. auto: always, up to 256 MB."""
 
     def init_policy(self, key: jax.Array) -> PolicyState:
-        """The critic is a second copy of the network. The first's value heads are auxiliary."""
-        policy, critic = map(super().init_policy, jax.random.split(key))
+        """The critic has weights of its own, and the network's value heads are auxiliary."""
+        policy_key, critic_key = jax.random.split(key)
+        policy = super().init_policy(policy_key)
         if policy.collections:
-            raise UserError("PPG's two networks cannot have variables such as BatchNorm's.")
-        return policy._replace(params=policy.params | {CRITIC: critic.params})
+            raise UserError("PPG's networks cannot have variables such as BatchNorm's.")
+        if self.critic == "dual":
+            critic = super().init_policy(critic_key).params
+        else:
+            critic = self._critic_head().init(critic_key, self._blank_features(policy))["params"]
+        return policy._replace(params=policy.params | {CRITIC: critic})
 
     def init(self, key: jax.Array, num_envs: int) -> Any:
         state = super().init(key, num_envs)
@@ -90,11 +98,11 @@ class PPG(PPO):
         self, policy: PolicyState, *inputs: Any, **options: Any
     ) -> tuple[Outputs, jax.Array]:
         """The policy's outputs with its auxiliary values, and the critic's values."""
-        critic = policy._replace(params=policy.params[CRITIC])
-        outputs, critic_outputs = (
-            PPO.forward(self, x, *inputs, **options) for x in (policy, critic)
-        )
-        return outputs, critic_outputs.value
+        outputs, critic = PPO.forward(self, policy, *inputs, **options), policy.params[CRITIC]
+        if self.critic == "detached":
+            features = jax.lax.stop_gradient(outputs.features)
+            return outputs, jnp.asarray(self._critic_head().apply({"params": critic}, features))
+        return outputs, PPO.forward(self, policy._replace(params=critic), *inputs, **options).value
 
     def update(self, state: Any, rollout: Rollout, key: jax.Array) -> tuple[Any, Metrics]:
         place = state.updates % self.phase_updates
@@ -113,6 +121,16 @@ class PPG(PPO):
         phase_ends = place == self.phase_updates - 1
         state = repeat_if(phase_ends, 1, auxiliary_phase, state, cheap_to_waste=False)
         return state._replace(replay=stored), metrics | state.auxiliary_metrics
+
+    def _critic_head(self) -> nn.Dense:
+        return nn.Dense(self.value_heads, kernel_init=nn.initializers.zeros)
+
+    def _blank_features(self, policy: PolicyState) -> jax.Array:
+        inputs = self.spec.observation_shapes(1), self.spec.mask_shape(1)
+        features = jax.eval_shape(lambda x: PPO.forward(self, policy, *x).features, inputs)
+        if features is None:
+            raise UserError("A detached critic needs a network whose Outputs have features.")
+        return jnp.zeros_like(features)
 
     def _auxiliary(self) -> "AuxiliaryPhase":
         options = dataclasses.replace(

@@ -52,7 +52,7 @@ def _own_fields(agent: type[Agent]) -> set[str]:
     """Those that a subclass declares, or gives other defaults. No preset was tuned for them."""
     names: set[str] = set()
     for cls in agent.__mro__:
-        if "preset_section" in vars(cls):
+        if vars(cls).keys() & {"preset_section", "preset_subsection"}:
             break
         names |= vars(cls).keys() & option_types(agent.Settings)
     return names
