@@ -59,6 +59,7 @@ def test_a_score_is_reached_by_the_episodes_of_a_whole_window():
     ]
     assert [time_to_score.steps_to(score, rows) for score in (1, 2, 2.1)] == [50, 70, None]
     assert time_to_score.Goal.read("starpilot:1M") == ("starpilot", 1_000_000, 8.95)
+    assert time_to_score.Pace("starpilot", 30, 100).seconds_for(16_384 + 1000) == 40
     with pytest.raises(UserError, match="bigfish"):
         throughput.main(["time-to-score", "--goals", "bigfihs:2M"])
 

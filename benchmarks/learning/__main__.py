@@ -1,9 +1,9 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference, carracing,
-pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout, dqn-slither,
-dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs, replication, published,
-fast-ablations, baselines or pictures.
+NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference,
+racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout,
+dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs,
+replication, published, fast-ablations, baselines or pictures.
 """
 
 import functools
@@ -25,6 +25,7 @@ from benchmarks.learning import (
     procgen_returns,
     published_logs,
     pyre_evacuations,
+    racer_image,
     racer_laps,
     replication,
     supported_pairs,
@@ -51,7 +52,7 @@ class LearningOptions:
     peer_python: str | None = None
     """An interpreter that has purejaxql, for pqn-minatar, or PyTorch, for replication."""
     only: str = "*"
-    """For replication, fast-ablations and baselines, a pattern of runs, such as 'starpilot-*'."""
+    """For a check of several named runs, a pattern of them, such as 'starpilot-*'."""
     logs: str | None = None
     """For published, a checkout of openai/train-procgen."""
     floor_plans: str | None = None
@@ -99,6 +100,7 @@ def main(argv: list[str]) -> None:
         "racer-default": racer_laps.racer,
         "racer-quick": racer_laps.racer_quick,
         "racer-reference": racer_laps.racer_reference,
+        "racer-image": functools.partial(racer_image.check, options.only),
         "carracing": racer_laps.carracing,
         "pictures": draw_pictures,
         "dt-cartpole": functools.partial(recorded, "dt-cartpole", imitation_returns.dt_cartpole),

@@ -4,13 +4,14 @@ Each run is a training command with empty caches and a constant learning rate. I
 goal, or at three times the published steps, and then plays levels that it has not seen.
 """
 
+import contextlib
 import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from train.markdown import table
 # The published returns are means over five updates of this many steps, and so are ours.
 ROW_STEPS, WINDOW_ROWS = 16_384, 5
 PATIENCE = 3  # A run gives up at this many times the published steps.
+PACED_ROWS = 4
 POLL_SEC = 0.2
 
 
@@ -47,6 +49,8 @@ class TimeToScoreOptions:
     """Each is a game, and the step at which the published mean return is read."""
     contenders: tuple[str, ...] = ("ppo:fast", "ppo:easy")
     """Each is a command and its preset."""
+    paced: tuple[str, ...] = ()
+    """Contenders too slow to race. Each is timed briefly, and credited with the published steps."""
     seeds: tuple[Index, ...] = (1, 2, 3)
     """A run of each contender for each goal."""
     test_episodes: Count = 200
@@ -73,23 +77,47 @@ class Goal(NamedTuple):
         return cls(game, steps, round(float(np.interp(steps, marks, returns.mean(axis=0))), 2))
 
 
+class Pace(NamedTuple):
+    paced_on: str
+    first_row_sec: float
+    """From the shell, so with the start and the compiling."""
+    steps_per_sec: float
+
+    def seconds_for(self, steps: int) -> float:
+        return round(self.first_row_sec + (steps - ROW_STEPS) / self.steps_per_sec, 1)
+
+
 def benchmark(options: TimeToScoreOptions) -> None:
     goals, output = {text: Goal.read(text) for text in options.goals}, writable(options.json)
     contenders = {text: _contender(text) for text in options.contenders}
+    paced = {text: _contender(text) for text in options.paced}
     if not (goals and contenders and options.seeds):
         raise UserError("goals, contenders and seeds each need at least one value.")
     runs = json.loads(output.read_bytes())["runs"] if output and output.exists() else []
-    # The contenders take turns, so that a machine whose speed drifts slows them alike.
-    for seed, goal, contender in itertools.product(options.seeds, goals, contenders):
-        name = {"goal": goal, "contender": contender, "seed": seed}
-        if any(name.items() <= run.items() for run in runs):
-            continue
-        say(f"{contender} to {goals[goal].score} on {goals[goal].game}, seed {seed}.")
-        result = _race(goals[goal], *contenders[contender], seed, options.test_episodes)
-        runs.append(name | {"score": goals[goal].score} | result | provenance())
+
+    def keep(run: dict[str, Any]) -> None:
+        runs.append(run | {"score": goals[run["goal"]].score} | provenance())
         if output:
             command = "python -m benchmarks.throughput time-to-score"
             write_json(output, {"command": command, "runs": runs})
+
+    def known(name: dict[str, Any]) -> bool:
+        return any(name.items() <= run.items() for run in runs)
+
+    for contender in paced:
+        names = [{"goal": goal, "contender": contender, "seed": None} for goal in goals]
+        if missing := list(itertools.filterfalse(known, names)):
+            say(f"The pace of {contender}.")
+            pace = _pace(goals[missing[0]["goal"]], *paced[contender])
+            for name in missing:
+                steps = goals[name["goal"]].published_steps
+                keep(name | {"seconds": pace.seconds_for(steps), "steps": steps} | pace._asdict())
+    # The contenders take turns, so that a machine whose speed drifts slows them alike.
+    for seed, goal, contender in itertools.product(options.seeds, goals, contenders):
+        name = {"goal": goal, "contender": contender, "seed": seed}
+        if not known(name):
+            say(f"{contender} to {goals[goal].score} on {goals[goal].game}, seed {seed}.")
+            keep(name | _race(goals[goal], *contenders[contender], seed, options.test_episodes))
     header = "Goal", "Contender", "Seed", "Seconds", "Steps", "Test return"
     print(*table(header, list(_rows(runs))), sep="\n")
 
@@ -106,37 +134,55 @@ def steps_to(score: float, rows: list[dict[str, float]]) -> int | None:
 
 def _race(goal: Goal, algo: str, preset: str, seed: int, episodes: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
-        folder, errors = RunFolder(Path(scratch, "run")), Path(scratch, "stderr")
-        flags = {"env": goal.game, "preset": preset, "seed": seed, "run-dir": folder.path}
-        flags |= {"total-steps": PATIENCE * goal.published_steps, "no-anneal-lr": None}
-        flags |= {"log-interval": ROW_STEPS, "eval-interval": 0}
-        words = [f"--{name}" if x is None else f"--{name}={x}" for name, x in flags.items()]
-        command, started = [sys.executable, "-m", f"train.{algo}", *words], time.perf_counter()
-        with (
-            errors.open("w") as log,
-            subprocess.Popen(command, stdout=log, stderr=log, env=cold_environment(scratch)) as run,
-        ):
-            try:
-                steps = _watch(run, folder, goal.score)
-                seconds = time.perf_counter() - started
-            finally:
-                run.terminate()
-        if steps is None and run.returncode:
-            raise RunFailed(f"train.{algo}: {last_line(errors.read_text(), run.returncode)}")
-        test = evaluated(folder.path, f"--episodes {episodes} --actions sampled --levels test")
-        return {
-            "seconds": round(seconds, 1),
-            "steps": steps,
-            "test_return": {name: round(test[name], 2) for name in ("mean", "low", "high")},
-        }
+        with contextlib.closing(_progress(goal, algo, preset, seed, scratch)) as progress:
+            for elapsed, rows in progress:
+                seconds, steps = round(elapsed, 1), steps_to(goal.score, rows)
+                if steps:
+                    break
+        words = f"--episodes {episodes} --actions sampled --levels test"
+        test = evaluated(Path(scratch, "run"), words)
+    test_return = {name: round(test[name], 2) for name in ("mean", "low", "high")}
+    return {"seconds": seconds, "steps": steps, "test_return": test_return}
 
 
-def _watch(run: subprocess.Popen[bytes], folder: RunFolder, score: float) -> int | None:
-    while True:
-        ended = run.poll() is not None
-        if (steps := steps_to(score, read_rows(folder.train_log))) or ended:
-            return steps
-        time.sleep(POLL_SEC)
+def _pace(goal: Goal, algo: str, preset: str) -> Pace:
+    logged_at: dict[int, float] = {}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        contextlib.closing(_progress(goal, algo, preset, 1, scratch)) as progress,
+    ):
+        for elapsed, rows in progress:
+            if rows:
+                logged_at.setdefault(int(rows[-1]["timesteps"]), elapsed)
+            if len(rows) >= PACED_ROWS:
+                break
+    (first, started), *_, (last, ended) = logged_at.items()
+    return Pace(goal.game, round(started, 1), round((last - first) / (ended - started), 1))
+
+
+def _progress(
+    goal: Goal, algo: str, preset: str, seed: int, scratch: str
+) -> Generator[tuple[float, list[dict[str, float]]]]:
+    """Trains in `scratch`/run until it is closed, and gives the seconds and the log so far."""
+    folder, errors = RunFolder(Path(scratch, "run")), Path(scratch, "stderr")
+    flags = {"env": goal.game, "preset": preset, "seed": seed, "run-dir": folder.path}
+    flags |= {"total-steps": PATIENCE * goal.published_steps, "no-anneal-lr": None}
+    flags |= {"log-interval": ROW_STEPS, "eval-interval": 0}
+    words = [f"--{name}" if x is None else f"--{name}={x}" for name, x in flags.items()]
+    command, started = [sys.executable, "-m", f"train.{algo}", *words], time.perf_counter()
+    with (
+        errors.open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, env=cold_environment(scratch)) as run,
+    ):
+        try:
+            while run.returncode is None:
+                time.sleep(POLL_SEC)
+                run.poll()
+                yield time.perf_counter() - started, read_rows(folder.train_log)
+        finally:
+            run.terminate()
+    if run.returncode:
+        raise RunFailed(f"train.{algo}: {last_line(errors.read_text(), run.returncode)}")
 
 
 def _contender(text: str) -> tuple[str, str]:
@@ -156,7 +202,10 @@ def _halves(text: str, example: str) -> tuple[str, str]:
 
 
 def _rows(runs: list[dict[str, Any]]) -> Iterator[list[str]]:
-    for run in sorted(runs, key=lambda run: (run["goal"], run["contender"], run["seed"])):
+    for run in sorted(runs, key=lambda run: (run["goal"], run["contender"], run["seed"] or 0)):
         reached = [f"{run['seconds']:.0f}", f"{run['steps']:,}"] if run["steps"] else ["never"] * 2
-        test = "{mean:.2f} ({low:.2f}-{high:.2f})".format(**run["test_return"])
-        yield [f"{run['goal']}, {run['score']}", run["contender"], str(run["seed"]), *reached, test]
+        seed, test = "paced", ""
+        if run["seed"] is not None:
+            seed = str(run["seed"])
+            test = "{mean:.2f} ({low:.2f}-{high:.2f})".format(**run["test_return"])
+        yield [f"{run['goal']}, {run['score']}", run["contender"], seed, *reached, test]
