@@ -29,7 +29,6 @@ class Arm(NamedTuple):
 # A whole image would take nine hours of a core for 2M steps, so those arms stop early.
 ARMS = {
     "no-image": Arm("off", {"num_seeds": 8}),
-    "no-image-k3": Arm("off", {"num_seeds": 8, "kl_estimate": "k3"}),
     "small-image": Arm("reference", {"patch_size": 4}),
     "whole-image": Arm("reference", {}, EARLY_UPDATES * STEPS_PER_UPDATE),
 }
