@@ -1,6 +1,6 @@
 """What holds the racer's `reference` preset back, found by shrinking and removing its image.
 
-The tracks, the curriculum and PPO's settings are the preset's in every arm.
+Whatever an arm does not name is the preset's.
 """
 
 import fnmatch
@@ -16,7 +16,8 @@ from benchmarks.learning.runs import KEPT, finished_run
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
 
-STEPS_PER_UPDATE, EARLY_UPDATES = 8192, 6
+EARLY_UPDATES = 6
+EARLY_STEPS = EARLY_UPDATES * 8192
 EARLY_COLUMNS = ("approx_kl", "epochs_run", "grad_norm", "value_loss", "episode_return")
 
 
@@ -30,7 +31,8 @@ class Arm(NamedTuple):
 ARMS = {
     "no-image": Arm("off", {"num_seeds": 8}),
     "small-image": Arm("reference", {"patch_size": 4}),
-    "whole-image": Arm("reference", {}, EARLY_UPDATES * STEPS_PER_UPDATE),
+    "whole-image": Arm("reference", {}, EARLY_STEPS),
+    "whole-image-gentle": Arm("reference", {"learning_rate": 3e-5}, EARLY_STEPS),
 }
 
 
