@@ -28,7 +28,7 @@ SMALL = {
         r"\| blend \| 2 \|",
         2,
     ),
-    "replication": ({"RERUN": None, "PEER_PYTHON": None}, r'"starpilot-seed1": \{', 3),
+    "replication": ({"RERUN": None, "PEER_PYTHON": None}, r'"starpilot-seed1": \{', 6),
     "throughput": ({"RACE": "racer --rounds 1 --only off"}, r"camera off \| [\d,]+ \(", 2),
     "ugtc-study": ({"FILE": str(STUDY / "study.yaml"), "RESULTS": str(STUDY)}, r"\| UGTC \| 4", 3),
 }

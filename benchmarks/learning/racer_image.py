@@ -7,14 +7,19 @@ import fnmatch
 import json
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 import envs
+from benchmarks.learning.replication_figures import TITLES
 from benchmarks.learning.runs import KEPT, finished_run
+from jaxrl.core.errors import UserError
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 EARLY_UPDATES = 6
 EARLY_STEPS = EARLY_UPDATES * 8192
@@ -41,7 +46,9 @@ def check(only: str, runs: Path, out: Path) -> None:
     (out := out / "racer-image").mkdir(exist_ok=True)
     path = out / "arms.json"
     results = json.loads(path.read_bytes())["arms"] if path.exists() else {}
-    for name in fnmatch.filter(ARMS, only):
+    if not (names := fnmatch.filter(ARMS, only)):
+        raise UserError(f"No arm is named like {only!r}. They are {', '.join(ARMS)}.")
+    for name in names:
         if name not in results:
             folder = RunFolder(runs / f"racer-{name}")
             results[name] = _train(ARMS[name], folder)
@@ -49,8 +56,26 @@ def check(only: str, runs: Path, out: Path) -> None:
                 shutil.copy(folder.train_log, out / f"{name}.csv")
             command = "python -m benchmarks.learning racer-image"
             write_json(path, {"command": command, "arms": results})
-    for name, arm in results.items():
-        print(name, arm["completed_at"], json.dumps(arm["first_updates"]), sep="\n  ")
+    figure(out).savefig(out / "first-updates.png", dpi=100)
+    print({name: arm["completed_at"] for name, arm in results.items()})
+
+
+def figure(folder: Path) -> "Figure":
+    from matplotlib.figure import Figure
+
+    arms = json.loads((folder / "arms.json").read_bytes())["arms"]
+    drawn = Figure(figsize=(9.6, 3.5), layout="constrained")
+    drawn.suptitle("The first updates of the racer's reference preset")
+    scales = {"approx_kl": "log", "value_loss": "log", "episode_return": "linear"}
+    for axes, (column, scale) in zip(drawn.subplots(1, 3), scales.items(), strict=True):
+        for name, arm in arms.items():
+            values = np.array(arm["first_updates"][column], float)
+            axes.plot(range(1, len(values) + 1), values, ".-", label=name)
+        axes.set(title=TITLES[column], xlabel="update", yscale=scale)
+        axes.grid(alpha=0.3)
+    legend = drawn.axes[0].get_legend_handles_labels()
+    drawn.legend(*legend, loc="outside lower center", ncols=len(arms), frameon=False)
+    return drawn
 
 
 def _train(arm: Arm, folder: RunFolder) -> dict[str, Any]:
