@@ -95,29 +95,30 @@ def benchmark(options: TimeToScoreOptions) -> None:
         raise UserError("goals, contenders and seeds each need at least one value.")
     runs = json.loads(output.read_bytes())["runs"] if output and output.exists() else []
 
-    def keep(run: dict[str, Any]) -> None:
-        runs.append(run | {"score": goals[run["goal"]].score} | provenance())
+    def known(goal: str, contender: str, seed: int | None) -> bool:
+        return (goal, contender, seed) in [(r["goal"], r["contender"], r["seed"]) for r in runs]
+
+    def keep(goal: str, contender: str, seed: int | None, result: dict[str, Any]) -> None:
+        name = {"goal": goal, "contender": contender, "seed": seed, "score": goals[goal].score}
+        runs.append(name | result | provenance())
         if output:
             command = "python -m benchmarks.throughput time-to-score"
             write_json(output, {"command": command, "runs": runs})
 
-    def known(name: dict[str, Any]) -> bool:
-        return any(name.items() <= run.items() for run in runs)
-
     for contender in paced:
-        names = [{"goal": goal, "contender": contender, "seed": None} for goal in goals]
-        if missing := list(itertools.filterfalse(known, names)):
+        if missing := [goal for goal in goals if not known(goal, contender, None)]:
             say(f"The pace of {contender}.")
-            pace = _pace(goals[missing[0]["goal"]], *paced[contender])
-            for name in missing:
-                steps = goals[name["goal"]].published_steps
-                keep(name | {"seconds": pace.seconds_for(steps), "steps": steps} | pace._asdict())
+            pace = _pace(goals[missing[0]], *paced[contender])
+            for goal in missing:
+                steps = goals[goal].published_steps
+                estimate = {"seconds": pace.seconds_for(steps), "steps": steps}
+                keep(goal, contender, None, estimate | pace._asdict())
     # The contenders take turns, so that a machine whose speed drifts slows them alike.
     for seed, goal, contender in itertools.product(options.seeds, goals, contenders):
-        name = {"goal": goal, "contender": contender, "seed": seed}
-        if not known(name):
+        if not known(goal, contender, seed):
             say(f"{contender} to {goals[goal].score} on {goals[goal].game}, seed {seed}.")
-            keep(name | _race(goals[goal], *contenders[contender], seed, options.test_episodes))
+            result = _race(goals[goal], *contenders[contender], seed, options.test_episodes)
+            keep(goal, contender, seed, result)
     header = "Goal", "Contender", "Seed", "Seconds", "Steps", "Test return"
     print(*table(header, list(_rows(runs))), sep="\n")
 
