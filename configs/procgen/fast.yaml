@@ -22,7 +22,7 @@ pool_padding: both
 image_pooling: true
 log_interval: 16_384
 eval_interval: 0
-ppg:  # One network, and a quarter of the published arithmetic.
+ppg:  # Eight forward passes a step, where the published settings take 45.
   critic: detached
   auxiliary_epochs: 1
   auxiliary_minibatches: 8

@@ -54,7 +54,7 @@ class PPG(PPO):
     needs_next_obs = False
 
     critic: Literal["dual", "detached"] = "dual"
-    """A second network, or for half the cost a linear head that passes no gradient to the first."""
+    """A second network, or a linear head that reads the first's features and cannot change them."""
     phase_updates: Count = 32
     """Rollouts in a policy phase. All are kept for the auxiliary phase that follows it."""
     auxiliary_epochs: Count = 6
