@@ -3,7 +3,6 @@
 Whatever an arm does not name is the preset's.
 """
 
-import fnmatch
 import json
 import shutil
 from pathlib import Path
@@ -13,8 +12,7 @@ import numpy as np
 
 import envs
 from benchmarks.learning.replication_figures import TITLES
-from benchmarks.learning.runs import KEPT, finished_run
-from jaxrl.core.errors import UserError
+from benchmarks.learning.runs import KEPT, finished_run, named_like
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
 
@@ -46,9 +44,7 @@ def check(only: str, runs: Path, out: Path) -> None:
     (out := out / "racer-image").mkdir(exist_ok=True)
     path = out / "arms.json"
     results = json.loads(path.read_bytes())["arms"] if path.exists() else {}
-    if not (names := fnmatch.filter(ARMS, only)):
-        raise UserError(f"No arm is named like {only!r}. They are {', '.join(ARMS)}.")
-    for name in names:
+    for name in named_like(only, ARMS):
         if name not in results:
             folder = RunFolder(runs / f"racer-{name}")
             results[name] = _train(ARMS[name], folder)

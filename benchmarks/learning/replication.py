@@ -3,7 +3,6 @@
 Together they take many hours, so each is kept as it ends, and only the missing ones are trained.
 """
 
-import fnmatch
 import functools
 import json
 import shutil
@@ -14,8 +13,7 @@ from typing import Any
 import envs
 from benchmarks.learning import replication_figures, ugtc_curves
 from benchmarks.learning.published_logs import STEPS_PER_UPDATE
-from benchmarks.learning.runs import KEPT, finished_run
-from jaxrl.core.errors import UserError
+from benchmarks.learning.runs import KEPT, finished_run, named_like
 from jaxrl.core.progress import say
 from jaxrl.run.storage.folder import RunFolder, write_json
 
@@ -68,9 +66,7 @@ def trials(peer_python: str | None) -> dict[str, Trial]:
 def check(only: str, peer_python: str | None, runs: Path, out: Path) -> None:
     (out := out / "replication").mkdir(exist_ok=True)
     known = trials(peer_python)
-    if not (names := fnmatch.filter(known, only)):
-        raise UserError(f"No run is named like {only!r}. They are {', '.join(known)}.")
-    for name in names:
+    for name in named_like(only, known):
         if not (log := out / f"{name}.csv").exists():
             say(f"\nThe run {name}.")
             facts = known[name](folder := runs / name)

@@ -1,17 +1,27 @@
 """The training runs behind the learning benchmarks."""
 
 import contextlib
+import fnmatch
 import io
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import jaxrl
 from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError
 from jaxrl.run.storage.folder import RunFolder
 from train import evaluate
 
 KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
+
+
+def named_like(pattern: str, known: Collection[str]) -> list[str]:
+    """The runs that `--only` picks, of which there must be one."""
+    if not (names := fnmatch.filter(known, pattern)):
+        raise UserError(f"No run is named like {pattern!r}. They are {', '.join(known)}.")
+    return names
 
 
 def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dict[str, Any]:
