@@ -220,3 +220,14 @@ def test_carracing_is_envpools_with_a_preset_that_fits():
     env = envs.make("carracing")
     assert (env.spec.observation.shape, env.spec.action.low) == ((96, 96, 3), (-1, 0, 0))
     assert len(env.preset["start_action"]) == 3
+
+
+def test_any_track_trains_on_no_test_track_and_can_do_without_scalars():
+    env = envs.make("racer", preset="any-track", scalars=False, generated_tracks=6)
+    assert list(env.spec.parts) == list(env.reset_task(KEY, 12)[1]) == ["image"]
+    assert env.curriculum is None
+    tracks = [*env.tracks, *env.with_split("test").tracks]
+    assert len({track.length for track in tracks}) == 10 + 6 + 20
+    assert all(np.ptp(np.sign(curvature(track.waypoints))) == 2 for track in env.tracks[10:])
+    with pytest.raises(UserError, match="would observe nothing"):
+        envs.make("racer", camera="off", scalars=False)

@@ -1,9 +1,9 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-reference,
-racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout,
-dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults, pairs,
-replication, published, fast-ablations, baselines or pictures.
+NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-any-track,
+racer-reference, racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole,
+dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults,
+pairs, replication, published, fast-ablations, baselines or pictures.
 """
 
 import functools
@@ -67,9 +67,10 @@ def upkeep(_: Path, out: Path) -> None:
 
 
 def draw_pictures(runs: Path, out: Path) -> None:
-    """Slither's needs the run of dqn-slither."""
+    """The films need the runs of racer-any-track and dqn-slither."""
     pictures.pyre_plans(out / "pyre-plans.png")
-    pictures.slither_in_play(runs / "dqn-slither", out / "slither.png")
+    pictures.racer_laps(runs / "racer-any-track-image-0", out / "racer-laps.gif")
+    pictures.slither_in_play(runs / "dqn-slither-1", out / "slither.gif")
 
 
 def recorded(name: str, measure: Callable[[Path], dict[str, Any]], runs: Path, out: Path) -> None:
@@ -99,6 +100,7 @@ def main(argv: list[str]) -> None:
         "upkeep": upkeep,
         "racer-default": racer_laps.racer,
         "racer-quick": racer_laps.racer_quick,
+        "racer-any-track": functools.partial(recorded, "racer-any-track", racer_laps.any_track),
         "racer-reference": racer_laps.racer_reference,
         "racer-image": functools.partial(racer_image.check, options.only),
         "carracing": racer_laps.carracing,

@@ -1,5 +1,6 @@
-"""The manual's pictures of Pyre and Slither."""
+"""The manual's pictures of Pyre, and its films of the racer and Slither."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import envs
 import jaxrl
 from envs.pyre.rules import WAIT
+from jaxrl.run.logging.video import pictures
 from jaxrl.runners.pools import JaxPool
 
 
@@ -28,24 +30,40 @@ def pyre_plans(path: Path, steps: int = 12) -> None:
     _side_by_side([shown[plan] for plan in sorted(shown)], path)
 
 
-def slither_in_play(run: Path, path: Path, steps: int = 400) -> None:
-    """The moment at which most of the opponents were in sight."""
-    env: Any = envs.make("slither")
-    policy, pool, moments = jaxrl.load(run), JaxPool(env, 1, 0), []
-    obs = pool.reset()[0]
-    for _ in range(steps):
-        obs = pool.step(policy.act(obs)).obs
-        moments.append((obs["matrix"][0, ..., -3:], pool.state.env))
-    frame, state = max(moments, key=lambda moment: np.sum(moment[0][..., 1] == 127))
-    scene = env.render(jax.tree.map(lambda x: np.array(x)[0], state))
-    _side_by_side([scene, *frame.transpose(2, 0, 1)], path)
+def racer_laps(run: Path, path: Path) -> None:
+    """The first three test tracks, from a driver that has only its camera."""
+    policy, frames = jaxrl.load(run), list[np.ndarray]()
+    for number in (1, 2, 3):
+        env: Any = envs.make("racer", preset="any-track", scalars=False, track=f"unseen-{number}")
+        pool = JaxPool(env, 1, 0)
+        frames += list(pictures(policy, env, pool, pool.reset()))[::2]
+    _animate(frames, path, colours=48)
 
 
-def _side_by_side(pictures: list[np.ndarray], path: Path) -> None:
+def slither_in_play(run: Path, path: Path, steps: range = range(600, 1500, 3)) -> None:
+    """Part of the first episode that a video would show, with no reflexes."""
+    env: Any = envs.make("slither", stage=6, reflexes=False)
+    pool = JaxPool(env, 1, 0)
+    frames = pictures(jaxrl.load(run), env, pool, pool.reset())
+    _animate(list(itertools.islice(frames, steps.start, steps.stop, steps.step)), path, colours=16)
+
+
+def _animate(frames: list[np.ndarray], path: Path, colours: int) -> None:
+    from PIL import Image
+
+    sample = np.concatenate(frames[:: max(1, len(frames) // 12)])
+    palette = Image.fromarray(sample).quantize(colours, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (
+        Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE) for f in frames
+    )
+    first.save(path, save_all=True, append_images=rest, duration=50, loop=0)
+
+
+def _side_by_side(panels: list[np.ndarray], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(2.7 * len(pictures), 2.8), layout="constrained")
-    for axes, picture in zip(figure.subplots(1, len(pictures)), pictures, strict=True):
-        axes.imshow(picture, cmap="gray", vmin=0, vmax=255)
+    figure = Figure(figsize=(2.7 * len(panels), 2.8), layout="constrained")
+    for axes, picture in zip(figure.subplots(1, len(panels)), panels, strict=True):
+        axes.imshow(picture)
         axes.axis("off")
     figure.savefig(path, dpi=100)

@@ -9,15 +9,13 @@ import numpy as np
 
 import envs
 import jaxrl
-from benchmarks.learning.runs import KEPT, evaluated, finished_run
+from benchmarks.learning.runs import KEPT, evaluated, finished_run, over_seeds
 from envs.racer.picture import empty_track
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_rows
-from jaxrl.run.logging.video import pictures
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.runners.env_checks import play_randomly
-from jaxrl.runners.pools import JaxPool
 
 SEEDS, REFERENCE_SEEDS = (0, 1, 2), (42, 43)
 PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 2_000_000
@@ -25,6 +23,12 @@ TRIALS = {
     "ten": "--levels train",
     "unseen": "--levels test",
     "ten_blanked": "--levels train --camera blank",
+    "unseen_blanked": "--levels test --camera blank",
+}
+ANY_TRACK_TRIALS = {
+    "ten": "--levels train --generated-tracks 0",
+    "unseen": "--levels test",
+    "unseen_of_200": "--levels test --test-tracks 200",
     "unseen_blanked": "--levels test --camera blank",
 }
 
@@ -41,7 +45,22 @@ def racer(runs: Path, out: Path, preset: str = "default") -> None:
 def racer_quick(runs: Path, out: Path) -> None:
     racer(runs, out, "quick")
     _draw_tracks(out / "racer-tracks.png")
-    _film_lap(runs / f"racer-quick-{SEEDS[0]}", out / "racer-lap.gif")
+
+
+def any_track(runs: Path) -> dict[str, Any]:
+    """Tracks passed with the image and the scalars, and with the image alone."""
+    results = {}
+    for name, scalars in {"both": True, "image": False}.items():
+        env, rows = envs.make("racer", preset="any-track", scalars=scalars), []
+        for seed in SEEDS:
+            path = runs / f"racer-any-track-{name}-{seed}"
+            summary = finished_run(path, env, "ppo", seed=seed)
+            row = {trial: _passed(path, words) for trial, words in ANY_TRACK_TRIALS.items()}
+            print(name, seed, row, flush=True)
+            rows.append(row | {key: summary[key] for key in ("elapsed_sec", *KEPT)})
+        passed = {trial: over_seeds(row[trial] for row in rows) for trial in ANY_TRACK_TRIALS}
+        results[name] = {"passed": passed, "runs": rows}
+    return results
 
 
 def racer_reference(runs: Path, out: Path) -> None:
@@ -89,12 +108,14 @@ def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
     result |= {name: summary[name] for name in ("elapsed_sec", "compile_sec", *KEPT)}
     for name, words in TRIALS.items():
         if preset == "default" or "blank" not in words:
-            played = evaluated(path, words)
-            result[f"passed_{name}"] = round(
-                played["policies"][0]["stats"]["laps"] * played["episodes"]
-            )
+            result[f"passed_{name}"] = _passed(path, words)
     print({name: value for name, value in result.items() if name != "versions"}, flush=True)
     return result
+
+
+def _passed(run: Path, words: str) -> int:
+    played = evaluated(run, words)
+    return round(played["policies"][0]["stats"]["laps"] * played["episodes"])
 
 
 def _draw_progress(folder: RunFolder, path: Path) -> None:
@@ -130,16 +151,3 @@ def _draw_tracks(path: Path) -> None:
         axes.imshow(empty_track(track))
         axes.axis("off")
     figure.savefig(path, dpi=90)
-
-
-def _film_lap(run: Path, path: Path) -> None:
-    from PIL import Image
-
-    env: Any = envs.make("racer", preset="quick", track=10)
-    pool = JaxPool(env, 1, 0)
-    frames = list(pictures(jaxrl.load(run), env, pool, pool.reset()))[::2]
-    palette = Image.fromarray(frames[len(frames) // 3]).quantize(48)
-    first, *rest = (
-        Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE) for f in frames
-    )
-    first.save(path, save_all=True, append_images=rest, duration=50, loop=0)

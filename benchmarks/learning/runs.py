@@ -4,13 +4,14 @@ import contextlib
 import fnmatch
 import io
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import jaxrl
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
+from jaxrl.core.statistics import mean_interval
 from jaxrl.run.storage.folder import RunFolder
 from train import evaluate
 
@@ -31,6 +32,12 @@ def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dic
         return json.loads(folder.summary.read_text())
     resume = path if folder.identity_file.exists() else None
     return jaxrl.train(env, algo, run_dir=path, resume=resume, **options)
+
+
+def over_seeds(values: Iterable[float]) -> dict[str, Any]:
+    """Each seed's value, and their mean with its 95% interval."""
+    seeds = [round(float(value), 4) for value in values]
+    return {"seeds": seeds, **{k: round(x, 4) for k, x in mean_interval(seeds)._asdict().items()}}
 
 
 def evaluated(path: Path, words: str) -> dict[str, Any]:

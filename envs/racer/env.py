@@ -15,6 +15,7 @@ from envs.racer.raster import ground
 from envs.racer.senses import SIDE, View, cos_sin
 from envs.racer.tracks import FRICTION, MAX_STEPS, Track
 from jaxrl.core.environment import JaxEnv, Observation, Outcome, Split
+from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Box, Spec
 
 TURN, ACCELERATION, BRAKING, TOP_REVERSE = 2.7, 0.13, 0.22, 0.4
@@ -64,10 +65,14 @@ class Racer(JaxEnv):
         self.num_tasks = len(self.tracks)
         if options.curriculum:
             self.curriculum = TrackCurriculum(self.tracks, options)
-        parts: dict[str, Any] = (
-            {"image": Box((SIDE, SIDE, 3), "uint8", 0, 255)} if options.camera != "off" else {}
-        )
-        self.spec = Spec(parts | {"scalars": Box((9,), low=-1, high=1)}, Box((2,), low=-1, high=1))
+        parts: dict[str, Any] = {}
+        if options.camera != "off":
+            parts["image"] = Box((SIDE, SIDE, 3), "uint8", 0, 255)
+        if options.scalars:
+            parts["scalars"] = Box((9,), low=-1, high=1)
+        if not parts:
+            raise UserError("With the camera off and no scalars, the car would observe nothing.")
+        self.spec = Spec(parts, Box((2,), low=-1, high=1))
 
     def with_split(self, split: Split) -> "Racer":
         other = Racer(self.name, self.options, split)
@@ -132,20 +137,21 @@ class Racer(JaxEnv):
         return nearest, nearest + xp.clip((offset * along).sum() / (along**2).sum(), -0.5, 0.5)
 
     def _observe(self, xp: Any, course: Course, car: Car, turn: Any) -> Observation:
-        view, target = (
-            self._view(xp, car),
-            course.waypoints[(car.waypoint + LOOK_AHEAD) % course.count],
-        )
-        bearing = xp.degrees(xp.arctan2(target[1] - car.y, target[0] - car.x)) - car.angle
-        motion = xp.array([car.speed / course.max_speed, turn / TURN])
-        scalars = xp.concatenate([motion, view.rays(), xp.array(cos_sin(xp, bearing)[::-1])])
+        view, obs = self._view(xp, car), {}
+        if self.options.scalars:
+            target = course.waypoints[(car.waypoint + LOOK_AHEAD) % course.count]
+            bearing = xp.degrees(xp.arctan2(target[1] - car.y, target[0] - car.x)) - car.angle
+            motion = xp.array([car.speed / course.max_speed, turn / TURN])
+            scalars = xp.concatenate([motion, view.rays(), xp.array(cos_sin(xp, bearing)[::-1])])
+            obs["scalars"] = scalars.astype(np.float32)
         cameras = {
             "heading-up": view.heading_up_image,
             "reference": view.reference_image,
             "blank": lambda: xp.zeros((SIDE, SIDE, 3), np.uint8),
         }
-        camera = cameras.get(self.options.camera)
-        return {"scalars": scalars.astype(np.float32), **({"image": camera()} if camera else {})}
+        if camera := cameras.get(self.options.camera):
+            obs["image"] = camera()
+        return obs
 
     def _view(self, xp: Any, car: Car) -> View:
         return View(xp, self._grounds, car.track, car.x, car.y, car.angle)

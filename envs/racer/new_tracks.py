@@ -95,8 +95,19 @@ def _shown(point: np.ndarray) -> str:
 
 @functools.cache
 def generate(seed: int, number: int) -> Track:
-    """A wavy loop with bends both ways. Only odd numbers run clockwise, like the ten."""
-    random = np.random.default_rng([seed, number])
+    """A test track."""
+    return _wavy_loop(f"unseen-{number}", number, np.random.default_rng([seed, number]))
+
+
+@functools.cache
+def generate_for_training(number: int) -> Track:
+    """From a stream that no seed of a test set reaches."""
+    stream = np.random.SeedSequence(0, spawn_key=(number,))
+    return _wavy_loop(f"generated-{number}", number, np.random.default_rng(stream))
+
+
+def _wavy_loop(name: str, number: int, random: np.random.Generator) -> Track:
+    """It bends both ways. Only odd numbers run clockwise, like the ten."""
     turn = np.linspace(0, 2 * np.pi, 360, endpoint=False) * (1 if number % 2 else -1)
     waves = np.arange(2, 6)[:, None]
     while True:
@@ -110,7 +121,7 @@ def generate(seed: int, number: int) -> Track:
         bends = curvature(points)
         if np.abs(bends).max() < 1 / LEAST_RADIUS and min(bends.max(), -bends.min()) > 1 / 300:
             try:
-                return from_waypoints(f"unseen-{number}", points, width, max_speed)
+                return from_waypoints(name, points, width, max_speed)
             except UserError:
                 continue
 
@@ -122,9 +133,10 @@ def curvature(points: np.ndarray) -> np.ndarray:
 
 
 def choose_tracks(options: RacerOptions, unseen: bool) -> list[Track]:
+    if options.track is None and unseen:
+        return [generate(options.test_track_seed, n + 1) for n in range(options.test_tracks)]
     if options.track is None:
-        numbers = range(1, options.test_tracks + 1)
-        return [generate(options.test_track_seed, n) for n in numbers] if unseen else LEVELS
+        return [*LEVELS, *(generate_for_training(n + 1) for n in range(options.generated_tracks))]
     name = options.track.strip()
     by_name = {track.name.lower(): track for track in LEVELS}
     by_name |= {str(level): track for level, track in enumerate(LEVELS, 1)}

@@ -20,6 +20,8 @@ class RacerOptions:
     """One track only: a level from 1 to 10, unseen-N, or a YAML file of waypoints."""
     camera: Literal["heading-up", "reference", "blank", "off"] = "heading-up"
     """reference turns the wrong way, as published. blank is black, and off gives scalars only."""
+    scalars: bool = True
+    """Observe the nine scalars. Off, the car drives by its camera alone."""
     time_limit: Literal["truncates", "terminates"] = "truncates"
     """How an episode ends after 3,000 steps."""
     progress: Literal["even", "waypoints"] = "even"
@@ -34,6 +36,8 @@ class RacerOptions:
     """The share of episodes, priority ones aside, that revisit earlier tracks."""
     priority: Literal["reached", "all"] = "reached"
     """Which failed tracks get priority: those up to the frontier, or all."""
+    generated_tracks: Annotated[int, Range(0, 200)] = 0
+    """Train on this many generated tracks after the ten. None of them is in a test set."""
     test_tracks: Annotated[int, Range(1, 200)] = 20
     """How many generated tracks make the test set."""
     test_track_seed: Index = 0
