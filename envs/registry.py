@@ -40,8 +40,8 @@ class Entry:
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Settings that the name itself implies, which no preset changes."""
 
-    def preset(self, name: str | None) -> dict[str, Any]:
-        return {**configs.load(self.preset_folders, name, self.name), **self.fixed}
+    def preset(self, name: str | None, first_release: bool = False) -> dict[str, Any]:
+        return {**configs.load(self.preset_folders, name, self.name, first_release), **self.fixed}
 
     def make(self, preset: Mapping[str, Any], options: Mapping[str, Any]) -> Environment:
         chosen = override(self.options, {**preset, **options})
@@ -243,7 +243,16 @@ def make(
         refuse_unknown(options, entry.options, where=f" for {entry.name}")
         for option in filter(lambda option: is_traced(options[option]), options):
             raise UserError(f"{option} is an option of {entry.name}, so it cannot be traced.")
-        return entry.make(entry.preset(preset), options).with_split(split)
+        env = entry.make(entry.preset(preset), options).with_split(split)
+    if configs.FIRST_DEFAULT in configs.names(entry.preset_folders):
+        env.as_first_released = functools.partial(_as_first_released, entry, preset, split, options)
+    return env
+
+
+def _as_first_released(
+    entry: Entry, preset: str | None, split: Split, options: Mapping[str, Any]
+) -> Environment:
+    return entry.make(entry.preset(preset, first_release=True), options).with_split(split)
 
 
 def make_gymnasium(name: str, **options: Any) -> Any:

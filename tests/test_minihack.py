@@ -22,7 +22,7 @@ from train import minihack as suite
 
 ROOM, MAZE = "Room-Random-5x5", "MazeWalk-9x9"
 RULES = game.Rules(9, True, 13, shaping_starts_late=True, time_limit_terminates=False)
-WEST = 3
+EAST, WEST = 1, 3
 
 
 @contextlib.contextmanager
@@ -82,6 +82,17 @@ def test_leaving_out_unread_views_changes_nothing(monkeypatch):
     trimmed = play()
     monkeypatch.setattr(game, "_without_unread_views", lambda engine: engine)
     assert play() == trimmed
+
+
+def test_the_trail_counts_visits_and_fades_and_a_new_episode_wipes_it():
+    with started(ROOM, trail_size=3) as playing:
+        for action in (WEST, EAST, WEST):
+            playing.step(action)
+        visits, recency = playing.trail().transpose(2, 0, 1)
+        playing.reset(ROOM, 1)
+        assert np.argwhere(playing.trail().any(axis=-1)).tolist() == [[1, 1]]
+    np.testing.assert_allclose(np.expm1(visits), [[0, 0, 0], [0, 2, 2], [0, 0, 0]], rtol=1e-6)
+    assert recency[1].tolist() == pytest.approx([0, 1, 1 - np.log(2) / np.log(2001)])
 
 
 def test_distances_go_round_walls_and_never_wrap():

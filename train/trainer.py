@@ -13,6 +13,7 @@ from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import ALGORITHMS, default_config, refuse_foreign
 from jaxrl.config.named_code import import_named, without_code
+from jaxrl.config.presets import predates_later_settings
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
@@ -20,7 +21,7 @@ from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
 from jaxrl.core.settings import Count, option_types, override, refuse_unknown, settings, values_of
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.training import Request, run_training
+from jaxrl.run.training import Request, run_training, stored_reading
 from jaxrl.runners.devices.hosts import HostSettings, join, together
 from jaxrl.runners.devices.plan import select_device
 from jaxrl.runners.env_checks import check_declarations
@@ -160,10 +161,13 @@ def _resolve(
     own_groups = {"in_episodes": InEpisodes(), "hosts": HostSettings()}
     groups = [selection, entry.options, *defaults.groups.values(), *own_groups.values()]
     given = flags.read({name: x for name, x in words.items() if name != "help"}, groups)
-    preset = entry.preset(selection.preset)
+    first_release = stored_reading(resume, recorded and data) == 1 or predates_later_settings(
+        from_file
+    )
+    preset = entry.preset(selection.preset, first_release)
     sources = Sources(
         preset=preset,
-        recorded=recorded if recorded.get("env") == entry.name else {},
+        recorded=values_of(entry.options) | recorded if recorded.get("env") == entry.name else {},
         stored=stored,
         named_preset=preset if stored and selection.preset else {},
         file=from_file,

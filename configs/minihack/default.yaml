@@ -1,5 +1,6 @@
 # Sized for two cores: embedded glyphs of a wider window, and no view of the whole map.
 view_size: 13
+trail_size: 5
 embedding_size: 8
 embedding_balance: 0.5  # Otherwise one cell of stairs is lost among a hundred of floor.
 encoder_sizes: [128]

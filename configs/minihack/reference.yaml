@@ -1,5 +1,6 @@
 # The networks and settings of mathisweil/minihack-ReMDM-planner's baselines. The budgets are beyond
 # a CPU. Demonstrations, the transformer's labels and the evaluation are the corrected ones.
+based_on: v1
 map_order: fixed
 view_size: 9
 global_view: true

@@ -1,4 +1,5 @@
 # The NumPy trainer of openenv-pyre, with its faults: 120 episodes, five for each update.
+based_on: v1
 encoding: reference
 history_length: 4
 rewards: reference

@@ -14,11 +14,20 @@ obs_norm: true
 eval_interval: 0
 checkpoint_interval: 0
 dqn:
+  # Stage 6 is millions of steps away, and the matrix makes each several times dearer.
+  unread_parts: [matrix]
+  merge_sizes: []
+  head_sizes: [64]
+  layer_norm: true
+  total_steps: 6_000_000
+  num_envs: 128
   num_steps: 32
-  prioritised: true
+  replay_size: 500_000
+  batch_size: 128
+  n_step: 5
   learning_rate: 1.0e-3
   warmup_ticks: 100
   target_interval: 100
-  epsilon_end: 0.08
+  epsilon_end: 0.003
   epsilon_ticks: 500
   value_limit: 500

@@ -1,5 +1,6 @@
 # The hybrid network and the settings of dzaczek/slbot. Its budget is in episodes, and has no end
 # in practice.
+based_on: v1
 matrix_size: 128
 total_steps: 10_000_000
 num_envs: 1

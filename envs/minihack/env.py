@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
-from envs.minihack import maps, protocol
+from envs.minihack import maps, protocol, trail
 from envs.minihack.game import Rules
 from envs.minihack.options import MiniHackOptions
 from envs.minihack.pool import MiniHackPool, stat_names
@@ -22,7 +22,8 @@ INSTALL = 'pip install minihack==1.0.2 nle==1.3.0 "setuptools<82"'
 
 class MiniHack(HostEnv):
     rules = """\
-`local` holds the glyphs round the agent, and `global` those of the whole map.
+`local` holds the glyphs round the agent, and `global` those of the whole map. `trail` says
+  how often and how lately the agent has stood on each cell round it.
 Actions: N, E, S, W, NE, SE, SW, NW, and then open, kick, search, N in corridors or N, E, S, W.
 Reward: 21 at the stairs, 0.5 for each step nearer to them, 0.05 for a new cell, -0.01 for each
 step, and -0.01 more for one that takes no game time.
@@ -32,8 +33,9 @@ step, and -0.01 more for one that takes no game time.
 
     def __init__(self, name: str, options: MiniHackOptions) -> None:
         _require_installed()
-        if options.view_size % 2 == 0:
-            raise UserError(f"view_size is {options.view_size}, but must be odd to have a centre.")
+        for window, side in {"view": options.view_size, "trail": options.trail_size}.items():
+            if side and side % 2 == 0:
+                raise UserError(f"{window}_size is {side}, but must be odd to have a centre.")
         self.name, self.options, self._chosen = name, options, _known_maps(options.maps)
         self._rules = Rules(
             view_size=options.view_size,
@@ -41,10 +43,13 @@ step, and -0.01 more for one that takes no game time.
             pad=maps.GLYPHS if options.pad_glyph == "own" else FOX,
             shaping_starts_late=options.shaping != "reference",
             time_limit_terminates=options.time_limit == "terminates",
+            trail_size=options.trail_size,
         )
         shapes = {"local": (options.view_size,) * 2}
         shapes |= {"global": (maps.ROWS, maps.COLUMNS)} if options.global_view else {}
         views = {key: Box((*shape, 1), "int16", 0, maps.GLYPHS) for key, shape in shapes.items()}
+        if side := options.trail_size:
+            views["trail"] = Box((side, side, trail.PLANES), low=0)
         self.spec = Spec({**views}, Discrete(maps.ACTIONS))
         self._use("train")
 

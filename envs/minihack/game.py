@@ -8,6 +8,7 @@ import numpy as np
 from envs.minihack.maps import COLUMNS, ROWS, full_id
 from envs.minihack.oracle import Oracle
 from envs.minihack.paths import distance
+from envs.minihack.trail import Trail
 
 WIN, PROGRESS, NEW_CELL, EACH_STEP = 20.0, 0.5, 0.05, -0.01
 TIMED_OUT, PICTURE_COLUMNS = -1, 31
@@ -21,6 +22,7 @@ class Rules(NamedTuple):
     shaping_starts_late: bool
     time_limit_terminates: bool
     oracle_plays: bool = False
+    trail_size: int = 0
 
 
 class Result(NamedTuple):
@@ -45,6 +47,7 @@ class Game:
         self._engine = self._engines[name]
         # Gymnasium's seed does not reach NetHack, and this one lasts for a single episode.
         self._engine.seed(core=seed, disp=seed, reseed=False)
+        self._trail = Trail(self._rules.trail_size) if self._rules.trail_size else None
         self._look(self._engine.reset()[0])
         self._visited, self._distance = {self._agent}, self._to_stairs()
         self._oracle = Oracle() if self._rules.oracle_plays else None
@@ -74,6 +77,10 @@ class Game:
         row, column = divmod(self._agent, COLUMNS)
         return self._padded[row : row + side, column : column + side]
 
+    def trail(self) -> np.ndarray:
+        assert self._trail
+        return self._trail.around(max(self._agent, 0)) * (self._agent >= 0)
+
     def whole(self) -> np.ndarray:
         return self._glyphs
 
@@ -92,6 +99,8 @@ class Game:
     def _look(self, obs: dict[str, np.ndarray]) -> None:
         self._glyphs[:], self._chars = obs["glyphs"], obs["chars"].tobytes()
         self._agent = self._chars.find(b"@")
+        if self._trail and self._agent >= 0:
+            self._trail.visit(self._agent)
 
     def _to_stairs(self) -> int | None:
         return distance(self._chars, self._agent, self._chars.find(b">"))

@@ -20,6 +20,8 @@ class MiniHackOptions:
     """A training game takes the maps in turn, so most steps are on hard ones, or it keeps one."""
     view_size: Annotated[int, Range(3, 157)] = 9
     """The side of the `local` window round the agent; odd."""
+    trail_size: Annotated[int, Range(0, 157)] = 0
+    """The side of a `trail` window of the cells that the agent has visited; odd, or 0 for none."""
     global_view: bool = False
     """Also observe the whole map, as `global`."""
     pad_glyph: Literal["own", "reference"] = "own"

@@ -90,4 +90,4 @@ class MiniHackPool(Pool):
 
 
 def _joined(views: Any) -> dict[str, np.ndarray]:
-    return {name: np.concatenate([view[name] for view in views])[..., None] for name in views[0]}
+    return {name: np.concatenate([view[name] for view in views]) for name in views[0]}

@@ -71,9 +71,11 @@ class Games:
         self._maps[index] = maps.MAPS.index(name)
 
     def _observe(self) -> dict[str, np.ndarray]:
-        obs = {"local": np.array([game.local() for game in self._games])}
+        obs = {"local": np.array([game.local() for game in self._games])[..., None]}
         if self._rules.global_view:
-            obs["global"] = np.array([game.whole() for game in self._games])
+            obs["global"] = np.array([game.whole() for game in self._games])[..., None]
+        if self._rules.trail_size:
+            obs["trail"] = np.array([game.trail() for game in self._games])
         return obs
 
 

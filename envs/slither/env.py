@@ -1,5 +1,8 @@
 """Slither behind the environment contract: reflexes, one step of the arena, reward and senses."""
 
+import copy
+import dataclasses
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +61,16 @@ class Slither(JaxEnv):
         if options.sectors:
             parts["sectors"] = Box(senses.EMPTY.shape, low=-1, high=3)
         self.spec = Spec(parts, Discrete(len(TURNS)))
+
+    def observing(self, parts: Collection[str]) -> "Slither":
+        """Drawing the matrix is more than half of a step, and compiling drops it if unused."""
+        if "matrix" in parts or "sectors" not in self.spec.parts:
+            return self
+        other = copy.copy(self)
+        other.frame_stack = 1
+        sectors = {"sectors": self.spec.parts["sectors"]}
+        other.spec = dataclasses.replace(self.spec, observation=sectors)
+        return other
 
     def reset(self, key: jax.Array) -> tuple[State, Observation]:
         return self.reset_task(key, self.options.stage - 1)
@@ -134,4 +147,5 @@ class Slither(JaxEnv):
         )
 
     def _obs(self, frames: jax.Array, sectors: jax.Array) -> Observation:
-        return {"matrix": frames, **({"sectors": sectors} if self.options.sectors else {})}
+        both = {"matrix": frames, "sectors": sectors}
+        return {name: both[name] for name in self.spec.parts}

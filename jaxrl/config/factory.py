@@ -11,7 +11,7 @@ from jaxrl.config.data_budget import find_data
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.layout import Layout
 from jaxrl.core.settings import is_traced, values_of
 from jaxrl.core.spaces import Discrete, Spec, is_image
@@ -63,6 +63,17 @@ def make_agent(
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
 
 
+def without_unread_parts(config: Config, env: Environment) -> Environment:
+    """A user's own network or agent may read any part, and so gets them all."""
+    if not config.network.unread_parts or config.sources.keys() & {"agent", "network"}:
+        return env
+    for name in config.network.unread_parts:
+        if name not in env.spec.parts:
+            hint = suggestion(name, env.spec.parts)
+            raise UserError(f"unread_parts names {name!r}, which {env.name} does not show.{hint}")
+    return env.observing(config.network.parts_read(env.spec))
+
+
 def count_weights(config: Config, env: Environment) -> int:
     """Of the policy's network, value heads included."""
     agent = make_agent(config, env, Kernels())
@@ -94,7 +105,8 @@ def reading_line(config: Config, env: Environment) -> str:
     spec, options, parts = env.spec, config.network, []
     theirs = {part.name: part for part in spec.translation.parts} if spec.translation else {}
     embeds = holds_ids if config.torso else options.embeds
-    for name, space in spec.parts.items():
+    read = spec.parts if config.torso else options.parts_read(spec)
+    for name, space in read.items():
         kind = "a category" if isinstance(space, Discrete) else "numbers"
         kind = "ids" if embeds(space) else "an image" if is_image(space) else kind
         if bounds := spec.image_range(space):
@@ -104,6 +116,8 @@ def reading_line(config: Config, env: Environment) -> str:
         elif name in theirs and theirs[name].start:
             kind += f", counted from {theirs[name].start}"
         parts.append(f"{name and f'{name!r} '}{space} as {kind}")
+    unread = [name for name in options.unread_parts if name not in read]
+    parts += [f"{name!r} is left out by unread_parts" for name in unread]
     if spec.translation:
         parts += [f"{name!r} is text, and left out" for name in spec.translation.dropped]
     actions = f"{spec.action}{', masked' * spec.masked}"

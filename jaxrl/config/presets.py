@@ -23,9 +23,13 @@ LATER_SETTINGS = frozenset(
 )
 
 
+def predates_later_settings(stored: Mapping[str, Any]) -> bool:
+    return written_by_a_run(stored) and not LATER_SETTINGS & stored.keys()
+
+
 def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
     """`preset` as it was for the run that wrote `stored`, so that its method stays the same."""
-    if not written_by_a_run(stored) or LATER_SETTINGS & stored.keys():
+    if not predates_later_settings(stored):
         return dict(preset)
     return {
         name: as_known_to(stored, value) if isinstance(value, Mapping) else value

@@ -10,7 +10,13 @@ import jax.numpy as jnp
 
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.estimators import Estimator
-from jaxrl.config.factory import check_fit, check_own_code, choose_kernels, make_agent
+from jaxrl.config.factory import (
+    check_fit,
+    check_own_code,
+    choose_kernels,
+    make_agent,
+    without_unread_parts,
+)
 from jaxrl.config.methods import BUILT_IN_AGENTS, Algo, NetworkChoice, refuse_foreign
 from jaxrl.config.resolve import Sources, choose_method, resolve
 from jaxrl.core.distributions import is_key
@@ -138,9 +144,13 @@ def make_train(
     refuse_unknown(settings, *defaults.groups.values())
     config, _ = resolve(defaults, sources)
     check_fit(config, env)
-    check_own_code(config, env)
-    kernels, fall_back = choose_kernels(config, env)
+    played = without_unread_parts(config, env)
+    assert isinstance(played, JaxEnv)
+    check_own_code(config, played)
+    kernels, fall_back = choose_kernels(config, played)
     if fall_back:
         warnings.warn(fall_back, stacklevel=2)
-    agent = jax.tree.map(jnp.float32, make_agent(config, env, kernels))
-    return Training(agent, ScannedRunner(env, config.run.whole_episodes), config.run.total_updates)
+    agent = jax.tree.map(jnp.float32, make_agent(config, played, kernels))
+    return Training(
+        agent, ScannedRunner(played, config.run.whole_episodes), config.run.total_updates
+    )

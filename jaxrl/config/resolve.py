@@ -8,6 +8,7 @@ from jaxrl.config.data_budget import refuse_derived
 from jaxrl.config.groups import Config, brought_up_to_date
 from jaxrl.config.methods import Algo, default_config, is_built_in, refuse_replaced
 from jaxrl.config.presets import as_known_to, preset_for
+from jaxrl.networks.options import CONVOLUTION_SETTINGS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,8 @@ def resolve(defaults: Config, sources: Sources) -> tuple[Config, dict[str, Any]]
     # A preset may have a section for the recurrent form of an agent.
     method = defaults.override({"recurrent": asked["recurrent"]} if "recurrent" in asked else {})
     preset = {} if stored else preset_for(method, as_known_to(sources.file, sources.preset))
+    if asked.keys() & CONVOLUTION_SETTINGS:  # Whoever shapes them wants the image read.
+        preset.pop("unread_parts", None)
     named_preset = preset_for(method, as_known_to(sources.stored, sources.named_preset))
     values = {**preset, **sources.recorded, **stored, **named_preset, **file, **sources.given}
     return defaults.override(values), values

@@ -3,7 +3,7 @@
 import abc
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -108,6 +108,8 @@ class Environment:
     """Sentences for the start of a run, on how an adapter reads it."""
     test_episodes: int | None = None
     """How many episodes there are, if they are a fixed set."""
+    as_first_released: Callable[[], "Environment"] | None = None
+    """What the same call of `envs.make` gave in the first release, if its preset has changed."""
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -125,6 +127,10 @@ class Environment:
         # Through its dict, since a user's class may be frozen.
         vars(env)["spec"] = dataclasses.replace(self.spec, reading=reading)
         return env
+
+    def observing(self, parts: Collection[str]) -> "Environment":
+        """Only these parts of the observation will be read, so it may leave the others out."""
+        return self
 
     def with_oracle(self) -> "Environment | None":
         """The same environment played by an expert, whose choices are the `executed_action`."""

@@ -124,6 +124,12 @@ class Spec:
     def images(self) -> list[Space]:
         return [space for space in jax.tree.leaves(self.observation) if is_image(space)]
 
+    def select(self, whole: Any) -> Any:
+        """An observation, or its space, without the parts that this spec does not have."""
+        if isinstance(whole, dict) and isinstance(self.observation, dict):
+            return {name: part for name, part in whole.items() if name in self.observation}
+        return whole
+
     def outline(self) -> str:
         """All that a policy depends on: shapes and types, but not bounds."""
         observation = str(jax.tree.map(str, self.observation)).replace("'", "")

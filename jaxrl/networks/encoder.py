@@ -124,6 +124,7 @@ def _encode_parts(
     features = [
         Encoder(space, options, kernels, part, name=f"encoder_{part}" if part else "encoder")(x)
         for (part, space), x in zip(spec.parts.items(), jax.tree.leaves(obs), strict=True)
+        if part in options.parts_read(spec)
     ]
     merge = options.merge_sizes, getattr(nn, options.encoder_activation), options.init
     joined = jnp.concatenate(features, axis=-1)

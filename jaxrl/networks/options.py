@@ -15,12 +15,16 @@ from jaxrl.networks.layers import Scheme
 ID_TYPES, MOST_IDS = ("int16", "int32"), 2**20
 type Layers = tuple[tuple[int, ...], ...]
 Activation = Literal["tanh", "relu", "leaky_relu"]
+CONVOLUTION_SETTINGS = (
+    *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "image_pooling"),
+    *("image_features", "pool_padding", "block_units", "block_norm", "patch_size"),
+    *("contrast_filters", "sparse_images"),
+)
 # These describe the built-in torso, which a user's network replaces.
 TORSO_SETTINGS = (
-    *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "embedding_size"),
-    *("embedding_balance", "image_pooling", "image_features", "encoder_sizes", "sparse_inputs"),
-    *("encoder_activation", "merge_sizes", "pool_padding", "block_units", "block_norm"),
-    *("patch_size", "contrast_filters", "sparse_images"),
+    *CONVOLUTION_SETTINGS,
+    *("embedding_size", "embedding_balance", "encoder_sizes", "sparse_inputs"),
+    *("encoder_activation", "merge_sizes", "unread_parts"),
 )
 
 
@@ -50,6 +54,8 @@ class NetworkSettings:
     """On a CPU, the first of those skips an image's zeros. That is slower if it has few."""
     part_convs: tuple[str, ...] = ()
     """A named part's own, each as channels:size:stride:padding, as in 'map 16:5:2:0 32:3:1:1'."""
+    unread_parts: tuple[str, ...] = ()
+    """Parts of the observation that the network leaves out, as long as it has another to read."""
     embedding_size: Index = 0
     """Read each value of an int16 or int32 observation as an id, with a learnt vector this long."""
     embedding_balance: Fraction = 0.0
@@ -85,6 +91,10 @@ class NetworkSettings:
     start_action: tuple[float, ...] = ()
     """For Box actions, the policy's first mean; zeros by default."""
 
+    def parts_read(self, spec: Spec) -> dict[str, Space]:
+        read = {name: x for name, x in spec.parts.items() if name not in self.unread_parts}
+        return read or spec.parts
+
     def embeds(self, space: Space) -> bool:
         if not (self.embedding_size and isinstance(space, Box) and space.dtype in ID_TYPES):
             return False
@@ -118,7 +128,7 @@ class NetworkSettings:
         return self.sparse_inputs and bool(space.shape) and not (convolved or self.embeds(space))
 
     def trunk_shapes(self, spec: Spec) -> list[Design]:
-        parts = spec.parts.items()
+        parts = self.parts_read(spec).items()
         images = [space for part, space in parts if is_image(space) and not self.convolutions(part)]
         blocks = self.channels, self.block_units, self.block_norm, self.patch_size
         return [Design.of(image.shape, *blocks) for image in images]
@@ -126,7 +136,7 @@ class NetworkSettings:
     def sparse_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
         """The side, stride, inputs and outputs of each first layer that may skip zeros."""
         shapes: list[tuple[int, ...]] = []
-        for part, space in spec.parts.items():
+        for part, space in self.parts_read(spec).items():
             if is_image(space) and self.sparse_images and (layers := self.convolutions(part)):
                 channels, side, stride = layers[0][:3]
                 shapes.append((side, stride, space.shape[2], channels))

@@ -57,7 +57,7 @@ def apply_network(
     key: jax.Array | None = None,
 ) -> Outputs:
     """Without a memory, as at the start of an episode. With a key, as in training."""
-    obs = normalise_observation(obs, policy.observation_moments)
+    obs = normalise_observation(network.spec.select(obs), policy.observation_moments)
     if memory is None:
         memory = network.initial_memory(len(jax.tree.leaves(obs)[0]))
     outputs, collections = apply_method(network, policy, key, obs, mask, memory, ended)

@@ -17,6 +17,7 @@ from jaxrl.config.factory import (
     choose_kernels,
     reading_line,
     seed_groups,
+    without_unread_parts,
 )
 from jaxrl.config.fingerprint import fingerprints
 from jaxrl.config.groups import Config
@@ -82,6 +83,8 @@ def train(
     """
     check_declarations(env)
     _check_callback(callback)
+    if env.as_first_released and stored_reading(resume, settings.get("data")) == 1:
+        env = env.as_first_released()
     request = make_request(env, algo, settings, estimator, resume, network)
     return run_training(
         dataclasses.replace(
@@ -126,7 +129,9 @@ def make_request(
 
 def run_training(request: Request) -> dict[str, Any]:
     select_device(request.config.run.device)
-    request = dataclasses.replace(request, env=as_first_read(request))
+    request = dataclasses.replace(
+        request, env=without_unread_parts(request.config, as_first_read(request))
+    )
     config, env, clock = request.config, request.env, Clock()
     check_fit(config, env)
     if config.tracking.tensorboard:
@@ -222,11 +227,15 @@ def run_training(request: Request) -> dict[str, Any]:
 def as_first_read(request: Request) -> Environment:
     """A run keeps the reading of the environment that it began with, or that its data has."""
     env, config = request.env, request.config
-    if request.resume is not None:
-        return env.with_reading(RunFolder.existing(request.resume).identity()["reading"])
-    if config.offline and config.update.data:
-        return env.with_reading(Demonstrations.open(config.update.data).spec.reading)
-    return env
+    reading = stored_reading(request.resume, config.offline and config.update.data)
+    return env if reading is None else env.with_reading(reading)
+
+
+def stored_reading(resume: PathLike | None, data: Any) -> int | None:
+    """That of the run to resume, or else of the demonstrations. The first release's is 1."""
+    if resume is not None:
+        return RunFolder.existing(resume).identity()["reading"]
+    return Demonstrations.open(str(data)).spec.reading if data else None
 
 
 def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:

@@ -44,7 +44,9 @@ class Policy:
         return dataclasses.replace(self, network=self.network.clone(design=design))
 
     def require_fit(self, env: Environment) -> None:
-        if self.spec.outline() != env.spec.outline():
+        """The environment may show more parts than the policy reads."""
+        read = dataclasses.replace(env.spec, observation=self.spec.select(env.spec.observation))
+        if self.spec.outline() != read.outline():
             raise UserError(
                 f"The policy takes {self.spec.outline()}, and {env.name} has {env.spec.outline()}."
             )
@@ -116,12 +118,13 @@ class Policy:
                     mask = translation.mask(obs)
             obs = translation.observation(obs)
         structure: Any
+        given, obs = obs, self.spec.select(obs)
         spaces, structure = jax.tree.flatten(self.spec.observation)
         if isinstance(self.spec.observation, dict) and (
             not isinstance(obs, dict) or obs.keys() != self.spec.observation.keys()
         ):
-            if translation and isinstance(obs, dict | tuple):
-                translation.require_fit(obs)
+            if translation and isinstance(given, dict | tuple):
+                translation.require_fit(given)
             raise UserError(f"An observation must be a dict of {', '.join(self.spec.observation)}.")
         if self.spec.masked and mask is None:
             raise UserError("This policy was trained with action masks, so it needs `mask`.")

@@ -20,6 +20,7 @@ from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import Count, Index, option_types, override, refuse_unknown, settings
 from jaxrl.networks.options import TORSO_SETTINGS
+from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
@@ -94,14 +95,15 @@ def read_grid(path: Path, out: Path | None = None) -> Grid:
     A study that has begun in `out` keeps the presets that it began with.
     """
     values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
-    begun = out and next(out.glob("*/*/*/**/config.yaml"), None)
+    runs = [RunFolder(path.parent) for path in out.glob("*/*/*/**/run.json")] if out else []
+    oldest = min(runs, key=lambda run: run.identity()["reading"], default=None)
     try:
-        return _spell_out(values, read_settings(begun) if begun else {})
+        return _spell_out(values, oldest)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _spell_out(values: dict[str, Any], begun: dict[str, Any]) -> Grid:
+def _spell_out(values: dict[str, Any], begun: RunFolder | None) -> Grid:
     for name in values.keys() & default_config("ppo").values().keys() - {*SET_BY_THE_STUDY}:
         raise UserError(f"{name} belongs under `settings`.")
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
@@ -199,7 +201,7 @@ def _cell(
     made: dict[tuple[str, str], Environment],
     task: Task,
     outline: Outline,
-    begun: dict[str, Any],
+    begun: RunFolder | None,
     method: str,
     given: dict[str, Any],
     choice: dict[str, Any],
@@ -212,7 +214,7 @@ def _cell(
     try:
         # Checking an environment traces it, so cells share one wherever they can.
         if (key := (entry.name, json.dumps(options))) not in made:
-            made[key] = entry.make(as_known_to(begun, entry.preset(outline.preset)), options)
+            made[key] = entry.make(_preset(entry, outline.preset, begun), options)
             check_declarations(made[key])
         request = make_request(made[key], algo, values, estimator, network=network)
         check_fit(request.config, request.env)
@@ -230,6 +232,13 @@ def _cell(
     mode = resolved.get("distribution_mode") if task.name == entry.name in GAMES else None
     title, chosen = f"{task.name} {mode}" if mode else task.name, {x: resolved[x] for x in choice}
     return Cell("/".join(map(_slug, parts)), method, words, request, asked, title, chosen)
+
+
+def _preset(entry: registry.Entry, name: str | None, begun: RunFolder | None) -> dict[str, Any]:
+    if begun is None:
+        return entry.preset(name)
+    preset = entry.preset(name, first_release=begun.identity()["reading"] == 1)
+    return as_known_to(read_settings(begun.config), preset)
 
 
 def _check_own_code(cell: Cell) -> None:
