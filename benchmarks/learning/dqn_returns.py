@@ -9,9 +9,11 @@ import numpy as np
 
 import envs
 import jaxrl
-from benchmarks.learning.runs import KEPT, finished_run
+from benchmarks.learning.runs import KEPT, finished_run, over_seeds
 from envs.slither.opponents import choose_actions
+from envs.slither.options import SlitherOptions
 from envs.slither.snakes import TURNS
+from jaxrl.core.environment import Environment
 from jaxrl.core.program import Program
 from jaxrl.core.statistics import mean_interval
 from jaxrl.networks.policy import choose_action
@@ -21,7 +23,8 @@ from jaxrl.run.storage.folder import RunFolder
 from jaxrl.runners.batch import Batch
 from jaxrl.runners.evaluation import Episodes, play_out
 
-EPISODES, TRAINING_TAIL = 200, 0.1
+SEEDS, EPISODES, TRAINING_TAIL = (1, 2, 3), 200, 0.1
+SCORES = ("steps", "food")
 TIMED = ("total_timesteps", "elapsed_sec", *KEPT)
 
 
@@ -33,7 +36,7 @@ def cartpole(runs: Path) -> dict[str, Any]:
 def breakout(runs: Path) -> dict[str, Any]:
     """Greedy returns, and those of training's last tenth, which published curves show."""
     env, seeds = envs.make("Breakout-MinAtar"), []
-    for seed in (1, 2, 3):
+    for seed in SEEDS:
         folder = RunFolder(runs / f"dqn-breakout-{seed}")
         summary = finished_run(folder.path, env, "dqn", seed=seed, eval_episodes=100)
         since = (1 - TRAINING_TAIL) * summary["total_timesteps"]
@@ -48,39 +51,55 @@ def breakout(runs: Path) -> dict[str, Any]:
 
 
 def slither(runs: Path) -> dict[str, Any]:
-    """The default preset's promotions, and its greedy play under stage 1's rules."""
-    folder = RunFolder(runs / "dqn-slither")
-    summary = finished_run(folder.path, envs.make("slither"), "dqn", eval_episodes=0)
+    """The default preset's promotions, and its greedy play with reflexes and without."""
+    rows = [_slither_seed(RunFolder(runs / f"dqn-slither-{seed}"), seed) for seed in SEEDS]
+    means = {
+        trial: {name: over_seeds(row["played"][trial][name][0] for row in rows) for name in SCORES}
+        for trial in rows[0]["played"]
+    }
+    return {"over_seeds": means, "runs": rows}
+
+
+def _slither_seed(folder: RunFolder, seed: int) -> dict[str, Any]:
+    summary = finished_run(folder.path, envs.make("slither"), "dqn", seed=seed, eval_episodes=0)
     policy = jaxrl.load(folder.path)
 
     def greedy(_: Any, games: Any) -> jax.Array:
         return choose_action(policy.network, policy.state, games.obs, None, None)
 
-    played = {
-        "with reflexes": _play(envs.make("slither"), greedy),
-        "without": _play(envs.make("slither", reflexes=False), greedy),
-    }
-    promotions = read_rows(folder.curriculum_log)
-    return {**{name: summary[name] for name in TIMED}, "promotions": promotions, "played": played}
+    played = {trial: _play(env, greedy) for trial, env in _slither_trials().items()}
+    promotions = [row["timesteps"] for row in read_rows(folder.curriculum_log)]
+    timed = {name: summary[name] for name in TIMED}
+    return {"seed": seed, **timed, "promoted_at": promotions, "played": played}
 
 
 def slither_baselines(_: Path) -> dict[str, Any]:
-    """Random actions, and an opponent's rules in the agent's place, to show what is possible."""
-    env, bare = (envs.make("slither", reflexes=on) for on in (True, False))
+    """Random actions, and an opponent's rules in the agent's place."""
 
     def at_random(key: jax.Array, _: Any) -> jax.Array:
         return jax.random.randint(key, (EPISODES,), 0, len(TURNS))
 
     def forager(key: jax.Array, games: Any) -> jax.Array:
-        choose = jax.vmap(lambda key, arena: choose_actions(key, arena, env.options)[0])
+        choose = jax.vmap(lambda key, arena: choose_actions(key, arena, SlitherOptions())[0])
         return choose(jax.random.split(key, EPISODES), games.env.arena)
 
-    played = {
-        "random, with reflexes": _play(env, at_random),
-        "random, without": _play(bare, at_random),
-        "an opponent's rules, without": _play(bare, forager),
-    }
+    played = {}
+    for trial, env in _slither_trials().items():
+        played[f"random, {trial}"] = _play(env, at_random)
+        if not env.options.reflexes:
+            played[f"an opponent's rules, {trial}"] = _play(env, forager)
     return {**provenance(), "played": played}
+
+
+def _slither_trials() -> dict[str, Environment]:
+    """Stage 1 ends after 600 steps, and stage 5 after 2,000."""
+    return {
+        f"stage {stage}, reflexes {name}": envs.make(
+            "slither", stage=stage, reflexes=reflexes
+        ).observing(["sectors"])
+        for stage in (1, 5)
+        for name, reflexes in {"on": True, "off": False}.items()
+    }
 
 
 def _play(env: Any, act: Callable[[jax.Array, Any], jax.Array]) -> dict[str, Any]:

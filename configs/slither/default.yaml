@@ -1,4 +1,4 @@
-# The hybrid network, narrowed for a CPU.
+# The hybrid network, narrowed for a CPU. DQN reads only its sectors.
 total_steps: 400_000
 num_envs: 64
 conv_channels: [16, 32, 32, 32]
@@ -14,12 +14,11 @@ obs_norm: true
 eval_interval: 0
 checkpoint_interval: 0
 dqn:
-  # Stage 6 is millions of steps away, and the matrix makes each several times dearer.
-  unread_parts: [matrix]
+  unread_parts: [matrix]  # It makes each step several times dearer, and stage 6 takes millions.
   merge_sizes: []
   head_sizes: [64]
   layer_norm: true
-  total_steps: 6_000_000
+  total_steps: 8_000_000
   num_envs: 128
   num_steps: 32
   replay_size: 500_000
@@ -28,6 +27,6 @@ dqn:
   learning_rate: 1.0e-3
   warmup_ticks: 100
   target_interval: 100
-  epsilon_end: 0.003
+  epsilon_end: 0.003  # Episodes last thousands of steps, and one random turn can end them.
   epsilon_ticks: 500
   value_limit: 500
