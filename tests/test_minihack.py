@@ -168,7 +168,8 @@ def test_the_table_averages_each_splits_maps():
     result = scores(10, 20, 30, 40, 0, 0, 6)
     assert result["aggregated"][f"ID/{ROOM}/win_rate"] == {"mean": 5, "std": 5}
     *_, line = suite.table({"results": {"random": result}})
-    assert line == "| random |  | 2 | 12.5 | 12.5 | 1.0 | 1.0 |"
+    # Seeds at 2 and 0 have a standard error of 1, and Student's t for two of them is 12.7.
+    assert line == "| random |  | 2 | 12.5 [0.0, 100.0] | 12.5 | 1.0 [0.0, 13.7] | 1.0 |"
 
 
 def test_refusals(monkeypatch):

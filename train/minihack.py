@@ -13,6 +13,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.files import local_path
 from jaxrl.core.progress import Progress
 from jaxrl.core.settings import Count, Index, settings, values_of
+from jaxrl.core.statistics import mean_interval
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import RunFolder, write_json
 from train import flags, markdown
@@ -92,14 +93,18 @@ def table(suite: dict[str, Any]) -> list[str]:
     for name, result in suite["results"].items():
         modes = {"sampled": result["sampled"], "greedy": result} if "sampled" in result else {}
         for mode, scores in (modes or {"": result}).items():
-            cells = [
-                f"{protocol.split_means(scores['aggregated'], measure)[split]:.1f}"
-                for split in SPLITS
-                for measure in ("win_rate", "avg_steps")
-            ]
+            wins = protocol.split_figures(scores, "win_rate")
+            steps = protocol.split_means(scores["aggregated"], "avg_steps")
+            cells = [x for split in SPLITS for x in (_share(wins[split]), f"{steps[split]:.1f}")]
             rows.append((name, mode, len(scores["per_seed_results"]), *cells))
     figures = "ID wins, %", "ID steps", "OOD wins, %", "OOD steps"
     return markdown.table(("Method", "Actions", "Seeds", *figures), rows)
+
+
+def _share(percentages: list[float]) -> str:
+    """Their mean, and for several seeds its 95% interval."""
+    mean, low, high = mean_interval(percentages)
+    return f"{mean:.1f}" + ("" if low is None else f" [{max(low, 0):.1f}, {min(high, 100):.1f}]")
 
 
 if __name__ == "__main__":

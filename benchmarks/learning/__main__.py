@@ -2,8 +2,8 @@
 
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-any-track,
 racer-reference, racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole,
-dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, defaults,
-pairs, replication, published, fast-ablations, baselines or pictures.
+dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack,
+minihack-reference, defaults, pairs, replication, published, fast-ablations, baselines or pictures.
 """
 
 import functools
@@ -19,6 +19,7 @@ from benchmarks.learning import (
     dqn_returns,
     fast_ablations,
     imitation_returns,
+    minihack_curves,
     mujoco_and_atari,
     pictures,
     pqn_returns,
@@ -50,7 +51,7 @@ class LearningOptions:
     reuse: bool = False
     """For starpilot and bigfish, train only the methods that the results in --out lack."""
     peer_python: str | None = None
-    """An interpreter that has purejaxql, for pqn-minatar, or PyTorch, for replication."""
+    """An interpreter that has the peer of pqn-minatar, replication or minihack-reference."""
     only: str = "*"
     """For a check of several named runs, a pattern of them, such as 'starpilot-*'."""
     logs: str | None = None
@@ -107,6 +108,7 @@ def main(argv: list[str]) -> None:
         "pictures": draw_pictures,
         "dt-cartpole": functools.partial(recorded, "dt-cartpole", imitation_returns.dt_cartpole),
         "minihack": functools.partial(recorded, "minihack", imitation_returns.minihack_suite),
+        "minihack-reference": functools.partial(minihack_curves.check, options.peer_python),
     }
     for game in procgen_returns.PUBLISHED:
         checks[game] = functools.partial(procgen_returns.check, game, reuse=options.reuse)

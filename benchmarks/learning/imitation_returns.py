@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import envs
-from benchmarks.learning.runs import KEPT, evaluated, finished_run
+from benchmarks.learning.runs import KEPT, evaluated, finished_run, over_seeds
+from envs.minihack import protocol
 from jaxrl.agents.demonstrations.file import Demonstrations
 from train import minihack, record
 
 TEACHERS_STEPS, ASKED_FOR = (8192, 16_384, 100_000), (50, 150, 300, 500)
+SEEDS = 3
 
 
 def dt_cartpole(runs: Path) -> dict[str, Any]:
@@ -33,12 +35,14 @@ def dt_cartpole(runs: Path) -> dict[str, Any]:
 
 
 def minihack_suite(runs: Path) -> dict[str, Any]:
-    """With one seed, the aggregates say it all."""
-    suite = minihack.main(["--run-dir", str(runs / "minihack")])
+    """Each map's mean over the seeds, and each split's wins with their interval."""
+    suite = minihack.main(["--run-dir", str(runs / "minihack"), "--num-seeds", str(SEEDS)])
 
     def brief(result: dict[str, Any]) -> dict[str, Any]:
         kept = {name: x for name, x in result.items() if name != "per_seed_results"}
         kept["aggregated"] = {key: row["mean"] for key, row in kept["aggregated"].items()}
+        wins = protocol.split_figures(result, "win_rate")
+        kept["wins"] = {split: over_seeds(seeds) for split, seeds in wins.items()}
         return kept | ({"sampled": brief(result["sampled"])} if "sampled" in result else {})
 
     return suite | {"results": {name: brief(result) for name, result in suite["results"].items()}}

@@ -1,5 +1,5 @@
-# Sized for two cores: embedded glyphs of a wider window, and no view of the whole map.
-view_size: 13
+# Sized for two cores. A wide window tells the small training maps apart, and so misleads on new ones.
+view_size: 7
 trail_size: 5
 embedding_size: 8
 embedding_balance: 0.5  # Otherwise one cell of stairs is lost among a hundred of floor.
@@ -8,7 +8,7 @@ head_sizes: [64]
 activation: relu
 obs_norm: false
 seed: 0
-total_steps: 400_000
+total_steps: 256_000
 num_envs: 16
 num_steps: 64
 epochs: 3
@@ -21,7 +21,7 @@ keep_best: true
 eval_levels: train
 eval_actions: sampled
 eval_episodes: 112
-eval_interval: 210_000
+eval_interval: 130_000
 ppo-rnn:
   sequence_length: 16
 a2c:
@@ -32,8 +32,8 @@ a2c:
   learning_rate: 2.0e-3
   entropy_coef: 0.02
 dqn:
-  total_steps: 300_000
-  eval_interval: 160_000
+  total_steps: 200_000
+  eval_interval: 110_000
   gamma: 0.9
   num_steps: 50
   batch_size: 64
@@ -47,7 +47,8 @@ bc:
     embedding_balance: 0
     part_convs: ["local 16:3:1:0 32:3:2:0"]
   record_episodes: 4000
-  epochs: 8
+  epochs: 20
+  eval_interval: 420_000
   learning_rate: 2.0e-3
 dt:
   record_episodes: 4000
@@ -55,7 +56,6 @@ dt:
   encoder_sizes: []
   context: 4
   timestep_embeddings: 1  # The episodes of new maps are far longer than any in the data.
-  epochs: 3
+  epochs: 6
   learning_rate: 2.0e-3
   batch_size: 64
-  eval_interval: 60_000

@@ -85,6 +85,15 @@ def split_means(aggregated: dict[str, Metrics], measure: str) -> Metrics:
     return {split: statistics.fmean(of(split)) for split in SPLITS if of(split)}
 
 
+def split_figures(scores: dict[str, Any], measure: str) -> dict[str, list[float]]:
+    """`split_means` of each seed."""
+    seeds = [
+        split_means({key: {"mean": x} for key, x in row.items()}, measure)
+        for row in scores["per_seed_results"]
+    ]
+    return {split: [means[split] for means in seeds] for split in seeds[0]}
+
+
 def _count(env: HostEnv) -> int:
     assert env.test_episodes
     return env.test_episodes
