@@ -1,6 +1,8 @@
 """Learning checks and baselines on Pyre, on our plans and on any that the user names."""
 
 import functools
+import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,28 @@ import jax.numpy as jnp
 import numpy as np
 
 import envs
-from benchmarks.learning.runs import KEPT, evaluated, finished_run
+import jaxrl
+from benchmarks.learning.runs import KEPT, evaluated, finished_run, over_seeds
 from envs.pyre.fire import BURNING, burn, ignition_chance
 from envs.pyre.options import DIFFICULTIES
 from envs.pyre.oracle import shortest_path_action
 from envs.pyre.world import TIME_LIMITS
 from jaxrl.core.hashed_random import uniform
+from jaxrl.networks.policy import choose_action
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_columns, read_rows
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.runners.batch import Batch
+from jaxrl.runners.evaluation import play_out
 
 EPISODES, BASELINE_EPISODES, REFERENCE_SEEDS = 500, 1200, range(7, 12)
+MANY = 5000
+# The agent, whether it observes the distance to an exit, and its seeds.
+METHODS = {
+    "ppo": ("ppo", True, (1, 2, 3)),
+    "ppo-no-distance": ("ppo", False, (1,)),
+    "a2c": ("a2c", True, (1,)),
+}
 BURNING_AFTER = (10, 20, 40)
 MEASURES = ("success", "death", "return", "length", *(f"burning_{t}" for t in BURNING_AFTER))
 # Means and standard errors, measured on openenv-pyre (201b36d) and its plans. An error that was
@@ -75,21 +88,45 @@ def reference(runs: Path, plans: str | None) -> dict[str, Any]:
 
 
 def default(runs: Path, plans: str | None) -> dict[str, Any]:
-    """Greedy success on fresh episodes, with the exit's distance observed and without it."""
-    results = []
-    for name, path in _plan_sets(plans).items():
-        for algo, distance in [("ppo", True), ("ppo", False), *[("a2c", True)] * (not path)]:
-            run = runs / f"pyre-{name}-{algo}{'' if distance else '-no-distance'}"
-            summary = finished_run(
-                run, envs.make("pyre", floor_plans=path, exit_distance=distance), algo
-            )
-            row = {"plans": name, "algo": algo, "exit_distance": distance, "episodes": EPISODES}
-            for difficulty in DIFFICULTIES:
-                played = evaluated(run, f"--difficulty {difficulty} --episodes {EPISODES}")
-                row[difficulty] = played["policies"][0]["stats"]["evacuated"]
-            print(row, flush=True)
-            results.append(row | {k: summary[k] for k in ("total_timesteps", "elapsed_sec", *KEPT)})
-    return {"runs": results}
+    """Greedy success on fresh episodes. All train on our plans, and play any others unseen."""
+    results: dict[str, Any] = {}
+    for name, (algo, distance, seeds) in METHODS.items():
+        env = envs.make("pyre", exit_distance=distance)
+        rows = [_trained(runs / f"pyre-{name}-{seed}", env, algo, seed, plans) for seed in seeds]
+        means = {
+            trial: over_seeds(row["evacuated"][trial] for row in rows)
+            for trial in (rows[0]["evacuated"] if len(rows) > 1 else ())
+        }
+        results[name] = {"over_seeds": means, "runs": rows}
+    shortest = _many_hard(lambda games: jax.vmap(shortest_path_action)(games.env.world), True)
+    return {"episodes": EPISODES, "many": MANY, "shortest path, many hard": shortest, **results}
+
+
+def _trained(run: Path, env: Any, algo: str, seed: int, plans: str | None) -> dict[str, Any]:
+    summary, policy = finished_run(run, env, algo, seed=seed), jaxrl.load(run)
+    trials = {name: f"--difficulty {name}" for name in DIFFICULTIES}
+    for name in ("easy", "medium") if plans else ():
+        trials[f"{name}, given plans"] = f"{trials[name]} --floor-plans {shlex.quote(str(plans))}"
+    played = {
+        trial: evaluated(run, f"{words} --episodes {EPISODES}")["policies"][0]["stats"]["evacuated"]
+        for trial, words in trials.items()
+    }
+
+    def greedy(games: Any) -> jax.Array:
+        return choose_action(policy.network, policy.state, games.obs, games.action_mask, None)
+
+    played["many hard"] = _many_hard(greedy, env.options.exit_distance)
+    print(run.name, played, flush=True)
+    kept = {name: summary[name] for name in ("total_timesteps", "elapsed_sec", *KEPT)}
+    return {"seed": seed, "evacuated": played, **kept}
+
+
+def _many_hard(act: Callable[[Any], jax.Array], exit_distance: bool) -> float:
+    """500 episodes leave a standard error of 1.7 points. Every policy gets the same buildings."""
+    env: Any = envs.make("pyre", difficulty=["hard"], exit_distance=exit_distance)
+    play = jax.jit(functools.partial(play_out, Batch(env, EPISODES), lambda games, _: act(games)))
+    keys = jax.random.split(jax.random.key(2024), MANY // EPISODES)
+    return round(float(np.mean([play(key).stats["evacuated"] for key in keys])), 4)
 
 
 def _plan_sets(plans: str | None) -> dict[str, str | None]:

@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import io
 import json
+import shlex
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
@@ -43,4 +44,4 @@ def over_seeds(values: Iterable[float]) -> dict[str, Any]:
 def evaluated(path: Path, words: str) -> dict[str, Any]:
     """What `train.evaluate` finds with these flags."""
     with contextlib.redirect_stdout(io.StringIO()):
-        return evaluate.main([str(path), *words.split()])
+        return evaluate.main([str(path), *shlex.split(words)])
