@@ -104,7 +104,7 @@ def default(runs: Path, plans: str | None) -> dict[str, Any]:
 
 def _trained(run: Path, env: Any, algo: str, seed: int, plans: str | None) -> dict[str, Any]:
     summary, policy = finished_run(run, env, algo, seed=seed), jaxrl.load(run)
-    trials = {name: f"--difficulty {name}" for name in DIFFICULTIES}
+    trials: dict[str, str] = {name: f"--difficulty {name}" for name in DIFFICULTIES}
     for name in ("easy", "medium") if plans else ():
         trials[f"{name}, given plans"] = f"{trials[name]} --floor-plans {shlex.quote(str(plans))}"
     played = {
