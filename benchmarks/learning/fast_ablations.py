@@ -1,12 +1,11 @@
 """What each of the `fast` preset's changes gives, found by undoing one at a time."""
 
-import fnmatch
 import json
 from pathlib import Path
 from typing import Any
 
 import envs
-from benchmarks.learning.runs import KEPT, finished_run
+from benchmarks.learning.runs import KEPT, finished_run, named_like
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
 
@@ -26,16 +25,16 @@ def check(only: str, runs: Path, out: Path) -> None:
     """Runs are named like starpilot-soap. Those that the results already hold are not repeated."""
     path = out / "fast-ablations.json"
     results = json.loads(path.read_bytes())["runs"] if path.exists() else {}
-    for game in GAMES:
-        for change, settings in UNDONE.items():
-            if (name := f"{game}-{change}") in results or not fnmatch.fnmatch(name, only):
-                continue
-            folder, env = runs / f"fast-{name}", envs.make(game, preset="fast")
-            summary = finished_run(folder, env, "ppo", total_steps=STEPS, seed=SEED, **settings)
-            rows = read_rows(RunFolder(folder).train_log)[-LAST_ROWS:]
-            total = sum(row["episode_return"] * row["episodes"] for row in rows)
-            mean = round(total / sum(row["episodes"] for row in rows), 2)
-            results[name] = {"episode_return": mean} | {key: summary[key] for key in KEPT}
-            command = "python -m benchmarks.learning fast-ablations"
-            write_json(path, {"command": command, "runs": results})
+    for name in named_like(only, [f"{game}-{change}" for game in GAMES for change in UNDONE]):
+        if name in results:
+            continue
+        game, change = name.split("-")
+        folder, env = runs / f"fast-{name}", envs.make(game, preset="fast")
+        summary = finished_run(folder, env, "ppo", total_steps=STEPS, seed=SEED, **UNDONE[change])
+        rows = read_rows(RunFolder(folder).train_log)[-LAST_ROWS:]
+        total = sum(row["episode_return"] * row["episodes"] for row in rows)
+        mean = round(total / sum(row["episodes"] for row in rows), 2)
+        results[name] = {"episode_return": mean} | {key: summary[key] for key in KEPT}
+        command = "python -m benchmarks.learning fast-ablations"
+        write_json(path, {"command": command, "runs": results})
     print({name: run["episode_return"] for name, run in results.items()})

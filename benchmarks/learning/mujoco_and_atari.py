@@ -1,6 +1,5 @@
 """The standard baselines: PPO, SAC and TD3 on MuJoCo, and PPO on Pong."""
 
-import fnmatch
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import envs
-from benchmarks.learning.runs import KEPT, finished_run
+from benchmarks.learning.runs import KEPT, finished_run, named_like
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
 
@@ -35,9 +34,10 @@ def check(only: str, runs: Path, out: Path) -> None:
     def stored() -> dict[str, Any]:
         return json.loads(path.read_bytes())["runs"] if path.exists() else {}
 
-    for name, (algo, task, preset, settings) in RUNS.items():
-        if name in stored() or not fnmatch.fnmatch(name, only):
+    for name in named_like(only, RUNS):
+        if name in stored():
             continue
+        algo, task, preset, settings = RUNS[name]
         summary = finished_run(runs / name, envs.make(task, preset=preset), algo, **settings)
         rows = [row for row in read_rows(RunFolder(runs / name).train_log) if row["episodes"]]
         result = {"steps": summary["total_timesteps"], "returns": _by_part(rows)}
