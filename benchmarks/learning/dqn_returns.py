@@ -24,7 +24,7 @@ from jaxrl.runners.batch import Batch
 from jaxrl.runners.evaluation import Episodes, play_out
 
 SEEDS, EPISODES, TRAINING_TAIL = (1, 2, 3), 200, 0.1
-SCORES = ("steps", "food")
+SCORES = ("steps", "food", "final_length")
 TIMED = ("total_timesteps", "elapsed_sec", *KEPT)
 
 
@@ -112,7 +112,7 @@ def _play(env: Any, act: Callable[[jax.Array, Any], jax.Array]) -> dict[str, Any
         )
 
     episodes = jax.device_get(Program(play, jax.random.key(0))(jax.random.key(2024)))
-    shown = ("food", "wall_death", "snake_death", "forced_share")
+    shown = ("food", "final_length", "wall_death", "snake_death", "forced_share")
     columns = {"steps": episodes.lengths, **{name: episodes.stats[name] for name in shown}}
     result = {
         name: np.round(np.array(mean_interval(x), np.float64), 3).tolist()

@@ -13,12 +13,14 @@ activation: leaky_relu
 obs_norm: true
 eval_interval: 0
 checkpoint_interval: 0
+mass_cost: even  # Otherwise it learns to burn all that it eats, and is too short for stage 6.
+least_discount: 0.98
 dqn:
   unread_parts: [matrix]  # It makes each step several times dearer, and stage 6 takes millions.
   merge_sizes: []
   head_sizes: [64]
   layer_norm: true
-  total_steps: 8_000_000
+  total_steps: 6_000_000
   num_envs: 128
   num_steps: 32
   replay_size: 500_000

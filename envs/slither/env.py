@@ -112,7 +112,8 @@ class Slither(JaxEnv):
         )
         move = stages.Move(life.steps, life.hungry, length, growth, ate, action == 0, boosted)
         by_wall, by_snake = deaths.by_wall[0], deaths.by_snake[0]
-        dead, reward = by_wall | by_snake, stages.reward(stage, move, state.around, around)
+        rates = stage._replace(mass_loss=stage.food) if options.mass_cost == "even" else stage
+        dead, reward = by_wall | by_snake, stages.reward(rates, move, state.around, around)
         reward = jnp.where(dead, jnp.where(by_wall, stage.wall_death, stage.snake_death), reward)
 
         sectors = jnp.where(dead, senses.EMPTY, sectors)
@@ -128,7 +129,8 @@ class Slither(JaxEnv):
             **{f"reflex_{name}": life.reflex_uses[i] for i, name in enumerate(reflexes.NAMES)},
         }
         obs, late = self._obs(frames, sectors), life.steps >= stage.step_limit
-        outcome = Outcome(obs, reward, dead, late, stage.discount, action, stats)
+        discount = jnp.maximum(stage.discount, options.least_discount)
+        outcome = Outcome(obs, reward, dead, late, discount, action, stats)
         return State(arena, stage, life, around, sectors, frames[..., 3:]), outcome
 
     def render(self, state: State) -> np.ndarray:

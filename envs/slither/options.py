@@ -1,6 +1,6 @@
 """Slither's settings. Distances are in the units of the game that the reference played."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range, settings
 
@@ -9,7 +9,12 @@ from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, R
 class SlitherOptions:
     """Slither."""
 
-    only_for_training: ClassVar[tuple[str, ...]] = ("promotion", "tuner", "tuner_window")
+    only_for_training: ClassVar[tuple[str, ...]] = (
+        "promotion",
+        "tuner",
+        "tuner_window",
+        "least_discount",
+    )
 
     matrix_size: Annotated[int, Range(16, 512)] = 64
     """The side of the matrix, which always covers 1,000 units to each side."""
@@ -25,6 +30,10 @@ class SlitherOptions:
     """The stage that training starts in, and that evaluation plays."""
     promotion: bool = True
     """Move on through the stages."""
+    least_discount: Fraction = 0.0
+    """Raises each stage's γ to this, which makes a death cost more of the future."""
+    mass_cost: Literal["even", "reference"] = "reference"
+    """even charges for mass that a boost burns what food pays for it. The reference charges less."""
     tuner: bool = False
     """From stage 3, adjust four reward weights to the causes of death and the food eaten."""
     tuner_window: Annotated[int, Range(1, 500)] = 50
