@@ -117,7 +117,7 @@ def staged(agent=(0, 0, 0), other=(-3000, 0, 0), food=((0, -5000), (0, 5000)), m
 
 @pytest.fixture(scope="module")
 def game():
-    env = envs.make("slither", matrix_size=128, frame_stack=2, **SMALL)
+    env = envs.make("slither", preset="v1", matrix_size=128, frame_stack=2, **SMALL)
     first, sense, step = jax.jit(env.reset)(KEY)[0], jax.jit(env._sense), jax.jit(env.step)
 
     def play(arena, action=None, reflexes=False):
@@ -223,6 +223,22 @@ def test_opponents_avoid_the_wall_then_snakes_then_hunt_then_forage():
 def test_two_touching_heads_both_die():
     deaths = jax.jit(rules.collisions)(staged(other=(34, 0, math.pi)), SlitherOptions())
     assert deaths.by_snake.tolist() == [True, True]
+
+
+def test_the_default_charges_for_burnt_mass_what_food_pays_and_looks_further_ahead():
+    def boost(preset):
+        env = envs.make("slither", preset=preset, reflexes=False, matrix_size=16, **SMALL)
+
+        def outcome():
+            state = env.reset(KEY)[0]._replace(arena=jax.tree.map(jnp.array, staged(mass=(20, 20))))
+            return env.step(KEY, state, jnp.int32(11))[1][1:5]
+
+        reward, _, _, discount = jax.jit(outcome)()
+        return reward, discount
+
+    (reward, discount), (first_reward, first_discount) = boost("default"), boost("v1")
+    assert reward - first_reward == pytest.approx(-3, abs=1e-5)
+    assert (discount, first_discount) == pytest.approx((0.98, 0.85))
 
 
 def test_every_term_of_the_reward():

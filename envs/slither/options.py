@@ -33,7 +33,7 @@ class SlitherOptions:
     least_discount: Fraction = 0.0
     """Raises each stage's γ to this, which makes a death cost more of the future."""
     mass_cost: Literal["even", "reference"] = "reference"
-    """even charges for mass that a boost burns what food pays for it. The reference charges less."""
+    """even charges as much for mass that a boost burns as food pays. The reference charges less."""
     tuner: bool = False
     """From stage 3, adjust four reward weights to the causes of death and the food eaten."""
     tuner_window: Annotated[int, Range(1, 500)] = 50
