@@ -10,6 +10,7 @@ import numpy as np
 import envs
 import jaxrl
 from envs.pyre.rules import WAIT
+from envs.slither.picture import FORAGER, HUNTER, MAP_SIDE
 from jaxrl.run.logging.video import pictures
 from jaxrl.runners.pools import JaxPool
 
@@ -40,12 +41,14 @@ def racer_laps(run: Path, path: Path) -> None:
     _animate(frames, path, colours=48)
 
 
-def slither_in_play(run: Path, path: Path, steps: range = range(600, 1500, 3)) -> None:
-    """Part of the first episode that a video would show, with no reflexes."""
+def slither_in_play(run: Path, path: Path, shown: int = 250) -> None:
+    """With no reflexes: the stretch of one episode in which opponents are most often in view."""
     env: Any = envs.make("slither", stage=6, reflexes=False)
     pool = JaxPool(env, 1, 0)
-    frames = pictures(jaxrl.load(run), env, pool, pool.reset())
-    _animate(list(itertools.islice(frames, steps.start, steps.stop, steps.step)), path, colours=16)
+    frames = list(itertools.islice(pictures(jaxrl.load(run), env, pool, pool.reset()), 0, 3600, 3))
+    in_view = [np.isin(frame[:-MAP_SIDE, :, 0], (HUNTER[0], FORAGER[0])).any() for frame in frames]
+    start = np.convolve(in_view, np.ones(shown), "valid").argmax()
+    _animate(frames[start : start + shown], path, colours=16)
 
 
 def _animate(frames: list[np.ndarray], path: Path, colours: int) -> None:
