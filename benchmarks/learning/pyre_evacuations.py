@@ -95,7 +95,7 @@ def default(runs: Path, plans: str | None) -> dict[str, Any]:
         rows = [_trained(runs / f"pyre-{name}-{seed}", env, algo, seed, plans) for seed in seeds]
         means = {
             trial: over_seeds(row["evacuated"][trial] for row in rows)
-            for trial in (rows[0]["evacuated"] if len(rows) > 1 else ())
+            for trial in rows[0]["evacuated"]
         }
         results[name] = {"over_seeds": means, "runs": rows}
     shortest = _many_hard(lambda games: jax.vmap(shortest_path_action)(games.env.world), True)

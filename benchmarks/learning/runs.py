@@ -36,9 +36,10 @@ def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dic
 
 
 def over_seeds(values: Iterable[float]) -> dict[str, Any]:
-    """Each seed's value, and their mean with its 95% interval."""
+    """Each seed's value, and their mean, which for several has a 95% interval."""
     seeds = [round(float(value), 4) for value in values]
-    return {"seeds": seeds, **{k: round(x, 4) for k, x in mean_interval(seeds)._asdict().items()}}
+    interval = mean_interval(seeds)._asdict()
+    return {"seeds": seeds, **{k: round(x, 4) for k, x in interval.items() if x is not None}}
 
 
 def evaluated(path: Path, words: str) -> dict[str, Any]:
