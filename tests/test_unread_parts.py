@@ -68,6 +68,8 @@ def test_any_environments_part_can_go_unread():
     assert "encoder_window" not in names
     with pytest.raises(jaxrl.UserError, match="Did you mean window"):
         as_trained(env, "ppo", unread_parts=["windo"])
+    with pytest.raises(jaxrl.UserError, match="nothing would be read"):
+        as_trained(env, "ppo", unread_parts=["window", "scalars"])
 
 
 @pytest.fixture

@@ -71,7 +71,10 @@ class Racer(JaxEnv):
         if options.scalars:
             parts["scalars"] = Box((9,), low=-1, high=1)
         if not parts:
-            raise UserError("With the camera off and no scalars, the car would observe nothing.")
+            raise UserError(
+                "With the camera off and no scalars, the car would observe nothing. "
+                "Give --camera heading-up, or --scalars."
+            )
         self.spec = Spec(parts, Box((2,), low=-1, high=1))
 
     def with_split(self, split: Split) -> "Racer":

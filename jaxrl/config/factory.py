@@ -67,9 +67,13 @@ def without_unread_parts(config: Config, env: Environment) -> Environment:
     """A user's own network or agent may read any part, and so gets them all."""
     if not config.network.unread_parts or config.sources.keys() & {"agent", "network"}:
         return env
-    for name in config.network.unread_parts:
-        if name not in env.spec.parts:
-            hint = suggestion(name, env.spec.parts)
+    unread, parts = config.network.unread_parts, env.spec.parts
+    if len(parts) > 1 and parts.keys() <= {*unread}:
+        raise UserError(f"unread_parts names all of {env.name}'s parts, so nothing would be read.")
+    for name in unread:
+        if name not in parts:
+            named = f" It shows {' and '.join(parts)}." if any(parts) else ""
+            hint = suggestion(name, parts) or named
             raise UserError(f"unread_parts names {name!r}, which {env.name} does not show.{hint}")
     return env.observing(config.network.parts_read(env.spec))
 

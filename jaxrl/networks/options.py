@@ -55,7 +55,7 @@ class NetworkSettings:
     part_convs: tuple[str, ...] = ()
     """A named part's own, each as channels:size:stride:padding, as in 'map 16:5:2:0 32:3:1:1'."""
     unread_parts: tuple[str, ...] = ()
-    """Parts of the observation that the network leaves out, as long as it has another to read."""
+    """Parts of the observation that the network leaves out. A lone part is always read."""
     embedding_size: Index = 0
     """Read each value of an int16 or int32 observation as an id, with a learnt vector this long."""
     embedding_balance: Fraction = 0.0
