@@ -41,7 +41,7 @@ class Selection:
     env: str
     """A Procgen game, racer, pyre, slither, minihack, another library's id, or module:name."""
     preset: str | None = None
-    """Named settings: quick anywhere; others such as reference, fast or any-track by environment."""
+    """Named settings: quick anywhere; by environment, reference, fast, any-track and others."""
     config: str | None = None
     """A YAML file of settings, such as a run's config.yaml."""
     estimator: str | None = None
