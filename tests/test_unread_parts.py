@@ -72,6 +72,12 @@ def test_any_environments_part_can_go_unread():
         as_trained(env, "ppo", unread_parts=["window", "scalars"])
 
 
+@pytest.mark.parametrize("name", ["minihack", "slither", "pyre"])
+def test_a_retuned_default_still_shows_all_that_the_first_releases_policies_read(name):
+    first, now = (envs.make(name, preset=preset).spec for preset in ("v1", "default"))
+    assert first.select(now.observation) == first.observation
+
+
 @pytest.fixture
 def first_release(tmp_path, resolved):
     """A run of a study on MiniHack, as that release stored it."""

@@ -31,7 +31,7 @@ class SuiteOptions:
     algos: tuple[Algo, ...] = ("ppo", "a2c", "dqn", "ppo-rnn", "bc", "dt")
     """The methods."""
     preset: str = "default"
-    """default, quick or reference."""
+    """default, narrow, quick or reference."""
     seed: Index = 0
     """The first seed."""
     num_seeds: Count = 1

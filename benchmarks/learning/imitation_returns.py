@@ -10,7 +10,7 @@ from jaxrl.agents.demonstrations.file import Demonstrations
 from train import minihack, record
 
 TEACHERS_STEPS, ASKED_FOR = (8192, 16_384, 100_000), (50, 150, 300, 500)
-SEEDS = 3
+SUITE = "--preset narrow --num-seeds 3"
 
 
 def dt_cartpole(runs: Path) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def dt_cartpole(runs: Path) -> dict[str, Any]:
 
 def minihack_suite(runs: Path) -> dict[str, Any]:
     """Each map's mean over the seeds, and each split's wins with their interval."""
-    suite = minihack.main(["--run-dir", str(runs / "minihack"), "--num-seeds", str(SEEDS)])
+    suite = minihack.main(["--run-dir", str(runs / "minihack"), *SUITE.split()])
 
     def brief(result: dict[str, Any]) -> dict[str, Any]:
         kept = {name: x for name, x in result.items() if name != "per_seed_results"}
