@@ -1,2 +1,2 @@
-# A wide window tells the small training maps apart, and so misleads on new ones.
+# The default with a smaller view, which carries over better to new maps.
 view_size: 7

@@ -7,7 +7,7 @@ num_minibatches: 8
 optimiser: soap
 learning_rate: 3.0e-3
 gamma: 0.99
-gae_lambda: 0.7  # The fire's luck swamps longer traces.
+gae_lambda: 0.7
 entropy_coef: 0.005
 replay_frac: 0.05  # Easy and medium are learnt in a few updates, and little is forgotten.
 obs_norm: false

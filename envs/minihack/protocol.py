@@ -77,21 +77,20 @@ def over_seeds(rows: dict[int, Metrics]) -> dict[str, Any]:
 
 def split_means(aggregated: dict[str, Metrics], measure: str) -> Metrics:
     """The mean over the maps of each split that was played."""
-
-    def of(split: str) -> Iterable[float]:
-        keys = (key for key in aggregated if key.startswith(split) and key.endswith(measure))
-        return [aggregated[key]["mean"] for key in keys]
-
-    return {split: statistics.fmean(of(split)) for split in SPLITS if of(split)}
+    return _by_split({key: row["mean"] for key, row in aggregated.items()}, measure)
 
 
 def split_figures(scores: dict[str, Any], measure: str) -> dict[str, list[float]]:
-    """`split_means` of each seed."""
-    seeds = [
-        split_means({key: {"mean": x} for key, x in row.items()}, measure)
-        for row in scores["per_seed_results"]
-    ]
+    """The same for each seed."""
+    seeds = [_by_split(row, measure) for row in scores["per_seed_results"]]
     return {split: [means[split] for means in seeds] for split in seeds[0]}
+
+
+def _by_split(metrics: Metrics, measure: str) -> Metrics:
+    def of(split: str) -> Iterable[float]:
+        return [x for key, x in metrics.items() if key.startswith(split) and key.endswith(measure)]
+
+    return {split: statistics.fmean(of(split)) for split in SPLITS if of(split)}
 
 
 def _count(env: HostEnv) -> int:
