@@ -75,6 +75,28 @@ def compiler():
 
 
 @pytest.fixture
+def cuda(monkeypatch, request):
+    """The CUDA kernels run on the GPU if there is one, and else on an emulator of it."""
+    from jaxrl.kernels.cuda import build
+    from jaxrl.kernels.native import build as native
+
+    if build.has_gpu():
+        return
+    emulator = ROOT / "tests" / "cuda_emulator.h"
+    command = [*request.getfixturevalue("compiler"), *native.FLAGS, "-O1", "-x", "c++"]
+
+    def load(name, ways, *defines):
+        words, source = (
+            [*command, "-include", str(emulator), *defines],
+            build.SOURCES / f"{name}.cu",
+        )
+        return native.register(native.built(words, source, emulator.read_text()), name, ways)
+
+    monkeypatch.setattr(build, "load", load)
+    monkeypatch.setattr(build, "multiprocessors", lambda: 1)
+
+
+@pytest.fixture
 def optimised(monkeypatch):
     """For a test that spends longer training than compiling."""
     from jaxrl.core.program import CPU_OPTIONS

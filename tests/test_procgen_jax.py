@@ -137,8 +137,8 @@ def test_numpy_states_are_taken_and_bad_actions_and_levels_are_not():
     assert not np.any(controls[:3])
 
 
-@pytest.mark.usefixtures("compiler")
-def test_both_painters_give_the_same_bits_for_any_scene():
+@pytest.mark.usefixtures("compiler", "cuda")
+def test_all_painters_give_the_same_bits_for_any_scene():
     random, side, frames = np.random.default_rng(0), 12, (3, 20)
     alpha = random.choice([0, 90, 255], (900, 1))
     texels = np.uint8(np.hstack([random.integers(alpha + 1, size=(900, 3)), alpha])).view("<u4")
@@ -162,7 +162,7 @@ def test_both_painters_give_the_same_bits_for_any_scene():
     tiles = painter.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
     backdrop = painter.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
     marks, gauges = (texels[numbers(0, 900, side, side, missing=0.9).clip(0)] for _ in "mg")
-    scene = painter.Scene(backdrop, (sprites(9), sprites(3)), tiles, sprites(2), marks)
+    scene = painter.Scene(backdrop, (sprites(33), sprites(3)), tiles, sprites(2), marks)
 
     def painted(paint):
         def row(scenes, gauges):  # The gauges vary along the outer axis alone.
@@ -170,7 +170,10 @@ def test_both_painters_give_the_same_bits_for_any_scene():
 
         return jax.jit(jax.vmap(row))(scene, gauges[:, 0])
 
-    np.testing.assert_array_equal(painted(painter.natively), painted(painter.by_whole_frames))
+    plain = painted(painter.by_whole_frames)
+    np.testing.assert_array_equal(painted(painter.paint), plain)
+    in_cuda = functools.partial(painter.natively, kernel=painter.cuda.paint)
+    np.testing.assert_array_equal(painted(in_cuda), plain)
 
 
 def test_a_backdrops_row_that_starts_on_a_texels_edge_takes_the_one_before():

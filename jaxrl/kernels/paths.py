@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jaxrl.core.cores import cpu_count
 from jaxrl.core.errors import UserError
 from jaxrl.kernels import portable, xla
+from jaxrl.kernels.cuda import build as cuda_build
+from jaxrl.kernels.cuda import trunk as cuda_trunk
 from jaxrl.kernels.native import build, mlp, product, rectified, sparse, trunk
 
 # On a smaller dense layer, such as IMPALA's, ours gains too little to be worth compiling.
@@ -27,10 +29,12 @@ class Kernels:
     """Stacks of small dense layers run in C++, whatever the path of the others."""
     native_relus: bool = False
     """So do wide heads of relus."""
+    cuda_trunk: bool = False
+    """On the `xla` path, IMPALA trunks run in our CUDA kernel."""
 
     @property
     def name(self) -> str:
-        return "native" if self.native_mlp or self.native_relus else self.path
+        return "native" if self.native_mlp or self.native_relus or self.cuda_trunk else self.path
 
     @property
     def precision(self) -> str:
@@ -72,7 +76,8 @@ class Kernels:
 
     def __str__(self) -> str:
         names = {"xla": "XLA's kernels", "portable": "portable JAX", "native": "native C++ kernel"}
-        return f"{names[self.name]}, {self.precision}"
+        name = "native CUDA kernel" if self.cuda_trunk else names[self.name]
+        return f"{name}, {self.precision}"
 
 
 def choose(
@@ -88,16 +93,14 @@ def choose(
     seconds. `convolves` is for a network of plain convolutions.
     """
     on_cpu = jax.default_backend() == "cpu"
-    if path == "native" and not on_cpu:
-        raise UserError(
-            f"The native kernel is for CPUs, and this run is on a {jax.default_backend()}."
-        )
     if not trunk_shapes and not convolves and precision != "float32":
         unused = "bfloat16 is for convolutions, and this network has none."
         kernels, notice = choose(path, "float32", [], sparse_shapes)
         return kernels, unused if precision == "bfloat16" else notice
-    if path == "xla" or (path == "auto" and not on_cpu):
-        return Kernels("xla", precision == "bfloat16" or (precision == "auto" and not on_cpu)), None
+    if not on_cpu and path != "portable":
+        return _for_accelerator(path, precision != "float32", trunk_shapes)
+    if path == "xla":
+        return Kernels("xla", precision == "bfloat16"), None
     fall_back = Kernels("portable", precision == "bfloat16")
     if path == "portable" or not (trunk_shapes or sparse_shapes or convolves):
         return fall_back, None
@@ -116,6 +119,28 @@ def choose(
             raise UserError(f"The native kernel cannot be built: {error}.") from None
         return fall_back, FALL_BACK.format(error)
     return Kernels("native", bfloat16), None
+
+
+def _for_accelerator(
+    path: str, bfloat16: bool, trunk_shapes: Sequence[trunk.Design | tuple[int, ...]]
+) -> tuple[Kernels, str | None]:
+    designs = [x if isinstance(x, trunk.Design) else trunk.Design(x) for x in trunk_shapes]
+    served = bfloat16 and designs and all(map(cuda_trunk.serves, designs)) and cuda_build.has_gpu()
+    if path == "native" and not served:
+        raise UserError(
+            f"This run is on a {jax.default_backend()}. Away from a CPU, the native kernel is for "
+            "NVIDIA GPUs, bfloat16 and plain IMPALA trunks of 16 or 32 channels."
+        )
+    if path == "xla" or not served:
+        return Kernels("xla", bfloat16), None
+    try:
+        for design in designs:
+            cuda_trunk.load(design)
+    except build.BuildError as error:
+        if path == "native":
+            raise UserError(f"The native kernel cannot be built: {error}.") from None
+        return Kernels("xla", bfloat16), f"No native kernel ({error}), so XLA's slower ones run."
+    return Kernels("xla", bfloat16, cuda_trunk=True), None
 
 
 def with_native_mlp(kernels: Kernels, wide: bool = False) -> tuple[Kernels, str | None]:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.errors import UserError
+from jaxrl.kernels.cuda import trunk as cuda
 from jaxrl.kernels.native import trunk as native
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme, Weights
@@ -96,10 +97,13 @@ def _blocks(
     layers: Layers, images: jax.Array, kernels: Kernels, design: native.Design
 ) -> jax.Array:
     is_uint8 = images.dtype == jnp.uint8
-    if kernels.path == "native" and is_uint8:
+    if (kernels.path == "native" or kernels.cuda_trunk) and is_uint8:
         # Scaling the first kernel instead leaves the pixels exact in bfloat16.
         (kernel, bias), *rest = layers
-        return native.trunk([(kernel / 255, bias), *rest], images, kernels.bfloat16, design)
+        layers = [(kernel / 255, bias), *rest]
+        if kernels.cuda_trunk:
+            return cuda.trunk(layers, images, design)
+        return native.trunk(layers, images, kernels.bfloat16, design)
 
     unused = iter(layers)
 

@@ -1,5 +1,6 @@
 """Paints a `Scene` in integers: a backdrop, tiles over it, and sprites over those."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import by_platform, cpu_barrier
+from jaxrl.core.platforms import cpu_barrier
+from jaxrl.kernels.cuda import painter as cuda
+from jaxrl.kernels.cuda.build import has_gpu
 from jaxrl.kernels.native import painter as native
 from jaxrl.kernels.native.build import BuildError
 
@@ -86,20 +89,23 @@ def colour(red: int, green: int, blue: int, alpha: int = 255) -> np.uint32:
 
 
 def paint(texels: jax.Array, scene: Scene) -> jax.Array:
-    """An RGB frame. Both ways give the same bits."""
-    try:
-        native.load()
-    except BuildError as error:
-        if jax.default_backend() == "cpu":
-            warnings.warn(
-                f"Procgen's frames are painted slowly in plain JAX: {error}.", stacklevel=1
-            )
-        return by_whole_frames(texels, scene)
-    return by_platform(texels, scene, cpu=natively, accelerator=by_whole_frames)
+    """An RGB frame. Every way gives the same bits."""
+    kernels = {"cpu": native} | ({"cuda": cuda} if has_gpu() else {})
+    ways = {}
+    for platform, kernel in kernels.items():
+        try:
+            kernel.load()
+            ways[platform] = functools.partial(natively, kernel=kernel.paint)
+        except BuildError as error:
+            if platform == "cuda" or jax.default_backend() == "cpu":
+                warnings.warn(
+                    f"Procgen's frames are painted slowly in plain JAX: {error}.", stacklevel=1
+                )
+    return jax.lax.platform_dependent(texels, scene, **ways, default=by_whole_frames)
 
 
-def natively(texels: jax.Array, scene: Scene) -> jax.Array:
-    """On a CPU, which does least work by reading only the texels that show."""
+def natively(texels: jax.Array, scene: Scene, kernel: Any = native.paint) -> jax.Array:
+    """By a kernel, which skips what does not show."""
     cells = taps = beneath = jnp.zeros(0, jnp.int32)
     if tiles := scene.tiles:
         cells = jnp.stack([tiles.offsets, tiles.sizes])
@@ -108,11 +114,11 @@ def natively(texels: jax.Array, scene: Scene) -> jax.Array:
         beneath = _table([scene.beneath])
     overlays = (jnp.zeros(0, jnp.uint32) if x is None else x for x in (scene.marks, scene.gauges))
     backdrop, sprites = jnp.stack(scene.backdrop), _table(scene.sprites)
-    return native.paint(texels, backdrop, cells, taps, sprites, beneath, *overlays)
+    return kernel(texels, backdrop, cells, taps, sprites, beneath, *overlays)
 
 
 def by_whole_frames(texels: jax.Array, scene: Scene) -> jax.Array:
-    """In a fixed number of steps, as suits an accelerator: every pixel looks at everything."""
+    """In a fixed number of steps, as suits a TPU: every pixel looks at everything."""
     canvas = _fetch(texels, scene.backdrop.rows[:, None] + scene.backdrop.columns)
     if scene.beneath:
         canvas = _with_sprites(texels, canvas, _table([scene.beneath]))

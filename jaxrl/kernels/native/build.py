@@ -50,7 +50,7 @@ def compiler() -> tuple[str, ...]:
 @functools.cache
 def _macros(command: tuple[str, ...]) -> str:
     """The compiler's predefined macros, which name its version and every processor feature."""
-    return _run([*command, "-dM", "-E", "-x", "c++", os.devnull])
+    return run([*command, "-dM", "-E", "-x", "c++", os.devnull])
 
 
 def has_bfloat16() -> bool:
@@ -69,21 +69,26 @@ def library(
 ) -> Path:
     """The shared library for one shape, by default of a trunk, compiled unless the cache has it."""
     command = [*compiler(), *FLAGS, *defines(shape, bfloat16), *more]
-    sources = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cc")])
     # The macros keep apart machines that share a home folder but not a processor.
-    recipe = [*command, *sorted(_macros(compiler()).splitlines()), jaxlib.__version__]
-    recipe += [source, *(path.read_text(encoding="utf-8") for path in sources)]
+    return built(command, SOURCES / source, *sorted(_macros(compiler()).splitlines()))
+
+
+def built(command: Sequence[str], source: Path, *facts: str) -> Path:
+    """Kept for as long as the command, the `facts` and the sources beside `source` stay the same."""
+    sources = sorted([*source.parent.glob("*.h"), *source.parent.glob(f"*{source.suffix}")])
+    recipe = [*command, *facts, jaxlib.__version__]
+    recipe += [source.name, *(path.read_text(encoding="utf-8") for path in sources)]
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:20]
-    path = cache_dir("kernels") / f"{Path(source).stem}-{digest}.so"
+    path = cache_dir("kernels") / f"{source.stem}-{digest}.so"
     if not _is_whole(path):
         # Racing processes each build their own copy; the rename shows only whole files.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            built = Path(folder) / path.name
+            draft = Path(folder) / path.name
             include = ["-isystem", jax.ffi.include_dir()]
-            _run([*command, *include, "-shared", str(SOURCES / source), "-o", str(built)])
-            code = built.read_bytes()
-            built.write_bytes(code + hashlib.sha256(code).digest())  # Loaders ignore what follows.
-            built.replace(path)
+            run([*command, *include, "-shared", str(source), "-o", str(draft)])
+            code = draft.read_bytes()
+            draft.write_bytes(code + hashlib.sha256(code).digest())  # Loaders ignore what follows.
+            draft.replace(path)
     return path
 
 
@@ -95,7 +100,7 @@ def _is_whole(path: Path) -> bool:
 
 @functools.cache
 def register(
-    path: Path, prefix: str, ways: tuple[str, ...] = ("forward", "backward")
+    path: Path, prefix: str, ways: tuple[str, ...] = ("forward", "backward"), platform: str = "cpu"
 ) -> tuple[ctypes.CDLL, tuple[str, ...]]:
     """The library, and the names under which XLA knows its forward and backward passes."""
     try:
@@ -106,11 +111,11 @@ def register(
     names = {way: f"jaxrl_{prefix}_{way}_{path.stem[-20:]}" for way in ways}
     for way, name in names.items():
         handler = jax.ffi.pycapsule(getattr(loaded, f"{prefix}_{way}"))
-        jax.ffi.register_ffi_target(name, handler, platform="cpu")
+        jax.ffi.register_ffi_target(name, handler, platform=platform)
     return loaded, tuple(names.values())
 
 
-def _run(command: list[str]) -> str:
+def run(command: list[str]) -> str:
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:

@@ -1,0 +1,1 @@
+"""CUDA kernels for NVIDIA GPUs, compiled on first use."""

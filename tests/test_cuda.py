@@ -1,0 +1,103 @@
+"""The CUDA trunk against XLA's convolutions. Without a GPU it runs on an emulator."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl import UserError
+from jaxrl.kernels import xla
+from jaxrl.kernels.cuda import build, trunk
+from jaxrl.kernels.native.trunk import Design
+from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.networks.impala import ImpalaTrunk
+
+# Odd and unequal sides, with a ragged last strip and a ragged last group of columns.
+DESIGN = Design((19, 21, 3, 16, 32), units=(1, 1))
+
+
+def rounded(x):
+    return jax.lax.reduce_precision(x, 8, 7)
+
+
+def plain_trunk(layers, images, design):
+    """In float32, with bfloat16's rounding wherever the kernel has it."""
+    unused, z = iter(layers), images.astype(jnp.float32)
+
+    def conv(x):
+        kernel, bias = next(unused)
+        return xla.conv(x, rounded(kernel), 1, 1) + bias
+
+    for units in design.block_units:
+        z = xla.max_pool(rounded(conv(z)))
+        for _ in range(units):
+            z = rounded(z + conv(jax.nn.relu(rounded(conv(jax.nn.relu(z))))))
+    return z
+
+
+def random_inputs(design, runs, images):
+    random, layers, inputs = np.random.default_rng(0), [], design.shape[2]
+    for outputs, units in zip(design.shape[3:], design.block_units, strict=True):
+        for _ in range(1 + 2 * units):
+            shapes, scale = [(3, 3, inputs, outputs), (outputs,)], 0.08 if layers else 0.002
+            layers.append(tuple(np.float32(random.normal(0, scale, (runs, *s))) for s in shapes))
+            inputs = outputs
+    frames = random.integers(256, size=(runs, images, *design.shape[:3]), dtype=np.uint8)
+    frames[:, :, 4:12, 5:15] = 90  # A flat patch, where the pool meets ties.
+    return layers, frames
+
+
+def errors(design, runs, images):
+    """Of the features, and of each array's gradient."""
+
+    def computed(function):
+        def one_run(layers, frames):
+            features, pull_back = jax.vjp(lambda w: function(w, frames, design), layers)
+            return features, pull_back(jax.random.normal(jax.random.key(0), features.shape))
+
+        return jax.tree.leaves(jax.jit(jax.vmap(one_run))(*random_inputs(design, runs, images)))
+
+    pairs = zip(computed(trunk.trunk), computed(plain_trunk), strict=True)
+    return np.array([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs])
+
+
+@pytest.mark.usefixtures("cuda")
+def test_features_and_gradients_of_several_runs():
+    features, *gradients = errors(DESIGN, runs=2, images=3)
+    assert features < 2e-3
+    assert np.max(gradients) < 0.02
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("layer", ["block_0_conv_0", "block_0_conv_1"])
+def test_a_weight_that_has_diverged_shows(layer):
+    network = ImpalaTrunk((16,), kernels=Kernels("xla", True, cuda_trunk=True), units=(1,))
+    frames = np.ones((1, *DESIGN.shape[:3]), np.uint8)
+    weights = jax.tree.map(np.array, network.init(jax.random.key(0), frames))
+    assert np.isfinite(network.apply(weights, frames)).all()
+    weights["params"][layer]["kernel"][1, 1, 0, 0] = np.nan
+    assert np.isnan(network.apply(weights, frames)).all()
+
+
+@pytest.mark.usefixtures("cuda")
+def test_a_gpu_gets_the_kernel_only_where_it_serves(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(build, "has_gpu", lambda: True)
+    assert choose("auto", "auto", [DESIGN]) == (Kernels("xla", True, cuda_trunk=True), None)
+    assert choose("xla", "auto", [DESIGN]) == (Kernels("xla", True), None)
+    assert choose("auto", "float32", [DESIGN]) == (Kernels("xla"), None)
+    for other in Design((8, 8, 3, 64)), Design((8, 8, 12, 16)), Design((8, 8, 3, 16), (), True):
+        assert choose("auto", "auto", [DESIGN, other]) == (Kernels("xla", True), None)
+        with pytest.raises(UserError, match="16 or 32 channels"):
+            choose("native", "auto", [other])
+
+
+def test_without_nvcc_xla_runs_and_says_why(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(build, "has_gpu", lambda: True)
+    monkeypatch.setattr(build, "capability", lambda: "9.0")
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
+    monkeypatch.setenv("PATH", "")
+    kernels, notice = choose("auto", "auto", [(8, 8, 3, 16)])
+    assert kernels == Kernels("xla", True)
+    assert "no nvcc" in notice
