@@ -49,7 +49,7 @@ def parity(job: Job) -> dict[str, Any]:
         float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
         for ours, theirs in zip(computed(device, "xla", "float32"), exact, strict=True)
     )
-    rough = computed(device, "xla", "bfloat16")[1]
+    rough = computed(device, job["kernels"], "bfloat16")[1]
     cosine = float(rough @ exact[1] / np.linalg.norm(rough) / np.linalg.norm(exact[1]))
     close = output_error < OUTPUT_TOLERANCE and gradient_error < GRADIENT_TOLERANCE
     errors = {"value_error": output_error, "gradient_error": gradient_error}

@@ -24,7 +24,8 @@ SMALL_NETWORK = {"channels": [16], "image_features": 8}
 
 def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Job]]:
     """Jobs by part and name. One that holds `absent` says why it cannot run here."""
-    main = {**find("bigfish").preset(None), "algo": "ugtc", "env": "bigfish", "kernels": "xla"}
+    main = {**find("bigfish").preset(None), "algo": "ugtc", "env": "bigfish"}
+    main["kernels"] = "xla" if platform == "cpu" else "auto"
     main |= (SMALL_MAIN_JOB | SMALL_NETWORK) if small else {}
     flops = count_flops(main := _training(main, least_steps=0))
     main["flops_per_step"] = flops["training"]
@@ -33,6 +34,9 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
     frames = "random frames from the host" if hosted["synthetic"] else "EnvPool"
     network = hosted | {"kind": "network", "flops_per_step": flops["gradient"]}
     precisions = PRECISIONS[:1] if small else PRECISIONS
+    # Only a GPU has a kernel of ours to set beside XLA's.
+    plain = {"bfloat16, XLA's kernels": {"kernels": "xla"}} if platform == "gpu" else {}
+    ways = {precision: {"precision": precision} for precision in precisions} | plain
     return {
         "checks": {
             "parity": hosted | {"kind": "parity"},
@@ -46,11 +50,11 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
                 | {"side": 256 if small else 8192}
                 for precision in PRECISIONS
             },
-            **{f"network, {p}": network | {"precision": p} for p in precisions},
+            **{f"network, {name}": network | way for name, way in ways.items()},
         },
         "main": {
-            f"bigfish, {engine}, {precision}": job | {"precision": precision}
-            for precision in precisions
+            f"bigfish, {engine}, {name}": job | way
+            for name, way in ways.items()
             for engine, job in {"JAX engine": in_jax | no_art, frames: hosted}.items()
         },
         "seeds": _seeds(_gymnax(TASKS[1], 64, small) if no_art or small else in_jax, small),
@@ -107,6 +111,7 @@ def _pytorch(main: Job, network: Job, platform: str, python: str) -> dict[str, J
         "PyTorch network, bfloat16": network | peer | alone,
         "PyTorch tuned, float32": whole | {"precision": "float32"},
         "PyTorch compiled, bfloat16": whole | {"compile": True},
+        "PyTorch network compiled, bfloat16": network | peer | alone | {"compile": True},
     }
     if SMALL_NETWORK.keys() & main.keys():  # The peer has only the whole network.
         return {name: job | {"flops_per_step": None} for name, job in list(jobs.items())[:3]}

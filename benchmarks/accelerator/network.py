@@ -9,15 +9,15 @@ import jax.numpy as jnp
 
 from benchmarks.speed.our_contender import Job, set_up
 from jaxrl.agents.ppo import Dataset, Samples
-from jaxrl.config.factory import make_agent
-from jaxrl.kernels.paths import Kernels
+from jaxrl.config.factory import choose_kernels, make_agent
 from jaxrl.networks.policy import PolicyState
 
 
-def agent_for(job: Job, path: Any = "xla", precision: str = "float32") -> Any:
+def agent_for(job: Job, path: str = "xla", precision: str = "float32") -> Any:
     """No environment is stepped, so Procgen's shapes stand in for it."""
-    config, env = set_up(job | {"synthetic": job["env"] == "bigfish"})
-    return make_agent(config, env, Kernels(path, precision == "bfloat16"))
+    chosen = {"kernels": path, "precision": precision, "synthetic": job["env"] == "bigfish"}
+    config, env = set_up(job | chosen)
+    return make_agent(config, env, choose_kernels(config, env)[0])
 
 
 def random_minibatch(agent: Any, rows: int, key: jax.Array) -> tuple[PolicyState, Dataset]:

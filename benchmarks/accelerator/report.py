@@ -48,7 +48,8 @@ def _measured(row: dict[str, Any]) -> str:
 def _timed(name: str, row: dict[str, Any]) -> list[str]:
     if "flops_per_sec" not in row:
         return [name, escaped(outcome(row))]
-    notes = [f"{row['program_bytes'] / 1e9:.2g} GB"] if "program_bytes" in row else []
+    notes = [f"{row['kernels']} kernels"] if "kernels" in row else []
+    notes += [f"{row['program_bytes'] / 1e9:.2g} GB"] if "program_bytes" in row else []
     notes += [f"{part} {share:.0%}" for part, share in row.get("time_shares", {}).items()]
     speed = outcome(row) if "steps_per_sec" in row else ""
     share = f"{row['share_of_peak']:.1%}" if "share_of_peak" in row else ""

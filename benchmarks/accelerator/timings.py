@@ -39,11 +39,16 @@ def peak(job: Job) -> Timing:
 
 def network(job: Job) -> Timing:
     """The gradient of one minibatch."""
-    agent, key = agent_for(job, precision=job["precision"]), jax.random.key(0)
+    agent, key = agent_for(job, job["kernels"], job["precision"]), jax.random.key(0)
     rows = agent.gradient_batch
     draw = Program(lambda key: random_minibatch(agent, rows, key), key, runs_once=True)
     learn = Program(lambda *inputs: gradient(agent, *inputs), *draw.output_shapes)
-    return Timing([draw, learn], lambda: {"steps_per_sec": _rate_of_calls(rows, learn, *draw(key))})
+
+    def measure() -> dict[str, Any]:
+        rate = _rate_of_calls(rows, learn, *draw(key))
+        return {"steps_per_sec": rate, "kernels": agent.network.kernels.name}
+
+    return Timing([draw, learn], measure)
 
 
 def training(job: Job) -> Timing:
@@ -56,7 +61,8 @@ def training(job: Job) -> Timing:
             rate = _rate(job["total_steps"], lambda: parts.update(rounds.one_round()))
         largest = max(program.memory_bytes() for program in rounds.trainer.programs)
         shares = {name.removesuffix("_sec"): x / sum(parts.values()) for name, x in parts.items()}
-        return {"steps_per_sec": rate, "program_bytes": largest, "time_shares": shares}
+        facts = {"program_bytes": largest, "kernels": rounds.trainer.agent.network.kernels.name}
+        return {"steps_per_sec": rate, "time_shares": shares, **facts}
 
     return Timing(rounds.trainer.programs, measure)
 

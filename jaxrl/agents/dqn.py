@@ -11,6 +11,7 @@ import optax
 from jaxrl.agents import exploration
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.optimisers import clipped_adamw, descend
+from jaxrl.agents.packing import global_norm
 from jaxrl.agents.replay import priorities
 from jaxrl.agents.replay.ring import Records, Replay, Ring
 from jaxrl.core.environment import Observation, Step
@@ -237,7 +238,7 @@ class DQN(Agent):
             "mean_q": mean_q / layout.env_shards,
             "max_q": layout.largest(q.max()),
             "td_error": mean_error / layout.env_shards,
-            "grad_norm": optax.tree.norm(gradient),
+            "grad_norm": global_norm(gradient),
         }
         return state._replace(policy=policy, optimiser=optimiser), replay, metrics
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.core.platforms import by_platform, cpu_barrier
 
 LARGE = 2**17  # Checkpoints hold the vectors, so another value would be another format.
 
@@ -25,6 +25,11 @@ def packed(transform: optax.GradientTransformation) -> optax.GradientTransformat
         return _unpack(vectors, like=gradient), state
 
     return optax.GradientTransformation(lambda params: transform.init(_pack(params)), update)
+
+
+def global_norm(tree: Any) -> jax.Array:
+    """An accelerator would launch a kernel for each tensor's sum."""
+    return by_platform(tree, cpu=optax.tree.norm, accelerator=lambda x: optax.tree.norm(_pack(x)))
 
 
 def groups(sizes: Sequence[int]) -> list[list[int]]:

@@ -15,7 +15,7 @@ from jaxrl.agents.estimators.base import Estimate, Transitions
 from jaxrl.agents.minibatches import flatten_batch, take_rows
 from jaxrl.agents.optimisers import clipped_adam_or_rmsprop, descend
 from jaxrl.agents.own_loss import LOSS_LAYERS, LossLayers, terms_by_row
-from jaxrl.agents.packing import packed
+from jaxrl.agents.packing import global_norm, packed
 from jaxrl.agents.soap import scale_by_soap
 from jaxrl.core.distributions import action_noise
 from jaxrl.core.environment import Observation
@@ -263,7 +263,7 @@ class PPO(Agent):
             direction, optimiser = self.make_optimiser().update(gradient, state.optimiser, params)
             params = descend(params, direction, rate)
             policy = state.policy._replace(params=params, collections=collections)
-            metrics["grad_norm"] = optax.tree.norm(gradient)
+            metrics["grad_norm"] = global_norm(gradient)
             return state._replace(policy=policy, optimiser=optimiser), metrics
 
         def epoch(carry: tuple[PPOState, Metrics, jax.Array], indices: jax.Array) -> Any:

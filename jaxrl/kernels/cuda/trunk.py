@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -132,7 +132,7 @@ def _forward(
 
 def _backward(
     kernel: Kernel, weights: Weights, x: jax.Array, cotangent: jax.Array, other: jax.Array
-) -> tuple[Weights, jax.Array | None]:
+) -> tuple[Weights, Any]:
     """Each block adds up its own strips, and XLA adds up those sums: the order never varies."""
     filters, bias = weights
     blocks, is_frames = _blocks(x, BACKWARD_BLOCKS), kernel.layer.inputs == FRAME_CHANNELS

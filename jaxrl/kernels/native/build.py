@@ -74,7 +74,7 @@ def library(
 
 
 def built(command: Sequence[str], source: Path, *facts: str) -> Path:
-    """Kept for as long as the command, the `facts` and the sources beside `source` stay the same."""
+    """Kept while the command, the `facts` and the sources beside `source` stay the same."""
     sources = sorted([*source.parent.glob("*.h"), *source.parent.glob(f"*{source.suffix}")])
     recipe = [*command, *facts, jaxlib.__version__]
     recipe += [source.name, *(path.read_text(encoding="utf-8") for path in sources)]
