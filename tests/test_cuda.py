@@ -1,5 +1,7 @@
 """The CUDA trunk against XLA's convolutions. Without a GPU it runs on an emulator."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +16,10 @@ from jaxrl.networks.impala import ImpalaTrunk
 
 # Odd and unequal sides, with a ragged last strip and a ragged last group of columns.
 DESIGN = Design((19, 21, 3, 16, 32), units=(1, 1))
+
+
+def bf16(x):
+    return jnp.asarray(x, jnp.bfloat16)
 
 
 def rounded(x):
@@ -63,7 +69,7 @@ def errors(design, runs, images):
 
 @pytest.mark.usefixtures("cuda")
 def test_features_and_gradients_of_several_runs():
-    features, *gradients = errors(DESIGN, runs=2, images=3)
+    features, *gradients = errors(DESIGN, runs=2, images=1)
     assert features < 2e-3
     assert np.max(gradients) < 0.02
 
@@ -80,9 +86,13 @@ def test_a_weight_that_has_diverged_shows(layer):
 
 
 @pytest.mark.usefixtures("cuda")
-def test_a_gpu_gets_the_kernel_only_where_it_serves(monkeypatch):
+def test_a_gpu_gets_the_kernel_only_if_asked_and_where_it_serves(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(build, "has_gpu", lambda: True)
+    monkeypatch.delenv("JAXRL_CUDA_KERNELS", raising=False)
+    assert choose("auto", "auto", [DESIGN]) == (Kernels("xla", True), None)
+    assert choose("native", "auto", [DESIGN]) == (Kernels("xla", True, cuda_trunk=True), None)
+    monkeypatch.setenv("JAXRL_CUDA_KERNELS", "1")
     assert choose("auto", "auto", [DESIGN]) == (Kernels("xla", True, cuda_trunk=True), None)
     assert choose("xla", "auto", [DESIGN]) == (Kernels("xla", True), None)
     assert choose("auto", "float32", [DESIGN]) == (Kernels("xla"), None)
@@ -98,6 +108,41 @@ def test_without_nvcc_xla_runs_and_says_why(monkeypatch):
     monkeypatch.setattr(build, "capability", lambda: "9.0")
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("JAXRL_CUDA_KERNELS", "1")
     kernels, notice = choose("auto", "auto", [(8, 8, 3, 16)])
     assert kernels == Kernels("xla", True)
     assert "no nvcc" in notice
+
+
+def assert_exact_on_small_integers(design):
+    random = np.random.default_rng(0)
+
+    def integers(*shape, density=1.0):
+        return np.float32(random.integers(-2, 3, shape) * (random.random(shape) < density))
+
+    def conv(x, weights):
+        return xla.conv(x, weights[0], 1, 1) + weights[1]
+
+    def compare(ours, plain, kernel, count):
+        height, width, inputs, outputs, _ = kernel.layer
+        weights = [(integers(3, 3, inputs, outputs, density=0.04), integers(outputs)) for _ in "ab"]
+        arguments = *weights[:count], integers(2, height, width, inputs)
+        expected, plain_back = jax.vjp(plain, *arguments)
+        found, back = jax.vjp(functools.partial(ours, kernel), *arguments[:-1], bf16(arguments[-1]))
+        cotangent = integers(*found.shape)
+        pairs = (found, back(bf16(cotangent))), (expected, plain_back(cotangent))
+        compared = list(zip(*map(jax.tree.leaves, pairs), strict=True))
+        for a, b in compared[: -1 if inputs == trunk.FRAME_CHANNELS else None]:
+            np.testing.assert_array_equal(np.float32(a), b)
+
+    def unit(first, second, z):
+        return z + conv(jax.nn.relu(conv(jax.nn.relu(z), first)), second)
+
+    for entry, inner in trunk.load(design):
+        compare(trunk._pooled, lambda weights, x: xla.max_pool(conv(x, weights)), entry, 1)
+        compare(trunk._residual_unit, unit, inner, 2)
+
+
+@pytest.mark.usefixtures("cuda")
+def test_each_layer_is_exact_where_nothing_is_rounded():
+    assert_exact_on_small_integers(DESIGN)

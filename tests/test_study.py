@@ -257,13 +257,20 @@ def test_damaged_results_are_named_and_left_alone(tmp_path, run_study, text):
     assert (tmp_path / "out" / "results.json").read_text() == text
 
 
-def test_the_committed_results_are_those_of_the_study_that_ships(capsys):
-    results = ROOT / "benchmarks" / "results" / "ugtc-minatar"
-    study.main([str(ROOT / "studies" / "ugtc-minatar.yaml"), "--out", str(results), "--status"])
-    assert [line.split()[1] for line in capsys.readouterr().out.splitlines()] == ["finished"] * 100
+@pytest.mark.parametrize("name", ["ugtc-minatar", "ugtc-credit"])
+def test_the_committed_results_are_those_of_the_study_that_ships(name, capsys):
+    results = ROOT / "benchmarks" / "results" / name
+    study.main([str(ROOT / "studies" / f"{name}.yaml"), "--out", str(results), "--status"])
+    assert {line.split()[1] for line in capsys.readouterr().out.splitlines()} == {"finished"}
 
 
 def test_the_studies_that_ship_are_whole(monkeypatch):
     monkeypatch.setattr("train.studies.grid.check_declarations", mock.Mock())  # It traces 16 games.
     sizes = {path.stem: len(read_grid(path)) for path in STUDIES}
-    assert sizes == {"quick": 6, "ugtc-minatar": 100, "ugtc-procgen": 64, "ugtc-procgen-tiny": 32}
+    assert sizes == {
+        "quick": 6,
+        "ugtc-credit": 48,
+        "ugtc-minatar": 100,
+        "ugtc-procgen": 64,
+        "ugtc-procgen-tiny": 32,
+    }

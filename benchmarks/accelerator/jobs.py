@@ -8,6 +8,7 @@ from benchmarks.accelerator.network import count_flops
 from benchmarks.speed.our_contender import Job
 from envs.registry import find
 from jaxrl.core.errors import UserError
+from jaxrl.kernels.cuda import build as cuda_build
 
 # Each part's weight in sharing out the time.
 PARTS = {"checks": 4, "network": 2, "main": 3, "seeds": 2, "gymnax": 2, "pytorch": 3}
@@ -34,8 +35,8 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
     frames = "random frames from the host" if hosted["synthetic"] else "EnvPool"
     network = hosted | {"kind": "network", "flops_per_step": flops["gradient"]}
     precisions = PRECISIONS[:1] if small else PRECISIONS
-    # Only a GPU has a kernel of ours to set beside XLA's.
-    plain = {"bfloat16, XLA's kernels": {"kernels": "xla"}} if platform == "gpu" else {}
+    has_ours = platform == "gpu" and cuda_build.switched_on()
+    plain = {"bfloat16, XLA's kernels": {"kernels": "xla"}} if has_ours else {}
     ways = {precision: {"precision": precision} for precision in precisions} | plain
     return {
         "checks": {

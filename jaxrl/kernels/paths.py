@@ -131,7 +131,7 @@ def _for_accelerator(
             f"This run is on a {jax.default_backend()}. Away from a CPU, the native kernel is for "
             "NVIDIA GPUs, bfloat16 and plain IMPALA trunks of 16 or 32 channels."
         )
-    if path == "xla" or not served:
+    if not (served and (path == "native" or (path == "auto" and cuda_build.switched_on()))):
         return Kernels("xla", bfloat16), None
     try:
         for design in designs:

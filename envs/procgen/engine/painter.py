@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.core.platforms import cpu_barrier
 from jaxrl.kernels.cuda import painter as cuda
-from jaxrl.kernels.cuda.build import has_gpu
+from jaxrl.kernels.cuda.build import has_gpu, switched_on
 from jaxrl.kernels.native import painter as native
 from jaxrl.kernels.native.build import BuildError
 
@@ -90,7 +90,7 @@ def colour(red: int, green: int, blue: int, alpha: int = 255) -> np.uint32:
 
 def paint(texels: jax.Array, scene: Scene) -> jax.Array:
     """An RGB frame. Every way gives the same bits."""
-    kernels = {"cpu": native} | ({"cuda": cuda} if has_gpu() else {})
+    kernels = {"cpu": native} | ({"cuda": cuda} if switched_on() and has_gpu() else {})
     ways = {}
     for platform, kernel in kernels.items():
         try:

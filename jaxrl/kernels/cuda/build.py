@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import importlib.util
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,11 @@ from jaxrl.kernels.native.build import BuildError
 SOURCES = Path(__file__).parent
 FLAGS = ("-std=c++17", "-O3", "-w", "-Xcompiler=-fPIC,-fvisibility=hidden")
 LEAST_CAPABILITY = 8.0  # Ampere brought bfloat16.
+
+
+def switched_on() -> bool:
+    """They are off unless asked for, because they have run only on an emulator."""
+    return os.environ.get("JAXRL_CUDA_KERNELS") == "1"
 
 
 def has_gpu() -> bool:
