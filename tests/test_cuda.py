@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from benchmarks.speed.synthetic_frames import SyntheticFrames
 from jaxrl import UserError
+from jaxrl.config.factory import choose_kernels
+from jaxrl.config.methods import default_config
 from jaxrl.kernels import xla
 from jaxrl.kernels.cuda import build, trunk
 from jaxrl.kernels.native.trunk import Design
@@ -100,6 +103,16 @@ def test_a_gpu_gets_the_kernel_only_if_asked_and_where_it_serves(monkeypatch):
         assert choose("auto", "auto", [DESIGN, other]) == (Kernels("xla", True), None)
         with pytest.raises(UserError, match="16 or 32 channels"):
             choose("native", "auto", [other])
+
+
+@pytest.mark.usefixtures("cuda")
+def test_a_run_that_asks_for_the_kernel_hears_of_no_fall_back(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(build, "has_gpu", lambda: True)
+    monkeypatch.setattr(trunk, "load", lambda _: None)
+    config = default_config("ugtc").override({"kernels": "native"})
+    kernels, notice = choose_kernels(config, SyntheticFrames())
+    assert (str(kernels), notice) == ("native CUDA kernel, bfloat16", None)
 
 
 def test_without_nvcc_xla_runs_and_says_why(monkeypatch):

@@ -23,7 +23,7 @@ from jaxrl.run.storage.folder import RunFolder
 PARITY_ROWS = 32
 # Products in TF32 would miss the first. The second allows for a relu that rounding has flipped.
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 5e-5, 2e-3
-LEAST_COSINE = 0.99
+LEAST_COSINE, BFLOAT16_TOLERANCE = 0.99, 0.05
 GAME_STEPS = 100
 # A position that is rounded otherwise may move a sprite's edge by a pixel.
 MOST_PIXELS_DIFFERING = 1e-3
@@ -49,10 +49,14 @@ def parity(job: Job) -> dict[str, Any]:
         float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
         for ours, theirs in zip(computed(device, "xla", "float32"), exact, strict=True)
     )
-    rough = computed(device, job["kernels"], "bfloat16")[1]
+    rough_values, rough = computed(device, job["kernels"], "bfloat16")
+    rough_error = float(np.linalg.norm(rough_values - exact[0]) / np.linalg.norm(exact[0]))
+    length = float(np.linalg.norm(rough) / np.linalg.norm(exact[1]))
     cosine = float(rough @ exact[1] / np.linalg.norm(rough) / np.linalg.norm(exact[1]))
     close = output_error < OUTPUT_TOLERANCE and gradient_error < GRADIENT_TOLERANCE
+    close &= rough_error < BFLOAT16_TOLERANCE and abs(length - 1) < BFLOAT16_TOLERANCE
     errors = {"value_error": output_error, "gradient_error": gradient_error}
+    errors |= {"bfloat16_value_error": rough_error, "bfloat16_gradient_length": length}
     return {"passed": close and cosine > LEAST_COSINE, **errors, "bfloat16_cosine": cosine}
 
 

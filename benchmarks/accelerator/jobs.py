@@ -26,7 +26,9 @@ SMALL_NETWORK = {"channels": [16], "image_features": 8}
 def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Job]]:
     """Jobs by part and name. One that holds `absent` says why it cannot run here."""
     main = {**find("bigfish").preset(None), "algo": "ugtc", "env": "bigfish"}
-    main["kernels"] = "xla" if platform == "cpu" else "auto"
+    # Asked for by name, our kernel fails a job where it would otherwise give way to XLA's.
+    has_ours = platform == "gpu" and cuda_build.switched_on()
+    main["kernels"] = "native" if has_ours else "xla"
     main |= (SMALL_MAIN_JOB | SMALL_NETWORK) if small else {}
     flops = count_flops(main := _training(main, least_steps=0))
     main["flops_per_step"] = flops["training"]
@@ -35,9 +37,10 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
     frames = "random frames from the host" if hosted["synthetic"] else "EnvPool"
     network = hosted | {"kind": "network", "flops_per_step": flops["gradient"]}
     precisions = PRECISIONS[:1] if small else PRECISIONS
-    has_ours = platform == "gpu" and cuda_build.switched_on()
-    plain = {"bfloat16, XLA's kernels": {"kernels": "xla"}} if has_ours else {}
-    ways = {precision: {"precision": precision} for precision in precisions} | plain
+    ways: dict[str, Job] = {precision: {"precision": precision} for precision in precisions}
+    if has_ours:
+        ways["float32"] = {"precision": "float32", "kernels": "xla"}
+        ways["bfloat16, XLA's trunk"] = {"kernels": "xla"}
     return {
         "checks": {
             "parity": hosted | {"kind": "parity"},

@@ -146,7 +146,7 @@ def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | Non
     kernels, notice = policy.choose_kernels(network, config.run.kernels, config.run.precision)
     small = not policy.has_own_module(network) and network.options.is_small_and_dense(env.spec)
     wide = isinstance(getattr(network, "module", None), Actor) and network.options.has_wide_relus()
-    if config.run.kernels == "native" and kernels.path != "native" and not (small or wide):
+    if config.run.kernels == "native" and kernels.name != "native" and not (small or wide):
         return kernels, notice or "No native kernel serves this network, so the portable path runs."
     if not (small or wide) or kernels.path == "xla" or config.run.kernels == "portable":
         return kernels, notice

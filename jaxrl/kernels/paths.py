@@ -139,7 +139,7 @@ def _for_accelerator(
     except build.BuildError as error:
         if path == "native":
             raise UserError(f"The native kernel cannot be built: {error}.") from None
-        return Kernels("xla", bfloat16), f"No native kernel ({error}), so XLA's slower ones run."
+        return Kernels("xla", bfloat16), f"No native kernel ({error}), so XLA's run."
     return Kernels("xla", bfloat16, cuda_trunk=True), None
 
 

@@ -43,7 +43,7 @@ class RunSettings:
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the convolutions; all else is float32. auto is bfloat16 wherever that is faster."""
     kernels: Literal["auto", "native", "portable", "xla"] = "auto"
-    """How the network's layers are computed. auto picks the fastest that works here."""
+    """How the network's layers are computed. auto picks the fastest known to work here."""
     deterministic: bool = False
     """Make a GPU repeat its results bit for bit, at some cost in speed. A CPU always does."""
     profile: bool = False
