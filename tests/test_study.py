@@ -257,7 +257,7 @@ def test_damaged_results_are_named_and_left_alone(tmp_path, run_study, text):
     assert (tmp_path / "out" / "results.json").read_text() == text
 
 
-@pytest.mark.parametrize("name", ["ugtc-minatar", "ugtc-credit"])
+@pytest.mark.parametrize("name", ["ugtc-minatar", "ugtc-minatar-conv", "ugtc-credit"])
 def test_the_committed_results_are_those_of_the_study_that_ships(name, capsys):
     results = ROOT / "benchmarks" / "results" / name
     study.main([str(ROOT / "studies" / f"{name}.yaml"), "--out", str(results), "--status"])
@@ -271,6 +271,7 @@ def test_the_studies_that_ship_are_whole(monkeypatch):
         "quick": 6,
         "ugtc-credit": 48,
         "ugtc-minatar": 100,
+        "ugtc-minatar-conv": 6,
         "ugtc-procgen": 64,
         "ugtc-procgen-tiny": 32,
     }
