@@ -13,7 +13,6 @@ import optax
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.estimators.base import Transitions
 from jaxrl.agents.estimators.gae import gae
-from jaxrl.agents.packing import global_norm
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Rollout
@@ -105,7 +104,7 @@ class PQN(Agent):
             direction, optimiser = self._optimiser().update(gradient, state.optimiser)
             params = optax.tree.add_scale(policy.params, -rate, direction)
             policy = policy._replace(params=params, collections=collections)
-            metrics["grad_norm"] = global_norm(gradient)
+            metrics["grad_norm"] = optax.tree.norm(gradient)
             return state._replace(policy=policy, optimiser=optimiser), metrics
 
         (shuffle_key, dropout_key), steps = (
