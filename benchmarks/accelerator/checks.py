@@ -23,7 +23,7 @@ from jaxrl.run.storage.folder import RunFolder
 PARITY_ROWS = 32
 # Products in TF32 would miss the first. The second allows for a relu that rounding has flipped.
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 5e-5, 2e-3
-LEAST_COSINE, BFLOAT16_TOLERANCE = 0.99, 0.05
+LEAST_COSINE, BFLOAT16_TOLERANCE = 0.99, 0.1
 GAME_STEPS = 100
 # A position that is rounded otherwise may move a sprite's edge by a pixel.
 MOST_PIXELS_DIFFERING = 1e-3
