@@ -2,20 +2,11 @@
 //
 // A thread paints a pixel, and a warp looks only at the sprites that reach its rows. The arguments
 // are those of native/painter.cc. Every index is clamped, so no state can make it stray.
+#define INLINE DEVICE
+#include "../native/scene.h"
+
 namespace {
 
-using Colour = uint32_t;
-using Numbers = ffi::Buffer<ffi::S32>;
-using Colours = ffi::Buffer<ffi::U32>;
-
-enum Field { kLayer, kOffset, kWidth, kHeight, kOpacity, kLeft, kRight, kTop, kBottom, kU, kDuDx, kDuDy, kV, kDvDx, kDvDy, kFields };
-
-DEVICE uint32_t scaled_bytes(uint32_t pair, uint32_t factor) {
-  const uint32_t products = (pair & 0x00FF00FF) * factor;
-  return (products + (products >> 8 & 0x00FF00FF) + 0x00800080) >> 8 & 0x00FF00FF;
-}
-DEVICE Colour scaled(Colour colour, uint32_t factor) { return scaled_bytes(colour, factor) | scaled_bytes(colour >> 8, factor) << 8; }
-DEVICE Colour over(Colour below, Colour above) { return above + scaled(below, 255 - (above >> 24)); }
 DEVICE int within(uint32_t index, int count) { return index < uint32_t(count) ? index : 0; }
 DEVICE int clamped(int index, int count) { return index < 0 ? 0 : index < count ? index : count - 1; }
 

@@ -38,7 +38,7 @@ class Kernel(NamedTuple):
 
 
 def serves(design: Design) -> bool:
-    """Wider layers keep cuDNN busy enough, and their weights would not fit in registers."""
+    """A wider layer's weights would not fit in registers."""
     channels, widths = design.shape[2], set(design.shape[3:])
     plain = not design.normalised and all(design.block_units)
     return plain and channels <= FRAME_CHANNELS and widths <= WIDTHS

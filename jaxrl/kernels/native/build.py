@@ -74,8 +74,8 @@ def library(
 
 
 def built(command: Sequence[str], source: Path, *facts: str) -> Path:
-    """Kept while the command, the `facts` and the sources beside `source` stay the same."""
-    sources = sorted([*source.parent.glob("*.h"), *source.parent.glob(f"*{source.suffix}")])
+    """Kept while the command, the `facts`, `source` and the kernels' headers stay the same."""
+    sources = [source, *sorted(SOURCES.parent.glob("*/*.h"))]
     recipe = [*command, *facts, jaxlib.__version__]
     recipe += [source.name, *(path.read_text(encoding="utf-8") for path in sources)]
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:20]
