@@ -22,5 +22,7 @@ shared: &shared  # As in UGTC's reference: heads on one encoder, three epochs, a
   learning_rate: 3e-3
 methods:
   UGTC: {<<: *shared, algo: ugtc}
+  Gate 0.5: {<<: *shared, algo: ugtc, gate_sharpness: 0}
   PPO 0.95: {<<: *shared, algo: ppo, gae_lambda: 0.95}
+  PPO 0.99: {<<: *shared, algo: ppo, gae_lambda: 0.99}
   PQN: {algo: pqn}

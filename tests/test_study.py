@@ -271,7 +271,7 @@ def test_the_studies_that_ship_are_whole(monkeypatch):
         "quick": 6,
         "ugtc-credit": 48,
         "ugtc-minatar": 100,
-        "ugtc-minatar-conv": 6,
+        "ugtc-minatar-conv": 10,
         "ugtc-procgen": 64,
         "ugtc-procgen-tiny": 32,
     }
