@@ -35,6 +35,7 @@ SMALL = {
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_it_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     notebook, (parameters, printed, pictures) = nbformat.read(path, 4), SMALL[path.stem]

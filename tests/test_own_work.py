@@ -24,6 +24,7 @@ from train import describe, evaluate
 MANUAL = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run_and_learn(tmp_path):
     for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", MANUAL, re.DOTALL):
         assert code.count("\n") < 40

@@ -19,6 +19,7 @@ BIGFISH |= {"checkpoint_interval": 256, "log_interval": 192, "eval_interval": 0}
 BIGFISH |= {"eval_episodes": 1, "eval_actions": "sampled"}
 
 
+@pytest.mark.slow
 def test_killed_again_and_again_it_ends_bit_identical(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken é"
     trainer.main([*words_of(BIGFISH), "--run-dir", str(whole)], "ugtc", "", "")
