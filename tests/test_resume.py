@@ -14,18 +14,25 @@ from jaxrl.run.storage.folder import saved_steps
 from jaxrl.runners.evaluation import Episodes, Evaluator
 from train import report, trainer
 
+CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 32_000, "checkpoint_interval": 3000}
+CARTPOLE |= {"log_interval": 1000, "eval_interval": 5000}
 BIGFISH = TINY | {"env": "bigfish", "channels": [16], "image_features": 8, "total_steps": 1280}
 BIGFISH |= {"checkpoint_interval": 256, "log_interval": 192, "eval_interval": 0}
 BIGFISH |= {"eval_episodes": 1, "eval_actions": "sampled"}
 
 
+@pytest.mark.parametrize(
+    ("settings", "moments"),
+    [(CARTPOLE, ("first row", "save", "save")), (BIGFISH, ("save", "save"))],
+    ids=["CartPole-v1", "bigfish"],
+)
 @pytest.mark.slow
-def test_killed_again_and_again_it_ends_bit_identical(tmp_path):
+def test_killed_again_and_again_it_ends_bit_identical(settings, moments, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken é"
-    trainer.main([*words_of(BIGFISH), "--run-dir", str(whole)], "ugtc", "", "")
+    trainer.main([*words_of(settings), "--run-dir", str(whole)], "ugtc", "", "")
     folder, words, torn = (
         broken / "checkpoints" / "seed-1",
-        [*words_of(BIGFISH), "--run-dir", broken],
+        [*words_of(settings), "--run-dir", broken],
         0,
     )
 
@@ -37,7 +44,7 @@ def test_killed_again_and_again_it_ends_bit_identical(tmp_path):
     def saving():
         return bool(list(folder.glob("*.orbax-checkpoint-tmp")))
 
-    for moment in ("first row", "save", "save"):
+    for moment in moments:
         process, done = launch("train.ugtc", *words), max(saved_steps(folder), default=0)
         if moment == "first row":
             wait_until(rows, process)
