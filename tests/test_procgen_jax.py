@@ -247,18 +247,18 @@ def test_seeds_train_together_and_resume_exactly(tmp_path, monkeypatch):
     assert set(overflows) == {"0"}
 
 
-def test_each_environment_uses_its_spare_episodes_in_turn():
+@pytest.mark.parametrize("num_steps", [3, 12])
+def test_every_episode_is_new_however_few_were_made_ahead(num_steps):
     class Numbered(Lottery):
-        steps_for_each_reset = 4
+        costly_reset, steps_for_each_reset = True, 4
 
         def reset(self, key):
-            return jnp.int32(2), jax.random.uniform(key, (1,))
+            return jnp.int32(1), jax.random.uniform(key, (1,))
 
-    training = jaxrl.make_train(Numbered(), num_envs=2, num_steps=12)
+    training = jaxrl.make_train(Numbered(), num_envs=4, num_steps=num_steps)
     state, key = training.init(jax.random.key(0)), jax.random.key(1)
-    first_obs = training.runner.collect(training.agent, state, key, key)[1].obs[2::2, :, 0]
-    assert len(np.unique(first_obs[:4])) == 8
-    np.testing.assert_array_equal(first_obs[4], first_obs[0])
+    first_obs = training.runner.collect(training.agent, state, key, key)[1].obs
+    assert len(np.unique(first_obs)) == 4 * num_steps
 
 
 def test_exploration_is_envpools_one_level():

@@ -14,9 +14,8 @@ from benchmarks.agreement.players import Players
 from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
 from jaxrl.core.program import Program
-from jaxrl.runners.batch import spare_count
 
-GAMES_AT_ONCE, ROLLOUT_STEPS = 32, 256
+GAMES_AT_ONCE = 32
 PATIENCE = 20  # Times the episodes asked for, at most.
 # The original carries these over from the episode before. Ours start each episode afresh, so here
 # they are handed what it has, and first what a new process has.
@@ -47,7 +46,6 @@ class Tally:
         self.counts: collections.Counter[str] = collections.Counter()
         self._env, self._first, self._fullest = env, dict[str, Any](), 0
         self._agreeing = np.ones(GAMES_AT_ONCE, bool)
-        self._steps, self._ended_in_rollout = 0, np.zeros(GAMES_AT_ONCE, int)
         shapes = jax.eval_shape(jax.vmap(env.start), np.zeros(GAMES_AT_ONCE, np.int32))
         self._look = Program(jax.vmap(self._what_shows), shapes)
 
@@ -60,7 +58,6 @@ class Tally:
         self.counts.update({k: int(np.sum(v * self._agreeing)) for k, v in events.items()})
         self.counts.update(episodes=int(theirs.starting.sum()), wrong_episodes=int(wrong.sum()))
         self._agreeing |= theirs.starting
-        self._count_spares(theirs.starting)
 
     def frames(self, states: State, theirs: Theirs) -> None:
         frames, rotated, entities = jax.device_get(self._look(states))
@@ -99,13 +96,6 @@ class Tally:
         rotated = jnp.concatenate(turned).any() | has_compass
         return self._env.frame(state), rotated, jnp.stack([x.alive.sum() for x in tables]).max()
 
-    def _count_spares(self, ended: np.ndarray) -> None:
-        """The episodes for which training, with these players, would have had no new level."""
-        self._steps, self._ended_in_rollout = self._steps + 1, self._ended_in_rollout + ended
-        spares = spare_count(self._env, ROLLOUT_STEPS)
-        self.counts["spares_replayed"] += int((ended & (self._ended_in_rollout > spares)).sum())
-        if self._steps % ROLLOUT_STEPS == 0:
-            self._ended_in_rollout[:] = 0
 
     def _note_first(self, what: str, states: State, where: np.ndarray) -> None:
         if where.any() and what not in self._first:

@@ -18,7 +18,7 @@ from benchmarks.speed.procgen_ugtc import SHORTENED
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.procgen.games import GAMES
 from jaxrl.core.program import Program
-from jaxrl.runners.batch import Batch, StepRandomness, next_spares
+from jaxrl.runners.batch import Batch, StepRandomness, next_spare
 
 ENVPOOL, JAX, MANY, SEEDS = "EnvPool", "jax", "4,096 games", "jax, 4 seeds"
 SIZES = {ENVPOOL: (64, 256), JAX: (64, 256), MANY: (4096, 32)}
@@ -63,19 +63,19 @@ def _rollouts(job: dict[str, Any]) -> Callable[[], None]:
     batch, shape = Batch(env, job["num_envs"]), (job["num_steps"], job["num_envs"])
 
     def rollout(games: Any, key: jax.Array) -> Any:
-        key, spare_key, action_key = jax.random.split(key, 3)
-        spares, unused = batch.spares(spare_key, shape[0]), jax.random.split(key, shape[1])
+        key, spare_key, action_key, step_key = jax.random.split(key, 4)
+        spares = batch.spares(spare_key, shape[0])
         assert spares
 
-        def step(carry: Any, actions: jax.Array) -> Any:
-            games, ended = carry
-            games, step = batch.step(
-                StepRandomness(unused, next_spares(spares, ended)), games, actions
-            )
+        def step(carry: Any, drawn: tuple[StepRandomness, jax.Array]) -> Any:
+            (games, ended), (randomness, actions) = carry, drawn
+            randomness = randomness._replace(spare=next_spare(spares, ended))
+            games, step = batch.step(randomness, games, actions)
             return (games, ended + step.ended), None
 
         actions = jax.random.randint(action_key, shape, 0, env.spec.action.n)
-        return jax.lax.scan(step, (games, 0 * games.episode_length), actions)[0][0], key
+        drawn = batch.randomness(step_key, shape[0]), actions
+        return jax.lax.scan(step, (games, 0 * games.episode_length), drawn)[0][0], key
 
     key = jax.random.key(0)
     state = Program(batch.reset, key, runs_once=True)(key), key

@@ -159,7 +159,7 @@ class JaxEnv(Environment, abc.ABC):
     steps_for_each_reset: int | None = None
     """Before a rollout, start one spare episode for each environment and each this many steps.
 
-    The rollout then makes none. An environment that runs out of spares starts over with its first.
+    Only an environment that has played all of its spares is then reset during the rollout.
     """
     steps_between_time_limits: int = 1
     """No episode is truncated in fewer steps. The more, the fewer observations a rollout keeps."""

@@ -34,6 +34,14 @@ class StepRandomness(NamedTuple):
     step_keys: jax.Array
     reset: jax.Array | BatchState
     """Keys for the episodes that may start, or those episodes already drawn."""
+    spare: "Spare | None" = None
+
+
+class Spare(NamedTuple):
+    """An episode that was made ahead for each environment, to start in place of a costly reset."""
+
+    episode: BatchState
+    unplayed: jax.Array
 
 
 class Batch(NamedTuple):
@@ -88,7 +96,7 @@ class Batch(NamedTuple):
 
     def spares(self, key: jax.Array, num_steps: int) -> BatchState | None:
         """[environment, spare] episodes for a rollout, if the environment wants them made early."""
-        if not self.env.steps_for_each_reset or self.env.curriculum:
+        if not (self.env.costly_reset and self.env.steps_for_each_reset) or self.env.curriculum:
             return None
         shape = self.num_envs, spare_count(self.env, num_steps)
         made = self.reset_each(jax.random.split(key, math.prod(shape)))
@@ -130,9 +138,11 @@ class Batch(NamedTuple):
                 state.curriculum, going_on.episode_return
             )
             stats = {**(stats or {}), **more}
-        state = self._replace_ended(
-            going_on, terminated | truncated, randomness.reset, curriculum_state
-        )
+        state, ended = going_on, terminated | truncated
+        if spare := randomness.spare:
+            state = _where(ended & spare.unplayed, spare.episode, state)
+            ended &= ~spare.unplayed
+        state = self._replace_ended(state, ended, randomness.reset, curriculum_state)
         return state, Step(
             obs=state.obs,
             reward=reward,
@@ -155,15 +165,10 @@ class Batch(NamedTuple):
         fresh: jax.Array | BatchState,
         curriculum_state: Any,
     ) -> BatchState:
-        def pick(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jnp.where(jnp.expand_dims(ended, range(1, old.ndim)), new, old).astype(new.dtype)
-
         if isinstance(fresh, BatchState):
-            return jax.tree.map(pick, fresh, state)
+            return _where(ended, fresh, state)
         if not self.env.costly_reset:
-            return jax.tree.map(
-                pick, self.restart(fresh, curriculum_state, state.curriculum), state
-            )
+            return _where(ended, self.restart(fresh, curriculum_state, state.curriculum), state)
 
         def reset_a_few(carry: tuple[BatchState, jax.Array]) -> tuple[BatchState, jax.Array]:
             state, waiting = carry
@@ -189,6 +194,16 @@ def spare_count(env: JaxEnv, num_steps: int) -> int:
     return 1 + num_steps // env.steps_for_each_reset
 
 
-def next_spares(spares: BatchState, used: jax.Array) -> BatchState:
+def next_spare(spares: BatchState, used: jax.Array) -> Spare:
     """For each environment, the one that follows the `used` that it has had."""
-    return jax.tree.map(lambda x: jax.vmap(lambda own, n: own[n % len(own)])(x, used), spares)
+    count = spares.episode_length.shape[1]
+    place = jnp.minimum(used, count - 1)
+    episode = jax.tree.map(lambda x: jax.vmap(lambda own, n: own[n])(x, place), spares)
+    return Spare(episode, used < count)
+
+
+def _where(chosen: jax.Array, new: BatchState, old: BatchState) -> BatchState:
+    def pick(new: jax.Array, old: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(chosen, range(1, old.ndim)), new, old).astype(new.dtype)
+
+    return jax.tree.map(pick, new, old)

@@ -23,7 +23,7 @@ from jaxrl.core.platforms import by_platform, exact_products
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
-from jaxrl.runners.batch import Batch, next_spares
+from jaxrl.runners.batch import Batch, next_spare
 from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
 from jaxrl.runners.time_limits import Windows, breaks_promise
@@ -123,7 +123,7 @@ class ScannedRunner:
             agent_state, replay, envs, ended, finals = carry
             t, (noise, randomness, observe_key) = drawn
             if spares is not None:
-                randomness = randomness._replace(reset=next_spares(spares, ended))
+                randomness = randomness._replace(spare=next_spare(spares, ended))
             obs, mask = envs.obs, envs.action_mask
             with jax.named_scope("act"):
                 decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
