@@ -19,7 +19,11 @@ value_clip: 0.1
 reward_norm: false
 eval_interval: 1_000_000
 eval_episodes: 10
+ppo:
+  bootstrap_time_limits: false
 dqn:
+  td_loss: squared
+  max_grad_norm: 1.0e+9
   num_envs: 4
   num_steps: 250
   init: fan-in

@@ -9,11 +9,15 @@ value_clip: 0.2
 eval_interval: 100_000
 eval_episodes: 10
 log_interval: 10_000
+ppo:
+  bootstrap_time_limits: false
+  reward_norm_every: step
 off-policy:
   num_envs: 1
   obs_norm: false
 sac:
   learning_starts: 5000
   critic_learning_rate: 1.0e-3
+  density_units: actions
 td3:
   learning_starts: 25_000

@@ -1,5 +1,5 @@
 # Sized for two cores: embedded glyphs of a window, and no view of the whole map.
-view_size: 13  # Stored policies and users' networks expect this of envs.make.
+view_size: 7  # A small view carries over better to new maps.
 trail_size: 5
 embedding_size: 8
 embedding_balance: 0.5  # Otherwise one cell of stairs is lost among a hundred of floor.

@@ -1,2 +1,2 @@
-# The default with a smaller view, which carries over better to new maps.
+# The default's view, under a name of its own.
 view_size: 7

@@ -1,4 +1,5 @@
 # The default of the first release, which the runs, data and studies of that release keep to.
+based_on: null
 # Sized for two cores: embedded glyphs of a wider window, and no view of the whole map.
 view_size: 13
 embedding_size: 8

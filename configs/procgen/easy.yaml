@@ -14,3 +14,6 @@ pool_padding: after
 head_sizes: []
 init: glorot
 eval_actions: sampled
+ppg:  # Its authors' code is PyTorch's, with a normaliser of its own.
+  pool_padding: both
+  reward_norm_every: rollout

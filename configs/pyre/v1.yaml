@@ -1,4 +1,5 @@
 # The default of the first release, which the runs, data and studies of that release keep to.
+based_on: null
 # Sized for a CPU.
 total_steps: 2_000_000
 num_envs: 256

@@ -1,4 +1,5 @@
 # A driver for tracks that it has not seen: no curriculum, and generated tracks beside the ten.
+based_on: curriculum
 generated_tracks: 50
 curriculum: false
 total_steps: 400_000

@@ -1,4 +1,5 @@
 # Scalars only, and thousands of cars.
+based_on: curriculum
 camera: "off"
 total_steps: 50_000_000
 num_envs: 2048

@@ -1,4 +1,5 @@
 # The published run of curriculum-car-racer, with its faults.
+based_on: curriculum
 camera: reference
 time_limit: terminates
 progress: waypoints

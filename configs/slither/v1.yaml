@@ -1,4 +1,5 @@
 # The default of the first release, which the runs, data and studies of that release keep to.
+based_on: null
 # The hybrid network, narrowed for a CPU.
 total_steps: 400_000
 num_envs: 64

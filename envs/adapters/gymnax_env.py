@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
+from gymnax.environments.environment import Environment
 
 from envs.adapters.gymnax_ids import MinAtarOptions
 from envs.adapters.library_options import LibraryOptions
@@ -115,6 +116,14 @@ class CompactMinAtar(GymnaxEnv):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
         state, outcome = super().step(hashing_key(key), state, action)
         return state, outcome._replace(obs=outcome.obs != 0)
+
+
+def adapter_for(env: Any) -> type[OwnGymnaxEnv]:
+    """A subclass's own `reset` or `step` must be called, as a wrapper's is."""
+    inherits = all(
+        getattr(type(env), name) is getattr(Environment, name) for name in ("reset", "step")
+    )
+    return OwnGymnaxEnv if inherits else WrappedGymnaxEnv
 
 
 def from_id(name: str, options: Any = None) -> GymnaxEnv:

@@ -62,6 +62,8 @@ class Agent:
     """Whether the default network's logits are Q values."""
     per_device: ClassVar[bool] = False
     """`observe` sees one device's environments and share of the replay, and sums by `layout`."""
+    inherited_counters: ClassVar[tuple[str, ...]] = ()
+    """The state's counters that `init_from` takes too. The others begin with the new budget."""
     Settings: ClassVar[Any]
 
     # The library reads these, and an agent may declare them as settings.
@@ -125,11 +127,18 @@ class Agent:
         raise NotImplementedError
 
     def noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
-        """Random numbers for `act` to take in place of a key. A rollout's are drawn at once."""
+        """Random numbers for this class's own `act` to take in place of a key.
+
+        A rollout's are drawn at once. A subclass that overrides only `act` gets a key.
+        """
         return None
 
     def check(self) -> None:
         """Raises a `UserError` if the settings do not go together."""
+
+    def unused_settings(self) -> dict[str, str]:
+        """Those that its other settings leave without effect, each with the reason."""
+        return {}
 
     def build_network(self, torso: nn.Module) -> nn.Module:
         """A module from `(obs, mask)` to a distribution or to `Outputs`, which may use `torso`.
@@ -188,3 +197,8 @@ def _flatten(agent: Agent) -> tuple[Any, Any]:
 def _unflatten(cls: type[Agent], static: tuple[Setup, Network], traced: Any) -> Agent:
     (setup, network), (options, estimator, total_updates) = static, traced
     return cls(network, options, estimator, total_updates, setup)
+
+
+def defined_at(cls: type, method: str) -> int:
+    """How far up `cls`'s bases a method is defined, where 0 is `cls` itself."""
+    return next(depth for depth, base in enumerate(cls.__mro__) if method in vars(base))

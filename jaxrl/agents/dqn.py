@@ -14,6 +14,7 @@ from jaxrl.agents.optimisers import clipped_adamw, descend
 from jaxrl.agents.packing import global_norm
 from jaxrl.agents.replay import priorities
 from jaxrl.agents.replay.ring import Records, Replay, Ring
+from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics, Rollout
@@ -47,6 +48,7 @@ class DQN(Agent):
     needs_next_obs = False
     q_values = True
     per_device = True
+    inherited_counters = ("epsilon_clock",)
 
     double: bool = True
     """Choose the next action with the online network, and value it with the target."""
@@ -54,6 +56,8 @@ class DQN(Agent):
     """Q is a state's value plus each action's advantage."""
     n_step: Annotated[int, Range(1, 100)] = 3
     """Rewards in each return."""
+    td_loss: Literal["huber", "squared"] = "huber"
+    """Huber's loss is half the squared error up to an error of 1, and grows evenly beyond."""
     prioritised: bool = False
     """Draw records by their last error, instead of evenly."""
     priority_alpha: Fraction = 0.6
@@ -65,7 +69,7 @@ class DQN(Agent):
     replay_size: Count = 100_000
     """Steps kept, over all environments."""
     save_replay: Literal["auto", "always", "exit", "never"] = "auto"
-    """With each checkpoint, or only when the run ends or stops. auto: always, up to 256 MB."""
+    """With each checkpoint (auto, always), only when the run ends or stops, or never."""
     batch_size: Count = 64
     """Records in each gradient step."""
     learning_starts: Index = 1000
@@ -124,7 +128,8 @@ class DQN(Agent):
         return jax.random.uniform(key, (*batch, 2))
 
     def act(self, state: DQNState, obs: Observation, mask: Any, key: jax.Array) -> jax.Array:
-        q, (whether, which) = self.forward(state.policy, obs, mask).policy, key.T
+        q = self.forward(state.policy, obs, mask).policy
+        whether, which = (self.noise(key, len(q.logits)) if is_key(key) else key).T
         legal = jnp.ones_like(q.logits, bool) if mask is None else mask
         nth = jnp.minimum(which * legal.sum(axis=1), legal.sum(axis=1) - 1)
         at_random = (legal.cumsum(axis=1) <= nth[:, None]).sum(axis=1)
@@ -220,7 +225,8 @@ class DQN(Agent):
         def batch_loss(params: Any) -> tuple[jax.Array, Any]:
             outputs = self.forward(policy._replace(params=params), records.obs, key=dropout_key)
             q = _chosen(outputs.policy.logits, records.action)
-            return (weight * optax.huber_loss(q, targets)).sum(), (q, outputs.collections)
+            td_loss = optax.huber_loss if self.td_loss == "huber" else optax.squared_error
+            return (weight * td_loss(q, targets)).sum(), (q, outputs.collections)
 
         results, gradient = jax.value_and_grad(batch_loss, has_aux=True)(policy.params)
         loss, (q, collections) = results
@@ -262,6 +268,15 @@ class DQN(Agent):
     @property
     def gradient_batch(self) -> int:
         return self.batch_size
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if not self.prioritised:
+            names = "priority_alpha", "priority_beta", "beta_fraction"
+            unused |= dict.fromkeys(names, "prioritised is off")
+        if self.epsilon_ticks is not None:
+            unused["exploration_fraction"] = "epsilon_ticks takes its place"
+        return unused
 
     def check(self) -> None:
         if self.num_steps % self.train_interval:

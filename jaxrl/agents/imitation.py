@@ -111,6 +111,10 @@ class BC(Agent):
         metrics |= {"grad_norm": optax.tree.norm(gradient), "learning_rate": rate}
         return ImitationState(policy, optimiser, state.batches + 1), metrics
 
+    def unused_settings(self) -> dict[str, str]:
+        unused = {"record_episodes": "the data are given"} if self.data else {}
+        return unused if self.anneal_lr else unused | {"anneal_by_epoch": "anneal_lr is off"}
+
     def _rate(self, progress: jax.Array) -> jax.Array:
         if self.anneal_by_epoch:
             progress = jnp.floor(progress * self.epochs) / self.epochs

@@ -56,13 +56,14 @@ class OffPolicy(Agent):
         **{"eval_interval": 20_000, "head_sizes": (256, 256), "activation": "relu"},
         "init": "fan-in",
     }
+    inherited_counters = ("ticks",)  # So a trained actor, and not chance, fills the new replay.
     outputs_per_action: ClassVar[int] = 1
     has_target_actor: ClassVar[bool] = False
 
     replay_size: Count = 1_000_000
     """Steps kept, over all environments."""
     save_replay: Literal["auto", "always", "exit", "never"] = "auto"
-    """With each checkpoint, or only when the run ends or stops. auto: always, up to 256 MB."""
+    """With each checkpoint (auto, always), only when the run ends or stops, or never."""
     batch_size: Count = 256
     """Records in each gradient step."""
     learning_starts: Index = 1000
@@ -182,9 +183,7 @@ class OffPolicy(Agent):
         weights = _parts(state.policy)[0], state.critics
         (loss, (q, collections)), gradient = jax.value_and_grad(critic_loss, has_aux=True)(weights)
         direction, optimiser = ADAM.update(gradient, state.critic_optimiser)
-        own_rate = self.critic_learning_rate
-        rate = self.learning_rate if own_rate is None else own_rate
-        torso, critics = descend(weights, direction, rate)
+        torso, critics = descend(weights, direction, self.critic_rate)
         policy = _with_weights(state.policy, torso)._replace(collections=collections)
         state = state._replace(policy=policy, critics=critics, critic_optimiser=optimiser)
         return state, {"loss": loss, "mean_q": q.mean(), "td_error": abs(q - targets).mean()}
@@ -216,7 +215,7 @@ class OffPolicy(Agent):
     def build_network(self, torso: nn.Module) -> nn.Module:
         self._require_bounds()
         design = self.network.options, self.spec.action, self.outputs_per_action
-        return Actor(torso, *design, type(self).distribution)
+        return Actor(torso, *design, self._distribution)
 
     def check(self) -> None:
         if not self.network.options.head_sizes:
@@ -239,6 +238,15 @@ class OffPolicy(Agent):
     @property
     def gradient_batch(self) -> int:
         return self.batch_size
+
+    @property
+    def critic_rate(self) -> Any:
+        own_rate = self.critic_learning_rate
+        return self.learning_rate if own_rate is None else own_rate
+
+    @property
+    def _distribution(self) -> Callable[..., Any]:
+        return type(self).distribution
 
     @property
     def _box(self) -> Box:

@@ -5,6 +5,7 @@ the stored rollouts, and is held to its own policy meanwhile.
 """
 
 import dataclasses
+import functools
 from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
@@ -64,7 +65,7 @@ class PPG(PPO):
     clone_coef: NonNegative = 1.0
     """β, the weight of the KL divergence that holds the policy still in that phase."""
     save_replay: Literal["auto", "always", "exit", "never"] = "auto"
-    """The kept rollouts: with each checkpoint, or only at the end. auto: always, up to 256 MB."""
+    """The kept rollouts: with each checkpoint (auto, always), only at the end, or never."""
 
     def init_policy(self, key: jax.Array) -> PolicyState:
         """The critic has weights of its own, and the network's value heads are auxiliary."""
@@ -139,7 +140,8 @@ class PPG(PPO):
             num_minibatches=self.auxiliary_minibatches * self.phase_updates,
             **dict.fromkeys(("minibatch_size", "target_kl", "value_clip")),
         )
-        return AuxiliaryPhase(self.network, options, self.estimator, self.total_updates, self.setup)
+        phase = _auxiliary_phase_of(type(self))
+        return phase(self.network, options, self.estimator, self.total_updates, self.setup)
 
     def check(self) -> None:
         if self.network.options.recurrent:
@@ -190,3 +192,9 @@ class AuxiliaryPhase(PPG):
         auxiliary, critic = (self.value_loss(value, batch) for value in outputs.value)
         metrics = dict(zip(AUXILIARY_METRICS, (kl, auxiliary, critic), strict=True))
         return self.clone_coef * kl + auxiliary + critic, metrics
+
+
+@functools.cache
+def _auxiliary_phase_of(agent: type[PPG]) -> type[AuxiliaryPhase]:
+    """It keeps what a subclass overrides, such as the optimiser and the value loss."""
+    return type(f"{agent.__name__}AuxiliaryPhase", (AuxiliaryPhase, agent), {})

@@ -370,6 +370,18 @@ class PPO(Agent):
     def _sequence_length(self) -> int:
         return self.sequence_length or math.gcd(self.num_steps, self.gradient_batch)
 
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if self.minibatch_size is not None:
+            unused["num_minibatches"] = f"minibatch_size, {self.minibatch_size}, takes its place"
+        if not self.network.options.recurrent:
+            unused["sequence_length"] = "recurrent is off"
+        if self.optimiser != "adam":
+            unused["adam_form"] = f"the optimiser is {self.optimiser}"
+        if not self.reward_norm:
+            unused["reward_norm_gamma"] = unused["reward_norm_every"] = "reward_norm is off"
+        return unused
+
     def check(self) -> None:
         if self.minibatch_size is None:
             minibatches.require_even_split(self.num_minibatches, self.num_envs, self.num_steps)

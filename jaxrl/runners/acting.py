@@ -5,15 +5,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Agent
+from jaxrl.agents.agent import Agent, defined_at
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Observation
 from jaxrl.core.experience import Record, value_of
 
 
 def draw_noise(agent: Agent, key: jax.Array, *batch: int) -> jax.Array:
-    """The agent's own noise, or else keys."""
-    noise = agent.noise(key, *batch)
+    """The agent's own noise if its `act` was written for that, or else keys."""
+    cls = type(agent)
+    acts_at = min(defined_at(cls, "act"), defined_at(cls, "act_with_memory"))
+    noise = agent.noise(key, *batch) if defined_at(cls, "noise") <= acts_at else None
     return jax.random.split(key, batch) if noise is None else noise
 
 

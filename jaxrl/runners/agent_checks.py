@@ -1,8 +1,11 @@
 """Holds an agent to the contract by tracing it, and says in one sentence where it breaks it."""
 
 import difflib
+import dis
+import functools
 import inspect
 import math
+import sys
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -11,9 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent
+from jaxrl.agents.agent import Agent, defined_at
 from jaxrl.agents.demonstrations.examples import Examples
+from jaxrl.agents.dqn import DQN
 from jaxrl.agents.imitation import BC
+from jaxrl.agents.off_policy import OffPolicy
+from jaxrl.agents.ppo import PPO
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
 from jaxrl.core.errors import UserError
@@ -21,7 +27,7 @@ from jaxrl.core.experience import action_of, assemble, to_keep
 from jaxrl.core.progress import say
 from jaxrl.core.spaces import Box, Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
-from jaxrl.networks.policy import PolicyState
+from jaxrl.networks.policy import PolicyState, apply_network, init_policy
 from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.batch import Batch
 from jaxrl.runners.collector_programs import step_shapes
@@ -32,6 +38,13 @@ METHODS = {
     "steps": ("init", "act", "observe", "update"),
     "demonstrations": ("init", "update"),
 }
+# Methods to override. A subclass may take one of them for its own parent's.
+HOOKS = frozenset(
+    name
+    for base in (PPO, DQN, OffPolicy, BC)
+    for name, _ in inspect.getmembers(base, inspect.isfunction)
+    if not name.startswith("_")
+)
 # The run's own columns, and what its runners pass to the loop beside an agent's metrics.
 TAKEN_METRICS = (
     *("seed", "update", "timesteps", "episodes", "episode_return", "episode_length", "sps"),
@@ -71,58 +84,117 @@ def _check_arguments(cls: type[Agent], method: str) -> None:
 
 def check_agent(agent: Agent, env: Environment, has_own_torso: bool = False) -> None:
     """Nothing is compiled. An error inside the agent's own code keeps its traceback."""
-    _point_out_misspellings(type(agent))
+    _check_overrides(agent)
     with noting_kernel_needs() as needs:
-        jax.eval_shape(lambda agent: _one_update(agent, env), jax.tree.map(jnp.float32, agent))
+        jax.eval_shape(lambda agent: one_update(agent, env), jax.tree.map(jnp.float32, agent))
     if has_own_torso and agent.network.torso is None and not needs.calls_torso:
         raise UserError(
             f"{type(agent).__name__}'s own network does not use its torso, so `network` would "
             "change nothing."
         )
+    _check_plays_as_trained(agent)
 
 
-def _point_out_misspellings(cls: type[Agent]) -> None:
-    """An override under a wrong name would leave the parent's method, under a new method's name."""
+def _check_overrides(agent: Agent) -> None:
+    """One that is never called would leave the parent's method, under a new method's name."""
+    cls = type(agent)
+    if agent.network.options.recurrent and defined_at(cls, "act") < defined_at(
+        cls, "act_with_memory"
+    ):
+        raise UserError(
+            f"{cls.__name__}.act is not called when recurrent is on. Override act_with_memory too."
+        )
+    used = {*inspect.get_annotations(cls), *METHODS[cls.experience], *_names_used_by(cls)}
+    used |= {"check", "build_network", "unused_settings", "act_with_memory", "noise", "forward"}
+    own = {name for base in cls.__mro__ if not _is_ours(base) for name in vars(base)} - used
+    for name in sorted(own & HOOKS):
+        parent = next(base for base in cls.__mro__ if _is_ours(base))
+        raise UserError(
+            f"{cls.__name__}.{name} would never be called: {parent.__name__} has no such step."
+        )
     inherited = {name for base in cls.__bases__ for name in dir(base) if name[0] != "_"}
-    used = set(inspect.get_annotations(cls))
-    for _, member in inspect.getmembers_static(cls):
-        if code := getattr(getattr(member, "fget", member), "__code__", None):
-            used |= _names_in(code)
     for name in sorted(vars(cls).keys() - inherited - used):
         if name[0] != "_" and (near := difflib.get_close_matches(name, inherited, 1, cutoff=0.8)):
-            say(f"{cls.__name__}.{name} overrides nothing and is not used. Did you mean {near[0]}?")
+            unused = f"{cls.__name__}.{name} overrides nothing and is not used."
+            if inspect.isfunction(vars(cls)[name]):
+                raise UserError(f"{unused} Did you mean {near[0]}? If not, name it _{name}.")
+            say(f"{unused} Did you mean {near[0]}?")
+
+
+def _is_ours(cls: type) -> bool:
+    return cls is object or cls.__module__.startswith("jaxrl.")
+
+
+def _names_used_by(cls: type) -> set[str]:
+    """In its methods, in its bases' and in the functions beside it."""
+    members = [member for base in cls.__mro__ for member in vars(base).values()]
+    members += vars(sys.modules.get(cls.__module__, cls)).values()
+    functions = (x.fget if isinstance(x, property) else x for x in members)
+    functions = (x.__func__ if isinstance(x, staticmethod | classmethod) else x for x in functions)
+    unwrapped = (inspect.unwrap(x) for x in functions if callable(x) and not isinstance(x, type))
+    return set().union(*(_names_in(x.__code__) for x in unwrapped if inspect.isfunction(x)))
+
+
+def _check_plays_as_trained(agent: Agent) -> None:
+    """Evaluation and `load` run the network itself, on the weights that it declares."""
+    cls, network = type(agent), agent.network
+    if all(_is_ours(cls.__mro__[defined_at(cls, name)]) for name in ("forward", "init_policy")):
+        return
+    key, inputs = jax.random.key(0), (agent.spec.observation_shapes(2), agent.spec.mask_shape(2))
+    trained = jax.eval_shape(agent.init_policy, key)
+    loaded = jax.eval_shape(lambda: init_policy(network, key, agent.obs_norm))
+    if not set(jax.tree.leaves_with_path(loaded)) <= set(jax.tree.leaves_with_path(trained)):
+        raise UserError(
+            f"{cls.__name__}.init_policy changes the network's weights, so they could not be "
+            "loaded. It may add to them, and build_network may change the network."
+        )
+
+    def program(forward: Any) -> str:
+        return jax.jit(lambda *x: forward(*x).policy).lower(trained, *inputs).as_text()
+
+    if program(agent.forward) != program(functools.partial(apply_network, network)):
+        raise UserError(
+            f"{cls.__name__}.forward changes the policy, which evaluation and `load` would not "
+            "see. Make that change in build_network, or only when forward is given a key."
+        )
 
 
 def _names_in(code: types.CodeType) -> set[str]:
+    """Of the attributes that it uses."""
     inner = (_names_in(x) for x in code.co_consts if isinstance(x, types.CodeType))
-    return set(code.co_names).union(*inner)
+    read = {x.argval for x in dis.get_instructions(code) if x.opname.endswith("_ATTR")}
+    return read.union(*inner)
 
 
-def _one_update(agent: Agent, env: Environment) -> None:
+def one_update(agent: Agent, env: Environment) -> Any:
+    """All that the agent computes from a step of zeros, checked on the way."""
     name, key = type(agent).__name__, jax.random.key(0)
     first = agent.init(key, agent.num_envs)
     _check_first_state(name, first)
     start = TrainState.start(first, key)
     state = start.whole_agent
-    step = jax.tree.map(jnp.zeros_like, _step_shapes(env, agent.num_envs))
-    _check_policy(agent, agent.forward(state.policy, step.obs, step.action_mask).policy)
+    step = jax.tree.map(jnp.zeros_like, env_step_shapes(env, agent.num_envs))
+    policy = agent.forward(state.policy, step.obs, step.action_mask).policy
+    _check_policy(agent, policy)
 
     if agent.experience == "demonstrations":
-        experience: Any = _examples(agent, step)
+        observed, experience = None, _examples(agent, step)
     else:
-        experience = _rollout(agent, start, step, key)
+        observed, experience = _rollout(agent, start, step, key)
     after, metrics = _pair(f"{name}.update", agent.update(state, experience, key))
     _check_same_state(f"{name}.update", state, after)
     _check_metrics(name, metrics)
+    return first, policy.mode(), observed, experience, after, metrics
 
 
-def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> Any:
+def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> tuple[Any, Any]:
+    """Also returns the state that `observe` gave."""
     name, obs, mask = type(agent).__name__, step.obs, step.action_mask
     noise = draw_noise(agent, key, agent.num_envs)
     memory = agent.network.initial_memory(agent.num_envs)
     decision, _ = decide(agent, start.agent, obs, mask, noise, memory)
     _check_decision(agent, f"{name}.act", decision)
-    step_metrics = None
+    after, step_metrics = None, None
     if agent.experience == "steps":
         observed = agent.observe(start.whole_agent, obs, mask, decision, step, key)
         after, step_metrics = _pair(f"{name}.observe", observed)
@@ -133,7 +205,7 @@ def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> Any
         lambda x: jnp.broadcast_to(x, (agent.num_steps, *jnp.shape(x))),
         (row, to_keep(step, keeps_next_obs(agent)), step_metrics),
     )
-    return assemble(records, steps, row.final_value, step_metrics)
+    return after, assemble(records, steps, row.final_value, step_metrics)
 
 
 def _examples(agent: Any, step: Step) -> Examples:
@@ -144,7 +216,7 @@ def _examples(agent: Any, step: Step) -> Examples:
     )
 
 
-def _step_shapes(env: Environment, num_envs: int) -> Step:
+def env_step_shapes(env: Environment, num_envs: int) -> Step:
     if isinstance(env, HostEnv):
         return step_shapes(env, num_envs)
     assert isinstance(env, JaxEnv)

@@ -71,6 +71,8 @@ def _check_jax_shapes(env: JaxEnv) -> None:
             )
     if mask := env.spec.mask_shape():
         _check_shape(env, "action_mask", jax.eval_shape(env.action_mask, state), mask.shape)
+    elif jax.eval_shape(env.action_mask, state) is not None:
+        raise UserError(f"{env.name} has an action_mask, so its Spec needs masked=True.")
 
 
 def _pair(env: Environment, method: str, form: str, result: Any) -> tuple[Any, Any]:

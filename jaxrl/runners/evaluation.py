@@ -128,7 +128,8 @@ class Turn(NamedTuple):
 
 def turns(pool: Pool, player: Player, episodes: int) -> Iterator[Turn]:
     """Plays a pool from Python. Of n environments, number i has the episodes i, i + n and so on."""
-    (obs, mask), size = pool.reset(), pool.num_envs
+    obs, mask = pool.reset()
+    size = len(jax.tree.leaves(obs)[0])
     episode = np.arange(size)
     for _ in range(MAX_EPISODE_STEPS * math.ceil(episodes / size)):
         step = pool.step(action := player.act(obs, mask))

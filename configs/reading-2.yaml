@@ -1,0 +1,7 @@
+# How each file differed under readings 1 and 2, which the studies that began then keep to.
+# null leaves an entry out.
+racer/default: {based_on: curriculum}
+minihack/default: {view_size: 13}
+procgen/easy: {ppg: null}
+continuous/mujoco: {ppo: null, sac: {density_units: null}}
+atari/atari: {ppo: null, dqn: {td_loss: null, max_grad_norm: null}}
