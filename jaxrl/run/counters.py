@@ -28,6 +28,8 @@ class Counters:
     """For each seed that diverged while others went on, the last step that it learnt from."""
     unevaluated: list[int] = dataclasses.field(default_factory=list)
     """The seeds whose evaluation at this step has yet to succeed."""
+    replay_lost_at: list[int] = dataclasses.field(default_factory=list)
+    """The steps from which it resumed with an empty replay, since none was saved there."""
 
     @property
     def ended_at(self) -> dict[str, int]:

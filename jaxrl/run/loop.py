@@ -303,9 +303,20 @@ class Loop:
 
     def _save(self, state: TrainState, exiting: bool) -> None:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
-        if self.replay_files and self.steps and state.replay is not None:
-            with self.progress.phase("saving the replay"):
-                self.replay_files.save(self.steps, state.replay, exiting)
+        replays = self.replay_files if self.steps and state.replay is not None else None
+        if not (replays and replays.is_due(self.steps, exiting)):
+            return self._save_checkpoint(state)
+        replays.announce(self.steps)
+        if self.checkpoints:  # Until this replay is whole, only the last one can resume exactly.
+            last = self._saved_update * self.config.run.steps_per_update
+            self.checkpoints.keep_for_now([*self.counters.best_steps, last])
+        self._save_checkpoint(state)
+        if self.checkpoints:
+            self.checkpoints.wait()
+        with self.progress.phase("saving the replay"):
+            return replays.save(self.steps, state.replay, exiting)
+
+    def _save_checkpoint(self, state: TrainState) -> None:
         if self.counters.update == self._saved_update:
             return
         network = self.trainer.agent.network
@@ -319,5 +330,7 @@ class Loop:
         }
         with TraceAnnotation("save"):
             arrays, self._saved_update = flatten(state._replace(replay=None)), self.counters.update
+            if "policy" not in state.agent._fields:  # A property, and `load` looks for it here.
+                arrays |= flatten({"agent": {"policy": state.agent.policy}})
             if self.checkpoints:
                 self.checkpoints.save(self.steps, arrays, note)

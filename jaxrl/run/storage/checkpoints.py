@@ -81,6 +81,11 @@ class CheckpointWriter:
         """Replaces those that were given before."""
         self._rules[0] = import_orbax().checkpoint_managers.CustomSteps(steps)
 
+    def wait(self) -> None:
+        """Returns once the last save is whole."""
+        with self._explained():
+            self._manager.wait_until_finished()
+
     def check(self) -> None:
         """Raises if a save has failed in the background."""
         with self._explained():

@@ -1,6 +1,5 @@
 """Brings a checkpoint of an earlier format up to date as it is read. Its files never change."""
 
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ from jaxrl.agents import packing
 from jaxrl.agents.replay.priorities import block_sums
 from jaxrl.run.storage.named_arrays import Arrays
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = 3
 RENAMED_IN_2 = {"env:seat": "env:curriculum", "curriculum:lesson": "curriculum:state"}
 ONE_VECTOR_IN_1 = ("agent:optimiser:1:mu", "agent:optimiser:1:nu")
 
@@ -20,11 +19,10 @@ def up_to_date(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, 
 
 
 def replay_up_to_date(arrays: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-    """Format 1 kept no sums of the priorities. The other arrays stay unread until they are used."""
+    """Format 1 kept no sums of the priorities."""
     if "priority" not in arrays or "block_sums" in arrays:
         return arrays
-    stored: Any = arrays
-    return ChainMap({"block_sums": np.asarray(block_sums(arrays["priority"]))}, stored)
+    return {**arrays, "block_sums": np.asarray(block_sums(arrays["priority"]))}
 
 
 def _from_format_1(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:

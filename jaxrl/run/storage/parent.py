@@ -1,24 +1,24 @@
-"""`--init-from`: starts a run with whichever of another run's tensors fit it."""
+"""`--init-from`: starts a run with all of another run's agent that fits its own."""
 
 import dataclasses
+import itertools
+import re
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
-from jaxrl.core.errors import UserError
+from jaxrl.core.errors import UserError, listed
 from jaxrl.core.progress import say
 from jaxrl.run.storage.checkpoints import Checkpoint, read_latest
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.named_arrays import Arrays, flatten, unflatten
 from jaxrl.runners.state import TrainState
 
-WEIGHTS, TARGET, OPTIMISER = "agent:policy:params:", "agent:target:", "agent:optimiser:"
-# These go with the weights, wherever both runs have them.
-COMPANIONS = (
-    "agent:policy:observation_moments:",
-    "agent:policy:collections:",
-    "agent:epsilon_clock",
-)
+WEIGHTS, TARGET = "policy:params:", "target:"
+OPTIMISER = re.compile(r"(.*?(optimi[sz]er|opt_state|(^|[:_])opt)s?)(:|$)")
+# These belong to the parent's episodes, and to its budget.
+STARTED_AFRESH = re.compile(r"(^|:)(reward_scale:returns|updates|ticks|batches)$|(^|:)replay:")
 
 
 @dataclasses.dataclass
@@ -40,45 +40,96 @@ class Parent:
         step = next(iter(self.checkpoints.values())).step
         return {"run": str(self.folder.path), "id": self.folder.identity()["id"], "step": step}
 
-    def seed_state(self, state: TrainState, shapes: TrainState, seeds: range) -> TrainState:
-        """Each seed starts from the parent's seed of the same number, or else from its first."""
-        own, parents = flatten({"agent": state.agent}), [self._arrays(seed) for seed in seeds]
-        offered = {
+    def seed_state(
+        self, state: TrainState, shapes: TrainState, seeds: range, counters: Collection[str] = ()
+    ) -> TrainState:
+        """Each seed starts from the parent's seed of the same number, or else from its first.
+
+        Of the state's counters, which schedules may go by, it takes only those that are named.
+        """
+        own, parents = flatten(state.agent), [self._arrays(seed) for seed in seeds]
+        stored = {
             name: np.stack([parent[name] for parent in parents]) if len(seeds) > 1 else array
             for name, array in parents[0].items()
         }
-        online = {
-            n.replace(WEIGHTS, TARGET): x for n, x in offered.items() if n.startswith(WEIGHTS)
-        }
-        offered = online | offered
-        fitting = {n for n in own.keys() & offered.keys() if own[n].shape == offered[n].shape}
-        fresh, unused = (
-            [n.removeprefix(WEIGHTS) for n in arrays if n.startswith(WEIGHTS) and n not in fitting]
-            for arrays in (own, offered)
-        )
-        same_optimiser = all(name in fitting for name in own if name.startswith(OPTIMISER))
-        keeps_optimiser = same_optimiser and not fresh and not unused
-        kinds: tuple[str, ...] = WEIGHTS, TARGET, *COMPANIONS
-        if keeps_optimiser:
-            kinds += (OPTIMISER,)
-        taken = {name: offered[name] for name in fitting if name.startswith(kinds)}
+        online = {n.replace(WEIGHTS, TARGET): x for n, x in stored.items() if n.startswith(WEIGHTS)}
+        offered = online | stored
 
-        count = sum(name.startswith(WEIGHTS) for name in taken)
-        say(
-            f"From {self.folder.path}: {count} of {count + len(fresh)} tensors, "
-            f"{'and' if keeps_optimiser else 'but not'} the optimiser."
-        )
-        if reshaped := [name for name in fresh if name in unused]:
-            say(f"Of another shape there: {', '.join(reshaped)}.")
-            unused = [name for name in unused if name not in reshaped]
-        for label, names in {"Started afresh": fresh, "Not used": unused}.items():
-            if names:
-                say(f"{label}: {', '.join(names)}.")
-        agent = unflatten(own | taken, shapes.agent, "agent:")
+        def is_wanted(name: str) -> bool:
+            array = own[name]
+            counts = ":" not in name and array.dtype.kind in "iu" and array.size == len(seeds)
+            return name in counters or not (counts or STARTED_AFRESH.search(name))
+
+        def fits(name: str) -> bool:
+            both = name in own and name in offered
+            return both and (own[name].shape, own[name].dtype) == (
+                offered[name].shape,
+                offered[name].dtype,
+            )
+
+        wanted = list(filter(is_wanted, own))
+        misfits = [name for name in {*wanted, *stored} if not fits(name)]
+        # An optimiser's moments mean something only beside the very weights that it trained.
+        other_weights = any(":params:" in name and not _optimiser_of(name) for name in misfits)
+        broken = set(map(_optimiser_of, misfits))
+        taken = [
+            name
+            for name in filter(fits, wanted)
+            if not ((optimiser := _optimiser_of(name)) and (other_weights or optimiser in broken))
+        ]
+        if not any(":params:" in name for name in taken):
+            raise UserError(f"None of the weights in {self.folder.path} fit this run's network.")
+        self._report(own, stored, taken)
+        agent = unflatten(own | {name: offered[name] for name in taken}, shapes.agent)
         return state._replace(agent=agent, lagging=None if state.lagging is None else agent)
+
+    def _report(self, own: Arrays, stored: Arrays, taken: list[str]) -> None:
+        weights = [name for name in own if name.startswith(WEIGHTS)]
+        count = sum(name in taken for name in weights)
+        others = _summarised([name for name in taken if name not in weights], own)
+        rest = f", and {listed(others)}" if others else ""
+        say(f"From {self.folder.path}: {count} of the policy's {len(weights)} tensors{rest}.")
+        lists = {
+            "Of another shape there": [
+                name for name in weights if name in stored and name not in taken
+            ],
+            "Started afresh": [name for name in own if name not in taken],
+            "Not used": [name for name in stored if name not in own],
+        }
+        for label, names in lists.items():
+            if names:
+                say(f"{label}: {', '.join(_summarised(names, stored | own))}.")
 
     def _arrays(self, seed: int) -> Arrays:
         seeds = next((s for s in self.checkpoints if seed in s), next(iter(self.checkpoints)))
         index: Any = (seeds.index(seed) if seed in seeds else 0) if len(seeds) > 1 else ...
         arrays = self.checkpoints[seeds].arrays
-        return {name: x[index] for name, x in arrays.items() if name.startswith("agent:")}
+        return {
+            name.removeprefix("agent:"): x[index]
+            for name, x in arrays.items()
+            if name.startswith("agent:")
+        }
+
+
+def _optimiser_of(name: str) -> str | None:
+    """The path of the optimiser's state that an array is part of."""
+    return match[1] if (match := OPTIMISER.match(name)) else None
+
+
+def _summarised(names: list[str], everything: Iterable[str]) -> list[str]:
+    """The policy's weights one by one. Any other part by its name, if all of it is among them."""
+
+    def part_of(name: str) -> str:
+        path = name.split(":")
+        return ":".join(path[: 1 + (path[0] == "policy")])
+
+    shown = []
+    for part, group in itertools.groupby(names, part_of):
+        own, whole = list(group), [name for name in everything if part_of(name) == part]
+        if f"{part}:" == WEIGHTS:
+            shown += [name.removeprefix(WEIGHTS) for name in own]
+        elif len(own) < len(whole):
+            shown.append(f"{part} ({len(own)} of {len(whole)} tensors)")
+        else:
+            shown.append(part.removeprefix("policy:"))
+    return shown
