@@ -24,9 +24,16 @@ from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
 from jaxrl.core.environment import Environment, NoOptions, Split
 from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.references import is_reference
-from jaxrl.core.settings import is_traced, option_types, override, refuse_unknown
-from jaxrl.core.spaces import Box, Spec
+from jaxrl.core.references import is_reference, reference_to
+from jaxrl.core.settings import (
+    is_traced,
+    option_types,
+    override,
+    refuse_unknown,
+    refuse_unused,
+    values_of,
+)
+from jaxrl.core.spaces import READING, Box, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,15 +46,32 @@ class Entry:
     options: Any = dataclasses.field(default_factory=NoOptions)
     fixed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Settings that the name itself implies, which no preset changes."""
+    own: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """A user's environment's own defaults, which a named preset is laid over."""
+    complete: bool = False
+    """Whether those are all of its defaults, as when a factory returns one of ours."""
 
-    def preset(self, name: str | None, first_release: bool = False) -> dict[str, Any]:
-        return {**configs.load(self.preset_folders, name, self.name, first_release), **self.fixed}
+    def preset(self, name: str | None, reading: int = READING) -> dict[str, Any]:
+        if self.complete and (name or "default").lower() == "default":
+            return dict(self.own)
+        return configs.load(self.preset_folders, name, self.name, reading, self.own) | {
+            **self.fixed
+        }
 
     def make(self, preset: Mapping[str, Any], options: Mapping[str, Any]) -> Environment:
         chosen = override(self.options, {**preset, **options})
         env = self.build(self.name, chosen)
-        env.name, env.options, env.preset = self.name, chosen, preset
+        _attach(env, chosen, name=self.name, preset=preset, remake=lambda *_: env)
         return env
+
+
+def _attach(env: Environment, options: Any, **attributes: Any) -> None:
+    """Through its dict, since a user's class may be frozen. One of ours keeps its own options."""
+    if isinstance(options, LibraryOptions):
+        attributes["task_files"] = tuple(dict.fromkeys((*env.task_files, *options.files)))
+    if isinstance(env.options, NoOptions | type(options)):
+        attributes["options"] = options
+    vars(env).update(attributes)
 
 
 def _import(module: str) -> Any:
@@ -131,14 +155,18 @@ def options_for(name: str) -> Any:
         if entry.name == name:
             return entry.options
     library, _, _ = name.partition("/")
-    return {"envpool": AtariOptions(), "gymnasium": LibraryOptions()}.get(library, NoOptions())
+    return AtariOptions() if library == "envpool" else LibraryOptions()
 
 
-def find(name: str) -> Entry:
-    """Our own names come first, then EnvPool's, then Gymnasium's. Case does not matter."""
-    name = name.strip()
+def find(name: str, env_options: Any = ()) -> Entry:
+    """Our own names come first, then EnvPool's, then Gymnasium's. Case does not matter.
+
+    Presets follow from the spaces, which a library's or a factory's `env_options` may change.
+    """
+    name, passed = name.strip(), override(LibraryOptions(), {"env_options": env_options or ()})
     if is_reference(name):
-        return _outside_entry(name, own.from_factory(name))
+        build = functools.cache(functools.partial(own.from_factory, name))
+        return _outside_entry(name, build, build(passed))
     if original := re.fullmatch(r"(?:procgen:)?procgen-(\w+)-v0", name):
         raise UserError(
             f"Procgen's games go by their names.{suggestion(original[1], procgen.GAMES)}"
@@ -156,7 +184,7 @@ def find(name: str) -> Entry:
     for library in libraries:
         ids = LIBRARIES[library][0](wanted)
         if found := next((i for i in ids if i.lower() == wanted.lower()), None):
-            return _procgen_entry(found) or _library_entry(library, found)
+            return _procgen_entry(found) or _library_entry(library, found, passed)
         seen += ids
     atari = [task.lower() for task in seen if _is_atari(task)]
     refuse_familiar_id(wanted, atari)
@@ -189,7 +217,7 @@ def _is_atari(task: str) -> bool:
     return module == "envpool.atari"
 
 
-def _library_entry(library: str, env_id: str) -> Entry:
+def _library_entry(library: str, env_id: str, passed: LibraryOptions) -> Entry:
     options: LibraryOptions
     folders: tuple[str, ...]
     name = f"{library}/{env_id}"
@@ -197,7 +225,7 @@ def _library_entry(library: str, env_id: str) -> Entry:
     if library == "envpool" and _is_atari(env_id):
         options, folders = AtariOptions(), ("general", "pixels", "atari")
     else:
-        folders = _folders_for(build(options := LibraryOptions()))
+        options, folders = LibraryOptions(), _folders_for(build(passed))
     return Entry(name, lambda _, chosen: build(chosen), folders, options)
 
 
@@ -210,9 +238,10 @@ def _procgen_entry(task: str) -> Entry | None:
     return None
 
 
-def _outside_entry(name: str, env: Environment) -> Entry:
+def _outside_entry(name: str, build: Callable[[Any], Environment], sample: Environment) -> Entry:
     """Its presets follow from its spaces, which are known only once it is made."""
-    return Entry(name, lambda *_: env, _folders_for(env), fixed=env.preset)
+    entry = Entry(name, lambda _, chosen: build(chosen), _folders_for(sample), LibraryOptions())
+    return dataclasses.replace(entry, own=sample.preset, complete=bool(sample.remake))
 
 
 def _folders_for(env: Environment) -> tuple[str, ...]:
@@ -235,24 +264,44 @@ def make(
     if split not in ("train", "test"):
         raise UserError(f"split is {split!r}, but must be train or test.")
     with jax.core.eval_context():  # Inside `jit` too, its bounds and tables are plain arrays.
-        entry = find(name)
-        if isinstance(entry.options, LibraryOptions):
-            ours = option_types(entry.options)
-            theirs = {key: options.pop(key) for key in list(options) if key not in ours}
+        entry = None if is_reference(name.strip()) else find(name)
+        if isinstance(family := entry.options if entry else LibraryOptions(), LibraryOptions):
+            theirs = {k: options.pop(k) for k in list(options) if k not in option_types(family)}
             options["env_options"] = joined(options.get("env_options", ()), theirs)
+        if not entry or (isinstance(family, LibraryOptions) and options["env_options"]):
+            entry = find(name, options["env_options"])
         refuse_unknown(options, entry.options, where=f" for {entry.name}")
         for option in filter(lambda option: is_traced(options[option]), options):
             raise UserError(f"{option} is an option of {entry.name}, so it cannot be traced.")
-        env = entry.make(entry.preset(preset), options).with_split(split)
-    if configs.FIRST_DEFAULT in configs.names(entry.preset_folders):
-        env.as_first_released = functools.partial(_as_first_released, entry, preset, split, options)
+        values = entry.preset(preset)
+        env = entry.make(values, options)
+        refuse_unused(override(entry.options, values | options), override(entry.options, values))
+    usual = entry.preset(None) if preset else values
+    named = {name: x for name, x in values.items() if x != usual.get(name)}
+
+    def remake(stored: Mapping[str, Any], replaced: Mapping[str, Any]) -> Environment:
+        kept = override(entry.options, {**stored, **named, **entry.fixed, **options, **replaced})
+        unchanged = kept == override(entry.options, values | options)
+        return env if unchanged else entry.make(values, values_of(kept))
+
+    if split == "test" and env.has_test_levels:
+        vars(env := env.with_split(split))["held_out"] = True
+    vars(env)["remake"] = remake
     return env
 
 
-def _as_first_released(
-    entry: Entry, preset: str | None, split: Split, options: Mapping[str, Any]
-) -> Environment:
-    return entry.make(entry.preset(preset, first_release=True), options).with_split(split)
+def as_environment(env: Any) -> Any:
+    """A name, a class or an object, each with the defaults that `make` would give it."""
+    if isinstance(env, str):
+        return make(env)
+    if isinstance(env, type):
+        return make(reference_to(env))
+    if isinstance(env, Environment) and not env.remake:
+        preset = _outside_entry(env.name, lambda _: env, env).preset(None)
+        cls = type(env)
+        name = reference_to(cls) if env.name == f"{cls.__module__}:{cls.__name__}" else env.name
+        _attach(env, own.arguments_of(env), name=name, preset=preset)
+    return env
 
 
 def make_gymnasium(name: str, **options: Any) -> Any:

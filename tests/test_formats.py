@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.agents.demonstrations.file import Demonstrations
 from jaxrl.run.storage.migrations import up_to_date
 from train import evaluate, study, trainer
+from train.studies.grid import read_grid
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -79,6 +80,36 @@ def test_a_stored_run_resumes_to_where_it_ended(tmp_path, written, name, env):
     for key in ours:
         if not key.startswith("lagging:") or key.startswith("lagging:policy:"):
             np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-3, atol=1e-5, err_msg=key)
+
+
+@pytest.mark.parametrize(
+    ("name", "algo", "env"),
+    [
+        ("sac", "sac", "Pendulum-v1"),
+        ("dqn", "dqn", "CartPole-v1"),
+        ("ppg", "ppg", "CartPole-v1"),
+        ("racer", "ppo", "racer"),
+    ],
+)
+def test_a_stored_run_keeps_its_replay_its_method_and_its_task(tmp_path, name, algo, env):
+    """Since then, SAC's form and the racer's default have changed, and DQN's lstm_size is refused."""
+    stored = FORMAT_1.with_name("format-2") / name
+    summary = jaxrl.train(env, algo, resume=rewound(stored, tmp_path / name, 128))
+    (ours,), (theirs,) = final_state(tmp_path / name), final_state(stored)
+    for key in theirs:
+        np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-2, atol=1e-4, err_msg=key)
+    assert "replay_lost_at" not in summary
+    assert jaxrl.load(stored).timesteps == 256
+
+
+def test_a_stored_study_keeps_its_presets_and_what_it_tuned(tmp_path):
+    out = shutil.copytree(FORMAT_1.with_name("format-2") / "study", tmp_path / "study")
+    for _ in range(2):  # The first writes results.json again.
+        study.main([str(out / "study.yaml"), "--out", str(out)])
+        grid = read_grid(out / "study.yaml", out)
+        assert [cell.choice for cell in grid.tuning] == ["lstm_size=8", "lstm_size=16"]
+        assert grid.tuning[0].request.config.update.bootstrap_time_limits
+    assert not (out / "runs").exists()
 
 
 def test_format_1s_one_vector_is_cut_where_the_optimiser_now_packs(monkeypatch):

@@ -43,7 +43,7 @@ def main(argv: list[str]) -> None:
     if (name := flags.single(words, "env")) is None:
         flags.parse(words, {"options": DescribeOptions()}, prog, __doc__)
         raise UserError("Name an environment with --env.")
-    entry = registry.find(name)
+    entry = registry.find(name, words.get("env_options"))
     groups = {
         "options": DescribeOptions(),
         "environment": override(entry.options, entry.preset(None)),

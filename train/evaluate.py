@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,15 +12,15 @@ import numpy as np
 
 from envs import registry
 from jaxrl.config.named_code import import_named, names_code
-from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.files import as_json
 from jaxrl.core.progress import Progress, say
-from jaxrl.core.settings import Index, Range, override, settings, values_of
+from jaxrl.core.settings import Index, Range, override, refuse_unused, settings, values_of
 from jaxrl.core.statistics import mean_interval
 from jaxrl.run.logging.video import film, import_av
+from jaxrl.run.storage import task_files
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
 from jaxrl.runners.devices.plan import select_device
@@ -92,7 +93,9 @@ def main(argv: list[str]) -> dict[str, Any]:
         override(groups["options"], {"device": flags.single(words, "device") or "auto"}).device
     )
     import_named({"env": name}, paths[0], chosen=words)
-    entry = registry.find(str(name))
+    if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
+        stored.pop("env_options", None)
+    entry = registry.find(str(name), (stored | words).get("env_options"))
     groups["options"] = _protocol(stored, flags.single(words, "protocol"))
     # What is asked for now replaces what the run's own evaluations played.
     stored = {
@@ -100,10 +103,17 @@ def main(argv: list[str]) -> dict[str, Any]:
     }
     groups["environment"] = override(entry.options, stored | dict(entry.fixed))
     options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    refuse_unused(env_options, groups["environment"])
     if options.video:
         import_av()
     enable_compilation_cache()
     env = entry.make({}, values_of(env_options))
+    if is_run and not words.keys() & {"env", *values_of(env_options)}:
+        task_files.require_unchanged(RunFolder(home), env)
+    if not env.has_test_levels:
+        if options.levels == "both" and "levels" in words:
+            raise UserError(f"{env} has no test levels apart from its training levels.")
+        options = dataclasses.replace(options, levels="train")
     env = env.with_split("train" if options.levels == "train" else "test")
     check_declarations(env)
     tasks = getattr(env, "num_tasks", None) if options.actions == "greedy" else None
@@ -136,6 +146,11 @@ def main(argv: list[str]) -> dict[str, Any]:
     return result
 
 
+def _last_name(env: Any) -> str:
+    """A class may have moved, and an id may name its library."""
+    return re.split("[:/]", str(env))[-1].lower()
+
+
 def _protocol(stored: dict[str, Any], asked: str | None) -> EvaluateOptions:
     """The defaults of the flags."""
     if asked == "run" or (asked is None and stored.get("eval_levels") == "both"):
@@ -165,7 +180,7 @@ def _open(path: Path, **loading: Any) -> tuple[dict[str, Any], Policies, Path]:
     def policies(precision: str) -> dict[str, Policy]:
         return {f"seed {s}": load(path, seed=s, precision=precision, **loading) for s in seeds}
 
-    return read_settings(folder.config), policies, folder.path
+    return task_files.stored_settings(folder), policies, folder.path
 
 
 def _evaluate(
@@ -190,8 +205,16 @@ def _evaluate(
             )
     # Several seeds are the independent units; one seed's interval is over its episodes.
     overall = _estimate([row["mean"] for row in rows] if len(rows) > 1 else rows[0]["returns"])
-    protocol = {"env": str(env), "actions": options.actions, "episodes": options.episodes}
+    protocol: dict[str, Any] = {"env": str(env), "options": _options_played(env)}
+    protocol |= {"actions": options.actions, "episodes": options.episodes}
     return {**protocol, **overall, "policies": rows}
+
+
+def _options_played(env: Environment) -> dict[str, Any]:
+    """Those that make the task what it is."""
+    kinds = "only_for_training", "free_on_resume"
+    others = {name for kind in kinds for name in getattr(env.options, kind, ())}
+    return {name: x for name, x in values_of(env.options).items() if name not in others}
 
 
 def _estimate(values: Any) -> dict[str, Any]:
@@ -210,6 +233,10 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
 
     episodes = counted(result["episodes"], f"{result['actions']} episode")
     yield f"{result['env']}: {episodes}"
+    if played := [
+        f"{name} {_as_typed(x)}" for name, x in result["options"].items() if x not in (None, ())
+    ]:
+        yield f"  with {', '.join(played)}"
     for row in result["policies"]:
         trained = f" after {row['timesteps']:,} steps" if row["timesteps"] else ""
         yield f"{row['policy']}{trained}: {shown(row, 'episodes')}"
@@ -223,6 +250,12 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     if "train" in result:
         yield from _lines(result["train"])
         yield f"training levels less test levels: {result['gap']:.4g}"
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _save(result: dict[str, Any], options: EvaluateOptions, folder: Path) -> None:

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import statistics
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -10,15 +12,23 @@ import jax
 from envs import registry
 from jaxrl.agents.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.config.named_code import import_named, names_code
-from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
-from jaxrl.core.settings import Index, Range, override, settings, values_of
+from jaxrl.core.settings import (
+    Index,
+    Range,
+    no_effect,
+    override,
+    refuse_unused,
+    settings,
+    values_of,
+)
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.loading import load
+from jaxrl.run.storage.task_files import stored_settings
 from jaxrl.runners.env_checks import check_declarations
 from jaxrl.runners.recording import oracle_of, play_episodes
 from train import flags
@@ -51,7 +61,7 @@ def main(argv: list[str]) -> Demonstrations:
     words, prog = flags.group_words(argv), "python -m train.record FILE"
     paths, words[""] = words[""], []
     runs = [name for name in words.get("policy", []) if name not in BUILT_IN]
-    stored = read_settings(RunFolder.existing(runs[0]).config) if runs else {}
+    stored = stored_settings(RunFolder.existing(runs[0])) if runs else {}
     name = flags.single(words, "env") or stored.get("env")
     would_import = "env" not in words and names_code("env", name)
     if len(paths) != 1 or not name or ("help" in words and would_import):
@@ -60,10 +70,13 @@ def main(argv: list[str]) -> Demonstrations:
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
     if would_import:
         import_named({"env": name}, RunFolder(runs[0]).path)
-    entry = registry.find(str(name))
+    if runs and "preset" in words:
+        raise no_effect("preset", f"the environment takes its options from {runs[0]}")
+    entry = registry.find(str(name), (stored | words).get("env_options"))
     values = (stored or entry.preset(flags.single(words, "preset"))) | dict(entry.fixed)
     groups = {"options": RecordOptions(), "environment": override(entry.options, values)}
     options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    refuse_unused(env_options, groups["environment"])
     if (path := local_path(paths[0])).exists():
         raise UserError(f"{path} is already there. Remove it, or choose another name.")
     enable_compilation_cache()
@@ -72,13 +85,25 @@ def main(argv: list[str]) -> Demonstrations:
     if runs:
         env = env.with_reading(RunFolder(runs[0]).identity()["reading"])
     sources = [_episodes(who, env, options, index) for index, who in enumerate(options.policy)]
-    write(path, env, itertools.chain(*sources))
+    scores: list[float] = []
+
+    def scored(episode: Episode) -> Episode:
+        scores.append(episode.score if episode.success is None else episode.success)
+        return episode
+
+    write(path, env, map(scored, itertools.chain(*sources)))
     data = Demonstrations.open(path)
     print(
         f"{path}: {counted(data.episodes, 'episode')}, {counted(data.steps, 'step')}, "
         f"{path.stat().st_size:,} bytes. "
-        f"Mean {data.goal or 'return'} {data.mean_return:.4g}, best {data.best_return:.4g}."
+        f"Mean {data.goal or 'return'} {statistics.fmean(scores):.4g}, best {max(scores):.4g}."
     )
+    if not math.isclose(max(scores), data.best_return, rel_tol=1e-3, abs_tol=1e-3):
+        print(
+            "The file holds the rewards that an agent learns from, in which a Decision Transformer "
+            f"is asked for a return too: their mean sum is {data.mean_return:.4g}, and the best "
+            f"{data.best_return:.4g}."
+        )
     return data
 
 

@@ -12,6 +12,7 @@ from jaxrl.core.progress import say
 from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_text
+from jaxrl.run.storage.task_files import checksums
 from jaxrl.run.together import sweep_of, train_together
 from jaxrl.run.training import Request, run_training
 from train import flags, report
@@ -21,7 +22,7 @@ from train.reporting import tables
 from train.reporting.runs import uneven_options
 from train.studies import slurm, tuning
 from train.studies.grid import Cell, Grid, read_grid
-from train.studies.results import Results
+from train.studies.results import Results, require_same_files
 
 
 @settings
@@ -50,7 +51,7 @@ def main(argv: list[str]) -> None:
     grid = read_grid(file := paths[0], out)
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
-    study = Study(grid, Results(out, grid.outline))
+    study = Study(grid, Results(out, grid.outline, grid.reading))
     study.require_some_choice_fits()
     for change in study.changed_code():
         say(change)
@@ -77,7 +78,9 @@ class Study:
 
     def require_some_choice_fits(self) -> None:
         """A reported cell that no choice could lead to is refused now, and not after the tuning."""
-        for *others, last in self.grid.candidates:
+        for cells in self.grid.candidates:
+            # The refusal is that of the choice that was trained, so it names what really changed.
+            *others, last = sorted(cells, key=self.results.has_begun_with_its_choice)
             for cell in others:
                 with contextlib.suppress(UserError):
                     self.results.finished(cell)
@@ -141,7 +144,8 @@ class Study:
     def _request(self, part: Cell) -> Request:
         folder = self.results.folder(part)
         resume = folder.path if folder.identity_file.exists() else None
-        return dataclasses.replace(part.request, run_dir=folder.path, resume=resume)
+        require_same_files("the study", part.files, checksums(part.request.env))
+        return dataclasses.replace(part.request, run_dir=folder.path, resume=resume, plan=None)
 
     def _train(self, requests: list[Request]) -> list[Diverged | None]:
         if len(requests) > 1:

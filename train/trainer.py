@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,18 @@ from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import local_path
 from jaxrl.core.progress import say
-from jaxrl.core.settings import Count, option_types, override, refuse_unknown, settings, values_of
+from jaxrl.core.settings import (
+    Count,
+    no_effect,
+    option_types,
+    override,
+    refuse_unknown,
+    settings,
+    values_of,
+)
+from jaxrl.core.spaces import READING
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.task_files import stored_settings, with_copies
 from jaxrl.run.training import Request, run_training, stored_reading
 from jaxrl.runners.devices.hosts import HostSettings, join, together
 from jaxrl.runners.devices.plan import select_device
@@ -75,7 +86,7 @@ class InEpisodes:
     eval_every: Count | None = None
     """Episodes between evaluations."""
 
-    def apply(self, config: Config) -> Config:
+    def apply(self, config: Config, given: Container[str]) -> Config:
         run = config.run
         budget = self.episodes and math.ceil(self.episodes / run.num_envs) * run.num_envs
         counts = {
@@ -88,6 +99,8 @@ class InEpisodes:
                     f"{flags.as_flag(flag)} needs --whole-episodes, as in Pyre's --preset "
                     f"reference. Otherwise use {flags.as_flag(name)}, which counts steps."
                 )
+            if episodes and name in given:
+                raise no_effect(name, f"{flags.as_flag(flag)} takes its place")
             if episodes:
                 config = config.override({name: episodes * run.num_steps})
         return config
@@ -112,7 +125,7 @@ def _resolve(
     words = flags.group_words(argv)
     config_file, resume = flags.single(words, "config"), flags.single(words, "resume")
     from_file = read_settings(local_path(config_file)) if config_file else {}
-    stored = read_settings(RunFolder.existing(resume).config) if resume else {}
+    stored = stored_settings(RunFolder.existing(resume)) if resume else {}
     first = {name: flags.single(words, name) for name in READ_FIRST if name in words}
     device = (stored | from_file | first).get("device", "auto")
     select_device(override(RunSettings(), {"device": device}).device)
@@ -122,6 +135,7 @@ def _resolve(
         import_named(stored, local_path(resume), chosen=from_file | first)
     if config_file and (beside := RunFolder(local_path(config_file).parent)).identity_file.exists():
         import_named(from_file, beside.path, chosen=first)
+        from_file = with_copies(beside, from_file)
     named = stored | from_file | first
 
     selection = override((Selection if algo else AgentSelection)(env=default_env), named)
@@ -152,7 +166,7 @@ def _resolve(
     selection = override(
         dataclasses.replace(selection, env=default_env), recorded | stored | from_file | first
     )
-    entry = registry.find(selection.env)
+    entry = registry.find(selection.env, (recorded | stored | from_file | words).get("env_options"))
     check_field_names(defaults, entry.options)
     _check_file(from_file, config_file, selection, entry.options, defaults)
     known = {*option_types(entry.options), *defaults.values(), *REPLACED}
@@ -161,10 +175,13 @@ def _resolve(
     own_groups = {"in_episodes": InEpisodes(), "hosts": HostSettings()}
     groups = [selection, entry.options, *defaults.groups.values(), *own_groups.values()]
     given = flags.read({name: x for name, x in words.items() if name != "help"}, groups)
-    first_release = stored_reading(resume, recorded and data) == 1 or predates_later_settings(
-        from_file
-    )
-    preset = entry.preset(selection.preset, first_release)
+    given = with_copies(RunFolder(resume), given) if resume else given
+    reading = stored_reading(resume, recorded and data)
+    if predates_later_settings(from_file):
+        reading = 1
+    elif reading is None or (reading > 1 and not resume):
+        reading = READING
+    preset = entry.preset(selection.preset, reading)
     sources = Sources(
         preset=preset,
         recorded=values_of(entry.options) | recorded if recorded.get("env") == entry.name else {},
@@ -173,13 +190,13 @@ def _resolve(
         file=from_file,
         given=given,
     )
-    config, values = resolve(defaults, sources)
-    selection, options = override(selection, given), override(entry.options, values)
+    config = (plan := resolve(defaults, sources)).config
+    selection, options = override(selection, given), override(entry.options, plan.values)
     if "help" in words:
         shown = {"selection": selection, "environment": options, **config.groups, **own_groups}
         flags.show_help(shown, prog, description)
 
-    config = override(InEpisodes(), given).apply(config)
+    config = override(InEpisodes(), given).apply(config, given)
     config.check()
     env = entry.make(preset, values_of(options))
     check_declarations(env)
@@ -187,7 +204,7 @@ def _resolve(
         describe.print_contract(env)
         return None
     check_fit(config, env)
-    return Request(config, env, selection.run_dir, resume, selection.fresh_episodes)
+    return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, plan=plan)
 
 
 def _check_file(

@@ -96,7 +96,6 @@ class Tally:
         rotated = jnp.concatenate(turned).any() | has_compass
         return self._env.frame(state), rotated, jnp.stack([x.alive.sum() for x in tables]).max()
 
-
     def _note_first(self, what: str, states: State, where: np.ndarray) -> None:
         if where.any() and what not in self._first:
             level, time = (int(x[where.argmax()]) for x in (states.level, states.time))

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ class LibraryOptions:
     """The environment."""
 
     env_options: tuple[str, ...] = ()
-    """Options for EnvPool, Gymnasium or gymnax itself, each as name=value."""
+    """Options for EnvPool, Gymnasium, gymnax or your own factory, each as name=value."""
 
     def passed_on(
         self, env_name: str, known: Mapping[str, Any] | None = None, others: bool = False
@@ -32,6 +33,11 @@ class LibraryOptions:
             except ValueError as error:
                 raise UserError(f"{name} is {text or 'empty'}, but {error}.") from None
         return values
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The values that name a file, such as a MuJoCo model."""
+        return tuple(text for text in self._texts().values() if os.path.isfile(text))
 
     def _texts(self) -> dict[str, str]:
         texts = {}

@@ -1,23 +1,64 @@
 """A user's own environment, from the factory that `module:factory` names."""
 
+import contextlib
+import functools
 import inspect
+import re
 import sys
 from typing import Any
 
+from envs.adapters.library_options import LibraryOptions, as_entries
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
 from jaxrl.core.references import resolve
 
+UNSTORED = re.compile(r"<a \w+>")
 
-def from_factory(reference: str) -> Environment:
-    factory = resolve(reference)
+
+def arguments_of(env: Environment) -> LibraryOptions:
+    """What it was made with. An argument that a run cannot store is named by its type."""
+    signature, entries = inspect.signature(type(env).__init__), list[str]()
+    args, kwargs = env.made_with
+    with contextlib.suppress(TypeError):  # A class with no `__init__`, or a copy.
+        _, *arguments = signature.bind(env, *args, **kwargs).arguments.items()
+        for name, value in arguments:
+            parameter = signature.parameters[name]
+            if parameter.kind == parameter.VAR_KEYWORD:
+                entries += [_entry(*item) for item in value.items()]
+            elif parameter.kind == parameter.VAR_POSITIONAL:
+                entries.append(f"{name}=<a tuple>")
+            elif value is not parameter.default:
+                entries += {_entry(name, value)} - {_entry(name, parameter.default, "")}
+    return LibraryOptions(env_options=tuple(entries))
+
+
+def _entry(name: str, value: Any, unstored: str | None = None) -> str:
+    """An array would come back as a list."""
+    if not getattr(value, "shape", None):
+        with contextlib.suppress(ValueError):
+            return as_entries({name: value})[0]
+    return f"{name}=<a {type(value).__name__}>" if unstored is None else unstored
+
+
+def from_factory(reference: str, options: LibraryOptions) -> Environment:
+    maker = resolve(reference)
+    signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)
+    switches = {p.name: p.default for p in signature.parameters.values() if type(p.default) is bool}
+    passed = options.passed_on(reference, switches, others=True)
+    for name, value in passed.items():
+        if isinstance(value, str) and UNSTORED.fullmatch(value):
+            raise UserError(
+                f"{reference} was made in Python with {value[1:-1]} as its {name}, which a run "
+                "cannot store. Use it from Python, or name a function that makes it with --env."
+            )
     try:
-        inspect.signature(factory).bind()
+        signature.bind(*[None] * isinstance(maker, type), **passed)
     except TypeError as error:
-        raise UserError(f"{reference} must be callable with no arguments: {error}.") from None
-    if inspect.isabstract(factory):
-        raise UserError(f"{reference} lacks {' and '.join(sorted(factory.__abstractmethods__))}.")
-    made = factory()
+        given = "its env_options" if passed else "no arguments"
+        raise UserError(f"{reference} must be callable with {given}: {error}.") from None
+    if inspect.isabstract(maker):
+        raise UserError(f"{reference} lacks {' and '.join(sorted(maker.__abstractmethods__))}.")
+    made = (factory := functools.partial(maker, **passed) if passed else maker)()
     if isinstance(made, Environment):
         return made
     if _is_instance(made, "gymnasium", "Env"):
@@ -27,9 +68,9 @@ def from_factory(reference: str) -> Environment:
         return GymnasiumEnv(reference, factory)
     env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if _is_instance(env, "gymnax.environments.environment", "Environment"):
-        from envs.adapters.gymnax_env import OwnGymnaxEnv
+        from envs.adapters.gymnax_env import adapter_for
 
-        return OwnGymnaxEnv(env, env.default_params if params is None else params)
+        return adapter_for(env)(env, env.default_params if params is None else params)
     # Wrappers have no common base: PureJaxRL's users copy theirs.
     if "gymnax" in sys.modules and all(hasattr(env, name) for name in ("step", "default_params")):
         from envs.adapters.gymnax_env import WrappedGymnaxEnv

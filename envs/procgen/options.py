@@ -40,7 +40,7 @@ class ProcgenOptions:
     engine: Literal["envpool", "jax"] = "envpool"
     """EnvPool plays on the host. jax plays on the device, with the original's very frames."""
     distribution_mode: Literal["easy", "hard", "extreme", "memory", "exploration"] = "hard"
-    """Every game has easy and hard. exploration is one fixed level, whatever the ranges say."""
+    """Every game has easy and hard. exploration is one fixed level."""
     start_level: Index = 0
     """The first training level."""
     num_levels: Index = 500
@@ -57,6 +57,12 @@ class ProcgenOptions:
             start, count = self.test_start_level, self.test_num_levels
         restricted = count and self.distribution_mode != "exploration"
         return range(start, start + count) if restricted else range(0)
+
+    def unused_settings(self) -> dict[str, str]:
+        if self.distribution_mode == "exploration":
+            names = "start_level", "num_levels", "test_start_level", "test_num_levels"
+            return dict.fromkeys(names, "exploration is one fixed level")
+        return {} if self.test_num_levels else {"test_start_level": "test_num_levels 0 is all"}
 
 
 class ProcgenTask(Environment):
@@ -92,6 +98,10 @@ class ProcgenTask(Environment):
         other = copy.copy(self)
         other._split = split
         return other
+
+    @property
+    def has_test_levels(self) -> bool:
+        return self._options.levels("test") != self._options.levels("train")
 
     def published_returns(self) -> Published | None:
         options = self._options

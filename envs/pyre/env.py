@@ -50,20 +50,25 @@ class Pyre(JaxEnv):
 
     def __init__(self, name: str, options: PyreOptions, split: Split = "train") -> None:
         self.name, self.options = name, options
-        stages = options.difficulty or options.difficulty_schedule
+        stages = options.stages
         if not stages:
             raise UserError("difficulty_schedule is empty, so name a difficulty.")
         self.difficulties = (split == "test" and options.eval_difficulty) or stages
         if len(stages) > 1 and split == "train":
             self.curriculum = Stages(stages, options)
         plans = read_plans(Path(options.floor_plans or BUILT_IN).expanduser())
+        self.task_files = (options.floor_plans,) if options.floor_plans else ()
         self._plans = jax.tree.map(lambda *arrays: np.stack(arrays), *plans)
         self.spec = Spec(_observation_space(options), Discrete(rules.NUM_ACTIONS), masked=True)
 
     def with_split(self, split: Split) -> "Pyre":
         other = Pyre(self.name, self.options, split)
-        other.preset = self.preset
+        other.preset, other.remake = self.preset, self.remake
         return other
+
+    @property
+    def has_test_levels(self) -> bool:
+        return self.options.eval_difficulty not in ((), self.options.stages)
 
     def reset(self, key: jax.Array) -> tuple[State, Observation]:
         key, choice_key = jax.random.split(key)

@@ -42,3 +42,17 @@ class PyreOptions:
     """even charges a step back what it pays for a step on, and pays only for a door that closes."""
     action_mask: Literal["useful", "reference"] = "useful"
     """useful leaves out looking, and doors that are out of reach."""
+
+    @property
+    def stages(self) -> tuple[Difficulty, ...]:
+        return self.difficulty or self.difficulty_schedule
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {"difficulty_schedule": "difficulty takes its place"} if self.difficulty else {}
+        if self.advance_by == "schedule":
+            unused["promote_at"] = "advance_by is schedule"
+        if len(self.stages) == 1:
+            unused |= dict.fromkeys(self.only_for_training, "there is only one stage")
+        if {*self.stages, *self.eval_difficulty} == {"hard"}:
+            unused["floor_plans"] = "hard buildings are generated"
+        return unused

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from envs.racer.curriculum import TrackCurriculum
-from envs.racer.new_tracks import choose_tracks
+from envs.racer.new_tracks import choose_tracks, track_files
 from envs.racer.options import RacerOptions
 from envs.racer.picture import from_above
 from envs.racer.raster import ground
@@ -62,7 +62,7 @@ class Racer(JaxEnv):
         self.name, self.options = name, options
         self._unseen = split == "test" and options.track is None
         self.tracks = choose_tracks(options, self._unseen)
-        self.num_tasks = len(self.tracks)
+        self.num_tasks, self.task_files = len(self.tracks), track_files(options)
         if options.curriculum:
             self.curriculum = TrackCurriculum(self.tracks, options)
         parts: dict[str, Any] = {}
@@ -79,8 +79,12 @@ class Racer(JaxEnv):
 
     def with_split(self, split: Split) -> "Racer":
         other = Racer(self.name, self.options, split)
-        other.preset = self.preset
+        other.preset, other.remake = self.preset, self.remake
         return other
+
+    @property
+    def has_test_levels(self) -> bool:
+        return self.options.track is None
 
     def reset(self, key: jax.Array) -> tuple[Car, Observation]:
         return self.reset_task(key, jax.random.randint(key, (), 0, len(self.tracks)))

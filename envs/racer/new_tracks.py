@@ -137,15 +137,21 @@ def choose_tracks(options: RacerOptions, unseen: bool) -> list[Track]:
         return [generate(options.test_track_seed, n + 1) for n in range(options.test_tracks)]
     if options.track is None:
         return [*LEVELS, *(generate_for_training(n + 1) for n in range(options.generated_tracks))]
-    name = options.track.strip()
-    by_name = {track.name.lower(): track for track in LEVELS}
-    by_name |= {str(level): track for level, track in enumerate(LEVELS, 1)}
-    if name.lower() in by_name:
-        return [by_name[name.lower()]]
-    if generated := re.fullmatch(r"unseen-([1-9]\d{0,8})", name.lower()):
-        return [generate(options.test_track_seed, int(generated[1]))]
+    if built_in := _built_in(name := options.track.strip(), options):
+        return [built_in]
     if not (path := Path(name).expanduser()).is_file():
         raise UserError(
             f"track is {name}, but must be a level from 1 to 10, unseen-N, or a file that exists."
         )
     return [read_track(path)]
+
+
+def track_files(options: RacerOptions) -> tuple[str, ...]:
+    return (options.track,) if options.track and not _built_in(options.track, options) else ()
+
+
+def _built_in(name: str, options: RacerOptions) -> Track | None:
+    if generated := re.fullmatch(r"unseen-([1-9]\d{0,8})", name := name.strip().lower()):
+        return generate(options.test_track_seed, int(generated[1]))
+    by_name = {track.name.lower(): track for track in LEVELS}
+    return (by_name | {str(level): track for level, track in enumerate(LEVELS, 1)}).get(name)

@@ -42,3 +42,15 @@ class RacerOptions:
     """How many generated tracks make the test set."""
     test_track_seed: Index = 0
     """Seeds them."""
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {}
+        if not self.curriculum:
+            names: tuple[str, ...] = "curriculum_interval", "replay_frac", "priority"
+            unused |= dict.fromkeys(names, "curriculum is off, as it is without preset curriculum")
+        if self.track is not None:
+            names = "generated_tracks", "test_tracks", "replay_frac", "priority"
+            unused |= dict.fromkeys(names, "track names the only one")
+            if not self.track.strip().lower().startswith("unseen-"):
+                unused["test_track_seed"] = "track names the only one"
+        return unused

@@ -60,3 +60,7 @@ class SlitherOptions:
     """How often an opponent ignores a snake in its way."""
     wandering: Fraction = 0.1
     """How often a foraging opponent acts at random."""
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {} if self.tuner else {"tuner_window": "tuner is off"}
+        return unused if self.reflexes else unused | {"encircle_reflex": "reflexes is off"}

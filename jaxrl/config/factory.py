@@ -129,10 +129,7 @@ def reading_line(config: Config, env: Environment) -> str:
         actions += f", counted from {', '.join(map(str, starts))}"
     if spec.action_scale() and "agent" not in config.sources:
         actions += ", scaled to its bounds"
-    remarks = list(env.remarks)
-    if options.embedding_size and not any(map(embeds, spec.parts.values())):
-        remarks.append("embedding_size does nothing, since no part is an int16 or int32 Box.")
-    return " ".join([f"Observation: {'; '.join(parts)}. Action: {actions}.", *remarks])
+    return " ".join([f"Observation: {'; '.join(parts)}. Action: {actions}.", *env.remarks])
 
 
 def check_own_code(config: Config, env: Environment) -> None:

@@ -1,6 +1,7 @@
 """Notices when a user's own code has changed."""
 
 import ast
+import contextlib
 import hashlib
 import inspect
 import sys
@@ -9,10 +10,13 @@ from typing import Any
 
 from jaxrl.config.groups import Config
 from jaxrl.config.named_code import INSTALLED
+from jaxrl.core.environment import Environment
+from jaxrl.core.errors import UserError
+from jaxrl.core.references import is_reference, resolve
 
 
-def fingerprints(config: Config) -> dict[str, str]:
-    """A checksum for each of the user's agent, estimator and network.
+def fingerprints(config: Config, env: Environment) -> dict[str, str]:
+    """A checksum for each of the user's agent, estimator, network and environment.
 
     It covers the class's file, and the user's files that this imports from, without comments.
     """
@@ -21,14 +25,29 @@ def fingerprints(config: Config) -> dict[str, str]:
         "estimator": type(config.estimator),
         "network": config.torso and config.torso.owner,
     }
-    found = {}
-    for kind in config.sources:
-        sources: dict[str, str] = {}
-        _gather(sys.modules.get(classes[kind].__module__), sources)
-        if sources:
-            text = "\0".join(sorted(set(sources.values())))
-            found[kind] = hashlib.sha256(text.encode()).hexdigest()[:16]
-    return found
+    sources = {kind: _sources_of(classes[kind]) for kind in config.sources}
+    sources["environment"] = _environment_sources(env)
+    return {
+        kind: hashlib.sha256("\0".join(sorted(set(files.values()))).encode()).hexdigest()[:16]
+        for kind, files in sources.items()
+        if files
+    }
+
+
+def source_files(env: Environment) -> list[str]:
+    return list(_environment_sources(env))
+
+
+def _environment_sources(env: Environment) -> dict[str, str]:
+    with contextlib.suppress(UserError):  # Its name may be no way to find it.
+        if is_reference(env.name):
+            return _sources_of(resolve(env.name))
+    return {}
+
+
+def _sources_of(thing: Any) -> dict[str, str]:
+    _gather(inspect.getmodule(thing), sources := dict[str, str]())
+    return sources
 
 
 def _gather(module: Any, sources: dict[str, str]) -> None:

@@ -66,7 +66,10 @@ def default_config(
         return plain.override({"recurrent": True})
     agent, usual_estimator, sources = _find_method(algo)
     check_agent_class(agent)
-    if estimator and "estimator" not in sources:
+    if estimator and "estimator" in sources:
+        if find_estimator(estimator).__name__ != getattr(usual_estimator, "__name__", None):
+            raise UserError(f"{sources['estimator']} is an estimator itself, so give no other.")
+    elif estimator:
         if not agent.default_estimator:
             raise UserError(f"{agent.algo} estimates no advantages, so it takes no estimator.")
         usual_estimator = find_estimator(estimator)

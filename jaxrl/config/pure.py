@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.estimators import Estimator
+from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
     check_fit,
     check_own_code,
@@ -18,7 +19,7 @@ from jaxrl.config.factory import (
     without_unread_parts,
 )
 from jaxrl.config.methods import BUILT_IN_AGENTS, Algo, NetworkChoice, refuse_foreign
-from jaxrl.config.resolve import Sources, choose_method, resolve
+from jaxrl.config.resolve import Sources, as_environment, choose_method, resolve
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
@@ -36,6 +37,8 @@ ONLY_FOR_TRAIN = {
     "num_seeds": "Use jax.vmap over keys",
     **dict.fromkeys(("run_dir", "resume", "init_from", "keep_best"), "It has no run folder"),
     **dict.fromkeys(("overlap", "acting_devices", "num_devices"), "It places nothing on devices"),
+    **dict.fromkeys(("device", "deterministic", "profile"), "Your own jit compiles and runs it"),
+    **dict.fromkeys(("split_pool", "env_workers", "seeds_at_once"), "It steps nothing on the host"),
 }
 FOR_THE_LOOP = ("trial", "reviewed", "milestone", "early_time_limit")
 
@@ -120,7 +123,7 @@ def _vmapped_runs(arrays: Any) -> int:
 
 
 def make_train(
-    env: Environment,
+    env: Environment | type | str,
     algo: Algo = "ppo",
     *,
     estimator: str | type[Estimator] | None = None,
@@ -128,7 +131,7 @@ def make_train(
     **settings: Any,
 ) -> Training:
     """Training as pure functions. It may be called inside `jit` and `vmap`, with traced floats."""
-    check_declarations(env)
+    check_declarations(env := as_environment(env))
     if not isinstance(env, JaxEnv):
         raise UserError(
             f"make_train needs an environment that is written in JAX, and {env.name} is stepped "
@@ -142,11 +145,12 @@ def make_train(
         raise UserError(f"{defaults.algo} reads its data from a file, so it needs jaxrl.train.")
     refuse_foreign(settings, defaults.values())
     refuse_unknown(settings, *defaults.groups.values())
-    config, _ = resolve(defaults, sources)
+    config = (plan := resolve(defaults, sources)).config
     check_fit(config, env)
     played = without_unread_parts(config, env)
     assert isinstance(played, JaxEnv)
     check_own_code(config, played)
+    refuse_without_effect(plan, env)
     kernels, fall_back = choose_kernels(config, played)
     if fall_back:
         warnings.warn(fall_back, stacklevel=2)

@@ -2,13 +2,18 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from jaxrl.config.data_budget import refuse_derived
-from jaxrl.config.groups import Config, brought_up_to_date
+from jaxrl.config.groups import Config, brought_up_to_date, written_by_a_run
 from jaxrl.config.methods import Algo, default_config, is_built_in, refuse_replaced
 from jaxrl.config.presets import as_known_to, preset_for
+from jaxrl.core.environment import Environment
+from jaxrl.imports.shadowed import import_ours
 from jaxrl.networks.options import CONVOLUTION_SETTINGS
+
+type Origin = Literal["preset", "data", "run", "file", "given"]
+USERS_OWN = ("file", "given")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +33,29 @@ class Sources:
     """Flags, or keyword arguments."""
 
 
+class Plan(NamedTuple):
+    """A request, resolved. The dicts are flat, and hold the environment's options too."""
+
+    config: Config
+    values: dict[str, Any]
+    """What the sources set, as they spell it."""
+    origins: dict[str, Origin]
+    """Which source each of those came from."""
+    usual: dict[str, Any]
+    """What the settings would be if the user had chosen none."""
+    sources: Sources
+
+    @property
+    def chosen(self) -> list[str]:
+        """The settings that the user wrote, in a file or in the request itself."""
+        return [name for name, origin in self.origins.items() if origin in USERS_OWN]
+
+
+def as_environment(env: Environment | type | str) -> Environment:
+    """A name, a class and an object of one task all get the same defaults."""
+    return import_ours("envs.registry").as_environment(env)
+
+
 def choose_method(algo: Algo, sources: Sources) -> Config:
     """The defaults of the agent, estimator and network that `algo` and the sources name."""
     names = {**sources.stored, **sources.file, **sources.given}
@@ -36,8 +64,7 @@ def choose_method(algo: Algo, sources: Sources) -> Config:
     return default_config(algo, names.get("estimator"), names.get("network"))
 
 
-def resolve(defaults: Config, sources: Sources) -> tuple[Config, dict[str, Any]]:
-    """The settings, and all the sources as one flat dict, which has the environment's options."""
+def resolve(defaults: Config, sources: Sources) -> Plan:
     refuse_derived(defaults, sources.given)
     refuse_replaced(defaults, sources.given)
     stored, file = (brought_up_to_date(dict(x)) for x in (sources.stored, sources.file))
@@ -47,6 +74,17 @@ def resolve(defaults: Config, sources: Sources) -> tuple[Config, dict[str, Any]]
     preset = {} if stored else preset_for(method, as_known_to(sources.file, sources.preset))
     if asked.keys() & CONVOLUTION_SETTINGS:  # Whoever shapes them wants the image read.
         preset.pop("unread_parts", None)
-    named_preset = preset_for(method, as_known_to(sources.stored, sources.named_preset))
-    values = {**preset, **sources.recorded, **stored, **named_preset, **file, **sources.given}
-    return defaults.override(values), values
+    layers: list[tuple[Origin, Mapping[str, Any]]] = [
+        ("preset", preset),
+        ("data", sources.recorded),
+        ("run", stored),
+        ("preset", preset_for(method, as_known_to(sources.stored, sources.named_preset))),
+        ("run" if written_by_a_run(file) else "file", file),
+        ("given", sources.given),
+    ]
+    values, origins, usual = {}, {}, defaults.values()
+    for origin, layer in layers:
+        values |= layer
+        origins |= dict.fromkeys(layer, origin)
+        usual |= {} if origin in USERS_OWN else layer
+    return Plan(defaults.override(values), values, origins, usual, sources)

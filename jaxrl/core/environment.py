@@ -5,7 +5,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -108,8 +108,19 @@ class Environment:
     """Sentences for the start of a run, on how an adapter reads it."""
     test_episodes: int | None = None
     """How many episodes there are, if they are a fixed set."""
-    as_first_released: Callable[[], "Environment"] | None = None
-    """What the same call of `envs.make` gave in the first release, if its preset has changed."""
+    task_files: tuple[str, ...] = ()
+    """The files that define it, such as a map. A run keeps them, and never resumes on others."""
+    remake: Callable[[Mapping[str, Any], Mapping[str, Any]], "Environment"] | None = None
+    """From `envs.make`: the same call, with options in place of its defaults and of its own."""
+    held_out: bool = False
+    """Whether `envs.make` was asked for its test levels, on which no run may train."""
+    made_with: tuple[tuple[Any, ...], dict[str, Any]]
+    """Its class's arguments, which a run stores so that the commands can make it again."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        env = super().__new__(cls)
+        vars(env)["made_with"] = args, kwargs  # Through its dict, since a class may be frozen.
+        return env
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -119,12 +130,16 @@ class Environment:
         """The same environment on its training or its test levels, if it has such."""
         return self
 
+    @property
+    def has_test_levels(self) -> bool:
+        """Whether `with_split` gives other episodes for testing than for training."""
+        return self.with_split("test") is not self
+
     def with_reading(self, reading: int) -> "Environment":
         """The same environment, read by the rules that a stored run was trained with."""
         if reading == self.spec.reading:
             return self
         env = copy.copy(self)
-        # Through its dict, since a user's class may be frozen.
         vars(env)["spec"] = dataclasses.replace(self.spec, reading=reading)
         return env
 

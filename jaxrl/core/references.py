@@ -94,3 +94,10 @@ def _from_file(path: Path) -> ModuleType:
         del sys.modules[name]
         raise
     return module
+
+
+def is_same(stored: str, now: str) -> bool:
+    """A class that was stored under its script's `__main__` is known only by its own name."""
+    module, _, name = stored.rpartition(":")
+    in_script = module.startswith(("__main__", FOLDER_PACKAGE))
+    return stored == now or (in_script and name == now.rpartition(":")[2])

@@ -90,6 +90,22 @@ def refuse_unknown(values: Mapping[str, Any], *groups: Any, where: str = "") -> 
             raise UserError(f"Unknown setting {name!r}{where}.{suggestion(str(name), known)}")
 
 
+def unused_settings(group: Any) -> dict[str, str]:
+    """Those that a group says its other settings leave without effect, each with the reason."""
+    return getattr(group, "unused_settings", dict)()
+
+
+def no_effect(name: str, reason: str) -> UserError:
+    return UserError(f"{name} would change nothing, since {reason}. Leave it out.")
+
+
+def refuse_unused(group: Any, usual: Any) -> None:
+    """`usual` is the same group without what the user gave."""
+    for name, reason in unused_settings(group).items():
+        if getattr(group, name) != getattr(usual, name):
+            raise no_effect(name, reason)
+
+
 def read_value(value: Any, annotation: Any) -> Any:
     """Converts a value from a flag, a file or Python to its annotated type, or says why not."""
     origin, args = get_origin(annotation), get_args(annotation)

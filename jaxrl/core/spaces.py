@@ -11,7 +11,7 @@ from jaxrl.core.translation import Translation
 
 # The version of the rules by which an environment is read. A run keeps the one that it began with.
 # The first ignored images' and actions' bounds, and knew fewer of other libraries' conventions.
-READING = 2
+READING = 3
 # Box actions within these half-widths, and within reach of 0, suit a standard normal as they are.
 NEAR_UNIT = 0.25, 4.0
 # Wider bounds are a way of saying that there are none.

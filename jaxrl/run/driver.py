@@ -138,7 +138,9 @@ class Driver:
             "layout": str(self.layout),
             "weights": count_weights(self.config, self.env),
         }
-        return summarise(folder, self.config, self.env.name, facts, ends, completed, failed)
+        if lost := sorted({step for c in all_counters.values() for step in c.replay_lost_at}):
+            facts["replay_lost_at"] = lost
+        return summarise(folder, self.config, self.env, facts, ends, completed, failed)
 
     def _compile(self, count: int) -> tuple[list[Trainer], list[Evaluator]]:
         run, started, evaluators = self.config.run, time.perf_counter(), []
@@ -148,7 +150,7 @@ class Driver:
             if run.eval_episodes and self.journal.writes:
                 player = as_loaded(trainer.agent.network), trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
-                envs = map(self.env.with_split, run.eval_splits)
+                envs = map(self.env.with_split, run.eval_splits[: 1 + self.env.has_test_levels])
                 together = len(next(iter(self.saved)))
                 evaluators = [Evaluator(*player, env, *games, together) for env in envs]
                 trainer.programs += [evaluator.program for evaluator in evaluators]
@@ -180,13 +182,20 @@ class Driver:
             say(f"Resuming from step {checkpoint.step:,}.")
         state, actions = restore(trainer, folder, seeds, checkpoint, self.fresh_episodes)
         if self.parent and not checkpoint:
-            state = self.parent.seed_state(state, trainer.state_shapes, seeds)
+            counted = trainer.agent.inherited_counters
+            state = self.parent.seed_state(state, trainer.state_shapes, seeds, counted)
         replays = None
         if (shapes := trainer.state_shapes.replay) is not None:
             when = getattr(self.config.update, "save_replay", "auto")
             replays = ReplayFiles(folder.checkpoints_of(seeds), when)
             if checkpoint:
                 state = state._replace(replay=replays.load(checkpoint.step, shapes))
+            if checkpoint and not replays.has(checkpoint.step):
+                counters.replay_lost_at.append(checkpoint.step)
+                say(
+                    "No replay was saved with this checkpoint, so learning waits for it to fill "
+                    "again, and the run is not the same as an unbroken one."
+                )
         with self._beginning:
             self.begin()
         if replays and checkpoint:

@@ -6,11 +6,13 @@ import errno
 import functools
 import inspect
 import time
+from pathlib import Path
 from typing import Any
 
 from jaxrl.agents.demonstrations.file import Demonstrations
 from jaxrl.agents.estimators import Estimator
 from jaxrl.config.data_budget import fit_to_data
+from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
     check_fit,
     check_own_code,
@@ -23,8 +25,8 @@ from jaxrl.config.fingerprint import fingerprints
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import Algo, NetworkChoice, is_built_in, refuse_foreign
 from jaxrl.config.named_code import import_named
-from jaxrl.config.resolve import Sources, choose_method, resolve
-from jaxrl.config.yaml_file import format_settings, read_settings
+from jaxrl.config.resolve import Plan, Sources, as_environment, choose_method, resolve
+from jaxrl.config.yaml_file import format_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import RunFailed, UserError, counted
@@ -37,6 +39,7 @@ from jaxrl.run.logging.tensorboard import require_writer
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
 from jaxrl.run.signals import StopRequest
+from jaxrl.run.storage import task_files
 from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
@@ -58,6 +61,8 @@ class Request:
     callback: Callback | None = None
     shared: tuple[Trainer, StopRequest] | None = None
     """For a run in a sweep: its part of the program, and the signals that all of them watch."""
+    plan: Plan | None = None
+    """What `config` came from, unless its settings have been checked already."""
 
     def values(self) -> dict[str, Any]:
         """What `config.yaml` holds."""
@@ -66,7 +71,7 @@ class Request:
 
 
 def train(
-    env: Environment,
+    env: Environment | type | str,
     algo: Algo = "ppo",
     *,
     estimator: str | type[Estimator] | None = None,
@@ -81,16 +86,33 @@ def train(
 
     `callback(log, row)` follows each row of the logs, which are "train", "evals" and "curriculum".
     """
-    check_declarations(env)
+    check_declarations(env := as_environment(env))
     _check_callback(callback)
-    if env.as_first_released and stored_reading(resume, settings.get("data")) == 1:
-        env = env.as_first_released()
+    if env.held_out:
+        raise UserError(
+            f"{env.name} was made with split='test', and a run evaluates on those levels. "
+            "Train on split='train'."
+        )
+    env = _with_stored_options(env, resume, settings.get("data"))
     request = make_request(env, algo, settings, estimator, resume, network)
     return run_training(
         dataclasses.replace(
             request, run_dir=run_dir, fresh_episodes=fresh_episodes, callback=callback
         )
     )
+
+
+def _with_stored_options(env: Environment, resume: PathLike | None, data: Any) -> Environment:
+    """Those of the run or the demonstrations stand in for its defaults, which may have changed."""
+    if env.remake is None or not (resume is not None or data):
+        return env
+    if resume is None:
+        recorded = Demonstrations.open(str(data)).settings
+        return env.remake(recorded, {}) if recorded.get("env") == env.name else env
+    folder = RunFolder.existing(resume)
+    stored, now = task_files.stored_settings(folder), values_of(env.options)
+    copies = {k: x for k, x in task_files.with_copies(folder, now).items() if x != now[k]}
+    return env.remake(stored, copies) if stored.get("env") == env.name else env
 
 
 def _check_callback(callback: Callback | None) -> None:
@@ -110,7 +132,8 @@ def make_request(
     resume: PathLike | None = None,
     network: NetworkChoice = None,
 ) -> Request:
-    stored = {} if resume is None else read_settings(RunFolder.existing(resume).config)
+    env = as_environment(env)
+    stored = {} if resume is None else task_files.stored_settings(RunFolder.existing(resume))
     named = {name: x for name, x in {"estimator": estimator, "network": network}.items() if x}
     if resume is not None:
         chosen = {"env", *named, *(() if is_built_in(algo) else ("agent", "estimator"))}
@@ -124,14 +147,14 @@ def make_request(
         )
     refuse_foreign(settings, defaults.values())
     refuse_unknown(settings, *defaults.groups.values())
-    return Request(resolve(defaults, sources)[0], env, resume=resume)
+    resolved = resolve(defaults, sources)
+    return Request(resolved.config, env, resume=resume, plan=resolved)
 
 
 def run_training(request: Request) -> dict[str, Any]:
     select_device(request.config.run.device)
-    request = dataclasses.replace(
-        request, env=without_unread_parts(request.config, as_first_read(request))
-    )
+    whole_env = as_first_read(request)
+    request = dataclasses.replace(request, env=without_unread_parts(request.config, whole_env))
     config, env, clock = request.config, request.env, Clock()
     check_fit(config, env)
     if config.tracking.tensorboard:
@@ -149,6 +172,8 @@ def run_training(request: Request) -> dict[str, Any]:
         layout, idle_devices = plan(run, env, spreads=spreads)
         check_own_code(config, env)
         check_memory(config, env, layout)
+        if request.plan:
+            refuse_without_effect(request.plan, whole_env)
         # A seed that has a checkpoint of its own no longer needs its parent.
         started = before and folder and set(folder.saved_seeds()) >= set(run.seeds)
         parent = Parent.open(run.init_from) if run.init_from and not started else None
@@ -255,7 +280,17 @@ def _check_folder(request: Request) -> tuple[RunFolder | None, Config | None]:
         and RunFolder(request.run_dir).path.resolve() != folder.path.resolve()
     ):
         raise UserError("A run resumes in its own folder. To branch it, copy the folder first.")
-    return folder, check_unchanged(folder, request.config, request.env)
+    before = check_unchanged(folder, request.config, request.env)
+    task_files.require_unchanged(folder, request.env)
+    now = fingerprints(request.config, request.env)
+    for kind, then in folder.identity().get("code", {}).items():
+        if now.get(kind, then) != then:
+            say(f"The code of its {kind} has changed since {folder.path} began.")
+    for copy in [
+        x for x in map(Path, request.env.task_files) if folder.task.absolute() in x.parents
+    ]:
+        say(f"{copy.name} has changed or gone, so the run plays its own copy, {copy}.")
+    return folder, before
 
 
 def _prepare(
@@ -274,9 +309,11 @@ def _prepare(
     with hosts.together():
         if before is None and hosts.is_leader():
             facts: dict[str, Any] = {"reading": request.env.spec.reading}
-            facts |= {"code": code} if (code := fingerprints(request.config)) else {}
+            facts |= {"code": code} if (code := fingerprints(request.config, request.env)) else {}
+            facts |= {"files": files} if (files := task_files.checksums(request.env)) else {}
             folder.initialise(request.config.algo, text, parent and parent.record(), **facts)
             folder.videos.mkdir(exist_ok=True)
+            task_files.keep_copies(folder, request.env)
     return saved
 
 
@@ -284,5 +321,6 @@ def _carry_on(folder: RunFolder, request: Request, saved: Saved, before: Config 
     with hosts.together():
         if before is not None and hosts.is_leader():
             rewind(folder, saved, request.config, before)
-            write_text(folder.config, format_settings(request.values()))
+            values = task_files.with_given_names(folder, request.values())
+            write_text(folder.config, format_settings(values))
             folder.videos.mkdir(exist_ok=True)

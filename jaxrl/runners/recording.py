@@ -62,4 +62,5 @@ def play_episodes(
                 success = float(stats[env.success_stat][index]) if env.success_stat else None
                 if success or not successes_only:
                     arrays = jax.tree.unflatten(structure, map(np.array, rows))
-                    yield Episode(*arrays)._replace(success=success)
+                    score = float(step.episode_return[index])
+                    yield Episode(*arrays)._replace(success=success, score=score)

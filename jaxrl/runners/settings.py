@@ -25,7 +25,7 @@ class RunSettings:
     seeds_at_once: Count = 1
     """On a host environment, how many of them share the device, each in a thread."""
     init_from: str | None = None
-    """A run folder to start from: its tensors are taken wherever their names and shapes match."""
+    """A run folder whose agent to start from, wherever the tensors' names and shapes match."""
     label: str | None = None
     """The method's name in plots and reports."""
     device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"

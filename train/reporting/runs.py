@@ -74,7 +74,7 @@ class Run:
         if "eval_episodes" in self.settings:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
             text += f", then {counted(int(episodes), f'{actions} episode')}"
-            if self.env in (*GAMES, "racer", "minihack"):
+            if self.env in (*GAMES, "racer", "minihack") and not self.options.get("track"):
                 levels = str(self.settings.get("eval_levels")).replace("both", "test and train")
                 text += f" on {levels} levels"
         if self.env in GAMES and "num_levels" in self.settings:
@@ -177,6 +177,8 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     )
     settings = {"agent": None, "network": None, **settings, "total_steps": str(run.rounded_steps)}
     options, network = task_options(settings), network_of(settings)
+    # Files of one name may have held different tasks.
+    options |= {name: x[:8] for name, x in folder.identity().get("files", {}).items()}
     if metric == "train":
         options.pop("eval_levels", None)
         settings = {name: value for name, value in settings.items() if not name.startswith("eval_")}
@@ -195,7 +197,8 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
             continue
         curve = np.reshape([(row["timesteps"], row["episode_return"]) for row in rows], (-1, 2))
         extended = bool(folder.earlier_ends())
-        train_score = _mean(last, "eval_train_mean") if run.eval_levels == "both" else training
+        played_both = bool(last) and "eval_train_mean" in last[0]
+        train_score = _mean(last, "eval_train_mean") if played_both else training
         facts = {
             "train_score": train_score,
             "options": options,

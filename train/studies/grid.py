@@ -1,16 +1,18 @@
 """Reads a study's file, and spells out its grid as cells that are ready to train."""
 
+import contextlib
 import dataclasses
-import functools
 import itertools
 import json
 import math
 import re
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from envs import registry
 from envs.procgen import GAMES
+from jaxrl.config.effects import changed_settings, without_effect
 from jaxrl.config.factory import check_fit, check_own_code
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
@@ -18,9 +20,20 @@ from jaxrl.config.presets import as_known_to
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Count, Index, option_types, override, refuse_unknown, settings
+from jaxrl.core.settings import (
+    Count,
+    Index,
+    no_effect,
+    option_types,
+    override,
+    refuse_unknown,
+    settings,
+    unused_settings,
+)
+from jaxrl.core.spaces import READING
 from jaxrl.networks.options import TORSO_SETTINGS
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.task_files import checksums
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
@@ -62,6 +75,8 @@ class Cell:
     task: str = ""
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Those of `choice`."""
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The checksums of its task's files, as they were when the study was read."""
 
     def part(self, first: int, count: int) -> "Cell":
         """Some of its seeds. Those that were added later have a folder beside the first."""
@@ -77,6 +92,18 @@ class Task(NamedTuple):
     options: dict[str, Any]
 
 
+class Beginning(NamedTuple):
+    reading: int = READING
+    stored: Mapping[str, Any] = {}
+    """The settings of its oldest run."""
+
+    def find(self, name: str, options: dict[str, Any]) -> registry.Entry:
+        return registry.find(name, options.get("env_options") if self.reading > 2 else ())
+
+    def preset(self, entry: registry.Entry, name: str | None) -> dict[str, Any]:
+        return as_known_to(self.stored, entry.preset(name, self.reading))
+
+
 @dataclasses.dataclass(frozen=True)
 class Grid:
     outline: Outline
@@ -84,6 +111,8 @@ class Grid:
     candidates: list[list[Cell]]
     """For each environment and method, a cell for every choice. Only the best one is trained."""
     style: Style = dataclasses.field(default_factory=Style)
+    reading: int = READING
+    """That of the release in which it began, whose presets it keeps."""
 
     def __len__(self) -> int:
         return len(self.tuning) + len(self.candidates)
@@ -95,15 +124,22 @@ def read_grid(path: Path, out: Path | None = None) -> Grid:
     A study that has begun in `out` keeps the presets that it began with.
     """
     values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
-    runs = [RunFolder(path.parent) for path in out.glob("*/*/*/**/run.json")] if out else []
-    oldest = min(runs, key=lambda run: run.identity()["reading"], default=None)
     try:
-        return _spell_out(values, oldest)
+        return _spell_out(values, _beginning(out) if out else Beginning())
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _spell_out(values: dict[str, Any], begun: RunFolder | None) -> Grid:
+def _beginning(out: Path) -> Beginning:
+    runs = [RunFolder(path.parent) for path in out.glob("*/*/*/**/run.json")]
+    oldest = min(runs, key=lambda run: run.identity()["reading"], default=None)
+    reading = oldest.identity()["reading"] if oldest else READING
+    with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):  # `Results` says why.
+        reading = min(reading, json.loads((out / "results.json").read_bytes()).get("reading", 2))
+    return Beginning(reading, read_settings(oldest.config) if oldest else {})
+
+
+def _spell_out(values: dict[str, Any], begun: Beginning) -> Grid:
     for name in values.keys() & default_config("ppo").values().keys() - {*SET_BY_THE_STUDY}:
         raise UserError(f"{name} belongs under `settings`.")
     refuse_unknown(values, Outline, dataclasses.make_dataclass("_", [(x, dict) for x in SECTIONS]))
@@ -119,7 +155,7 @@ def _spell_out(values: dict[str, Any], begun: RunFolder | None) -> Grid:
     fields = {name for config in configs.values() for name in config.values()}
     shared, tune = renamed(shared, fields), _lists(tune, fields)
     own_tunes = {name: _lists(own, fields) for name, own in own_tunes.items()}
-    tasks = _tasks(outline, values.get("tasks", {}))
+    tasks = _tasks(outline, values.get("tasks", {}), begun)
     _check_sections(outline, shared, tune, len(tasks) * len(methods), "`settings`")
     for name, own in methods.items():
         _check_sections(outline, own, own_tunes[name], len(tasks), f"{name}'s settings")
@@ -134,39 +170,89 @@ def _spell_out(values: dict[str, Any], begun: RunFolder | None) -> Grid:
 
     final = {"seed": outline.seed, "num_seeds": outline.num_seeds}
     trial = {"seed": outline.tuning_seed, "num_seeds": outline.num_tuning_seeds}
-    tuning, candidates, made = [], [], dict[tuple[str, str], Environment]()
-    for task, (method, own) in itertools.product(tasks, methods.items()):
-        known = {*option_types(task.entry.options), *configs[method].values()}
+    made = dict[tuple[str, str], Environment]()
+
+    def cells_of(
+        task: Task, method: str, untuned: Container[str] = (), tunes: bool = False
+    ) -> list[Cell]:
+        """One for each choice."""
+        known, own = {*option_types(task.entry.options), *configs[method].values()}, methods[method]
         if configs[method].torso:
             known -= set(TORSO_SETTINGS)
         given = {name: x for name, x in shared.items() if name in known} | task.options | own
         tried = {k: x for k, x in tune.items() if k in known and k not in own | task.options}
-        tried |= own_tunes[method]
+        tried = {k: x for k, x in (tried | own_tunes[method]).items() if k not in untuned}
         if math.prod(map(len, tried.values())) > MOST_CELLS:
             raise UserError(f"{method} has more than {MOST_CELLS:,} choices to tune.")
         choices = [dict(zip(tried, x, strict=True)) for x in itertools.product(*tried.values())]
-        make = functools.partial(_cell, made, task, outline, begun, method)
-        cells = [make(given | final, x) for x in choices]
+        given |= trial if tunes else final
+        return [_cell(made, task, outline, begun, method, given, x, tunes) for x in choices]
+
+    pairs = list(itertools.product(tasks, methods))
+    candidates = [cells_of(*pair) for pair in pairs]
+    for cells in candidates:
         _check_own_code(cells[0])
         _require_distinct([cell.choice for cell in cells], "values to tune")
-        candidates.append(cells)
-        if len(choices) > 1:
-            tuning += [make(given | trial, x, tunes=True) for x in choices]
+    untuned: dict[str, Container[str]] = dict.fromkeys(methods, ())
+    if begun.reading == READING:  # What an earlier release accepted still opens.
+        by_method = {
+            m: [x for cells in candidates for x in cells if x.method == m] for m in methods
+        }
+        everywhere = [*shared, *tune, *(name for task in tasks for name in task.options)]
+        _require_effect(everywhere, [cell for cells in candidates for cell in cells], "")
+        for method, cells in by_method.items():
+            _require_effect([*methods[method], *own_tunes[method]], cells, f"{method}: ")
+            untuned[method] = [name for name in tune if _why_unused(name, cells)]
+    for index, (task, method) in enumerate(pairs):
+        if untuned[method]:
+            candidates[index] = cells_of(task, method, untuned[method])
+    tuning = [
+        cell
+        for (task, method), cells in zip(pairs, candidates, strict=True)
+        if len(cells) > 1
+        for cell in cells_of(task, method, untuned[method], tunes=True)
+    ]
     style, names = Style.read(values.get("figures", {})), [cells[0].task for cells in candidates]
     style.check(list(methods), names)
-    return Grid(outline, tuning, candidates, style)
+    return Grid(outline, tuning, candidates, style, begun.reading)
+
+
+def _require_effect(names: list[str], cells: list[Cell], whose: str) -> None:
+    for name in names:
+        if reason := _why_unused(name, cells):
+            raise UserError(f"{whose}{no_effect(name, reason)}")
+
+
+def _why_unused(name: str, cells: list[Cell]) -> str | None:
+    """None if it changes any of the cells, or has its usual value in all."""
+    reason = None
+    for cell in cells:
+        env, plan = cell.request.env, cell.request.plan
+        assert plan
+        if name in option_types(env.options) and name in cell.asked:
+            usual = override(type(env.options)(), env.preset)
+            if getattr(env.options, name) == getattr(usual, name):
+                continue
+            reason = unused_settings(env.options).get(name)
+        elif name in plan.chosen and name in changed_settings(plan, env):
+            reason = without_effect(plan, env, [name]).get(name)
+        else:
+            continue
+        if not reason:
+            return None
+    return reason
 
 
 def _lists(tune: Any, fields: set[str]) -> dict[str, list[Any]]:
     return {name: x if isinstance(x, list) else [x] for name, x in renamed(tune, fields).items()}
 
 
-def _tasks(outline: Outline, named: dict[str, Any]) -> list[Task]:
+def _tasks(outline: Outline, named: dict[str, Any], begun: Beginning) -> list[Task]:
     tasks = [Task(entry.name, entry, {}) for entry in map(registry.find, outline.envs)]
     for name, options in named.items():
         if not isinstance(options.get("env"), str):
             raise UserError(f"The task {name} needs one `env`.")
-        entry = registry.find((options := dict(options)).pop("env"))
+        entry = begun.find((options := dict(options)).pop("env"), options)
         refuse_unknown(options, entry.options, where=f" among the options of {entry.name}")
         tasks.append(Task(name, entry, options))
     return tasks
@@ -201,7 +287,7 @@ def _cell(
     made: dict[tuple[str, str], Environment],
     task: Task,
     outline: Outline,
-    begun: RunFolder | None,
+    begun: Beginning,
     method: str,
     given: dict[str, Any],
     choice: dict[str, Any],
@@ -213,8 +299,10 @@ def _cell(
     options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
     try:
         # Checking an environment traces it, so cells share one wherever they can.
-        if (key := (entry.name, json.dumps(options))) not in made:
-            made[key] = entry.make(_preset(entry, outline.preset, begun), options)
+        if (key := (task.name, json.dumps(options))) not in made:
+            if options.get("env_options") != task.options.get("env_options"):
+                entry = begun.find(entry.name, options)
+            made[key] = entry.make(begun.preset(entry, outline.preset), options)
             check_declarations(made[key])
         request = make_request(made[key], algo, values, estimator, network=network)
         check_fit(request.config, request.env)
@@ -231,14 +319,8 @@ def _cell(
     parts = ("tuning", task.name, method, words) if tunes else ("runs", task.name, method)
     mode = resolved.get("distribution_mode") if task.name == entry.name in GAMES else None
     title, chosen = f"{task.name} {mode}" if mode else task.name, {x: resolved[x] for x in choice}
-    return Cell("/".join(map(_slug, parts)), method, words, request, asked, title, chosen)
-
-
-def _preset(entry: registry.Entry, name: str | None, begun: RunFolder | None) -> dict[str, Any]:
-    if begun is None:
-        return entry.preset(name)
-    preset = entry.preset(name, first_release=begun.identity()["reading"] == 1)
-    return as_known_to(read_settings(begun.config), preset)
+    name, files = "/".join(map(_slug, parts)), checksums(request.env)
+    return Cell(name, method, words, request, asked, title, chosen, files)
 
 
 def _check_own_code(cell: Cell) -> None:

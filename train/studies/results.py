@@ -12,7 +12,9 @@ from jaxrl.config.fingerprint import fingerprints
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import as_json
+from jaxrl.core.references import is_reference
 from jaxrl.core.settings import override
+from jaxrl.core.spaces import READING
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, check_format, write_text
 from jaxrl.run.storage.resume import settings_then_and_now
@@ -24,9 +26,9 @@ from train.studies.grid import UNASKED, Cell, Outline
 FORMAT_VERSION = 1
 CURVE_POINTS = 40
 UNSET = "at its default"
+TASK = ("env", "distribution_mode")
 PROTOCOL = (
-    "env",
-    "distribution_mode",
+    *TASK,
     "total_steps",
     "eval_episodes",
     "eval_actions",
@@ -38,7 +40,8 @@ ORIGIN = ("commit", "processor", "devices", "precision", "elapsed_sec")
 
 
 class Results:
-    def __init__(self, root: Path, outline: Outline) -> None:
+    def __init__(self, root: Path, outline: Outline, reading: int = READING) -> None:
+        self._reading = reading
         self.root, self.path, self._outline = root, root / "results.json", outline
         self._cells: dict[str, Any] = {}
         try:
@@ -77,12 +80,27 @@ class Results:
     def finished(self, cell: Cell) -> bool:
         return not self.unfinished(cell)
 
+    def has_begun_with_its_choice(self, cell: Cell) -> bool:
+        """Whether what is stored under its name has the tuned values that it has."""
+        if record := self._cells.get(cell.name):
+            stored = record["asked"]
+        elif (folder := self.folder(cell)).identity_file.exists():
+            stored = json.loads(json.dumps(_decisive_settings(folder, cell.request)[0]))
+        else:
+            return False
+        return all(stored.get(name) == value for name, value in cell.values.items())
+
     def _find(self, cell: Cell) -> dict[str, Any] | None:
         folder, record = self.folder(cell), self._cells.get(cell.name)
         shown = {"metric": self._outline.metric, "track": list(self._outline.track)}
         if record:
-            _require_same(f"{cell.name} in {self.path}", record["asked"], cell.asked)
+            where, values = f"{cell.name} in {self.path}", cell.request.values()
+            task = {name: x for name, x in record["protocol"].items() if name in TASK}
+            _require_same(where, task, {name: values.get(name, UNSET) for name in task})
+            _require_same(where, record["asked"], cell.asked)
+            require_same_files(where, record.get("files", {}), cell.files)
         elif folder.identity_file.exists():
+            require_same_files(folder.path, folder.identity().get("files", {}), cell.files)
             _require_same(folder.path, *_decisive_settings(folder, cell.request))
         if folder.summary.exists() and not (
             record and record["scores"] and record["shown"] == shown
@@ -102,7 +120,9 @@ class Results:
             f"{json.dumps(name)}:{as_json(cell, separators=(',', ':'))}"
             for name, cell in sorted(self._cells.items())
         )
-        head = json.dumps({"format_version": FORMAT_VERSION, "command": command})[:-1]
+        head = json.dumps(
+            {"format_version": FORMAT_VERSION, "reading": self._reading, "command": command}
+        )[:-1]
         write_text(self.path, f'{head}, "cells": {{\n{",\n".join(lines)}\n}}}}\n')
 
     def failed_seeds(self, cell: Cell) -> list[int]:
@@ -112,8 +132,9 @@ class Results:
     def changed_code(self, cells: Iterable[Cell]) -> list[str]:
         """A sentence for each method whose own code is no longer what its cells ran."""
         changes = {}
-        for cell in [part for c in cells if c.request.config.sources for part in self.parts(c)]:
-            folder, now = self.folder(cell), fingerprints(cell.request.config)
+        own = [c for c in cells if c.request.config.sources or is_reference(c.request.env.name)]
+        for cell in [part for c in own for part in self.parts(c)]:
+            folder, now = self.folder(cell), fingerprints(cell.request.config, cell.request.env)
             record = (
                 folder.identity()
                 if folder.identity_file.exists()
@@ -175,6 +196,7 @@ class Results:
         return {
             "asked": cell.asked,
             **({"code": code} if (code := folder.identity().get("code")) else {}),
+            **({"files": cell.files} if cell.files else {}),
             "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
             **({"train_scores": held_out} if held_out else {}),
@@ -188,7 +210,7 @@ def _failure(cell: Cell, folder: RunFolder) -> dict[str, Any]:
     """The record of a cell in which no seed has a score."""
     protocol = {"env": cell.request.env.name, "total_steps": cell.request.config.run.rounded_steps}
     record = {"asked": cell.asked, "failed": True, "protocol": protocol, "scores": {}, "curves": {}}
-    return record | {"code": folder.identity().get("code", {})}
+    return record | {"code": folder.identity().get("code", {}), "files": cell.files}
 
 
 def _binned(rows: list[dict[str, float]], seed: int, column: str) -> list[list[float]]:
@@ -236,3 +258,11 @@ def _require_same(where: Any, then: dict[str, Any], now: dict[str, Any]) -> None
                 f"{where} was trained with {name} {before}, and the study now has {after}. "
                 "Undo the change, or choose another --out."
             )
+
+
+def require_same_files(where: Any, then: dict[str, str], now: dict[str, str]) -> None:
+    for name in [name for name in now if then.get(name, now[name]) != now[name]]:
+        raise UserError(
+            f"{name} has changed since {where} began, so the task is another. "
+            "Undo the change, or choose another --out."
+        )

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import math
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -36,6 +37,8 @@ class Episode(NamedTuple):
     reward: np.ndarray
     success: float | None = None
     """The environment's goal, if it has one."""
+    score: float = math.nan
+    """The return as logs report it, before any clipping or scaling of the rewards."""
 
 
 def step_shapes(spec: Spec) -> dict[str, jax.ShapeDtypeStruct]:

@@ -30,7 +30,7 @@ def plot(folder: RunFolder, config: Config, env: Environment) -> None:
 def summarise(
     folder: RunFolder,
     config: Config,
-    env_name: str,
+    env: Environment,
     facts: dict[str, Any],
     ends: dict[int, int],
     completed: set[int],
@@ -47,8 +47,8 @@ def summarise(
         scores = {row["timesteps"]: row["eval_mean"] for row in rows}
         best = max(scores.values(), default=None)
         seeds.append({"seed": seed, "final_eval": scores.get(steps), "best_eval": best})
-        if config.run.eval_levels == "both":
-            on_train_levels = {row["timesteps"]: row["eval_train_mean"] for row in rows}
+        if config.run.eval_levels == "both" and env.has_test_levels:
+            on_train_levels = {row["timesteps"]: row.get("eval_train_mean") for row in rows}
             seeds[-1]["final_train_eval"] = on_train_levels.get(steps)
         seeds[-1] |= {"completed_at": steps} if seed in completed else {}
         seeds[-1] |= {"final_eval": None, "failed_at": steps} if seed in failed else {}
@@ -60,10 +60,11 @@ def summarise(
     summary = {
         "format_version": FORMAT_VERSION,
         "algo": config.algo,
-        "env_name": env_name,
+        "env_name": env.name,
         **(config.estimator.summary() if config.estimator else {}),
         **({"parent": parent} if (parent := folder.identity().get("parent")) else {}),
         "total_timesteps": max(ends.values()),
+        "scored_on": config.run.eval_splits[0] if env.has_test_levels else "train",
         "final_eval": over_seeds("final_eval"),
         "best_eval": over_seeds("best_eval"),
         **{name: over_seeds(name) for name in seeds[0].keys() & {"final_train_eval"}},

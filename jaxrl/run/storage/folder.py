@@ -34,6 +34,7 @@ class RunFolder:
         self.curves = self.path / "curves.png"
         self.checkpoints = self.path / "checkpoints"
         self.videos = self.path / "videos"
+        self.task = self.path / "task"
         self._lock = self.path / ".lock"
         self._made: list[Path] = []
         """What this process has added, the innermost first."""
@@ -100,7 +101,8 @@ class RunFolder:
         if self.identity_file in self._made:
             if self.train_log.exists() or self.seed_groups():
                 return
-            shutil.rmtree(self.checkpoints, ignore_errors=True)
+            for folder in (self.checkpoints, self.task):
+                shutil.rmtree(folder, ignore_errors=True)
         for path in self._made:
             with contextlib.suppress(OSError):
                 path.rmdir() if path.is_dir() else path.unlink()
@@ -114,7 +116,7 @@ class RunFolder:
         write_json(self.identity_file, identity | ({"parent": parent} if parent else {}))
 
     def identity(self) -> dict[str, Any]:
-        """The run's `format_version`, `algo`, `id` and `reading`, and any `parent` and `code`."""
+        """Its `format_version`, `algo`, `id` and `reading`, and any `parent`, `code` or `files`."""
         try:
             identity = json.loads(self.identity_file.read_bytes())
             check_format(identity, self.path)

@@ -12,16 +12,18 @@ from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
+from jaxrl.core.references import is_same
 from jaxrl.core.settings import override, values_of
 from jaxrl.core.spaces import Space
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.tables import keep_rows
-from jaxrl.run.storage import replay_file
 from jaxrl.run.storage.action_log import ActionFile, ActionLog, Position
 from jaxrl.run.storage.checkpoints import Checkpoint, read_newest_first, set_aside_after
 from jaxrl.run.storage.folder import RunFolder, saved_steps
 from jaxrl.run.storage.named_arrays import unflatten
+from jaxrl.run.storage.replay_file import ReplayFiles
+from jaxrl.run.storage.task_files import stored_settings
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.trainer import PoolTrainer, Trainer
 
@@ -34,7 +36,7 @@ def settings_then_and_now(
     folder: RunFolder, config: Config, env: Environment
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those that the run stored and those asked for now, under the same names."""
-    stored = brought_up_to_date(read_settings(folder.config))
+    stored = brought_up_to_date(stored_settings(folder))
     then = values_of(override(env.options, stored)) | config.override(stored).values()
     now = values_of(env.options) | config.values()
     # A class may have moved, but must have kept its name.
@@ -42,7 +44,8 @@ def settings_then_and_now(
         str(names.get("network") or "built-in").rpartition(":")[2]
         for names in (stored, config.sources)
     )
-    return {"env": stored.get("env"), **then}, {"env": env.name, **now}
+    name = env.name if is_same(str(stored.get("env")), env.name) else stored.get("env")
+    return {"env": name, **then}, {"env": env.name, **now}
 
 
 def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Config:
@@ -98,26 +101,28 @@ def _latest_with_its_parts(
     folder: Path, config: Config, actions: Space | None
 ) -> Checkpoint | None:
     """If none has a whole replay and actions, the latest: restoring it says what can be done."""
-    run, checkpoints = config.run, read_newest_first(folder)
+    run, checkpoints, replays = config.run, read_newest_first(folder), ReplayFiles(folder)
 
-    def damaged_part(checkpoint: Checkpoint, needs_replay: bool) -> Path | None:
-        replay = replay_file.replay_path(folder, checkpoint.step)
-        if (needs_replay or replay.exists()) and not replay_file.is_whole(replay):
-            return replay
+    def fault(checkpoint: Checkpoint) -> str | None:
+        if found := replays.fault(checkpoint.step):
+            return found
         if actions is None or not (position := checkpoint.note["actions"]):
             return None
         file = ActionFile(folder, Position(**position), actions, run.num_steps, run.num_envs)
-        return None if file.is_whole() else file.path
+        return None if file.is_whole() else f"{file.path} is damaged"
 
     latest = next(checkpoints, None)
-    if not latest or latest.step >= run.rounded_steps or not (part := damaged_part(latest, False)):
+    if not latest or latest.step >= run.rounded_steps or not (found := fault(latest)):
         return latest
-    has_replay = replay_file.replay_path(folder, latest.step).exists()
+    needs_replay = replays.has(latest.step) or replays.was_cut_short(latest.step)
     for earlier in checkpoints:
-        if not damaged_part(earlier, has_replay):
-            say(f"{part} is damaged, so the run goes back to step {earlier.step:,}.")
+        if (replays.has(earlier.step) or not needs_replay) and not fault(earlier):
+            say(f"{found}, so the run goes back to step {earlier.step:,}.")
             return earlier
-    return latest
+    # Killed in its first save: playing that far again costs less than learning without a replay.
+    is_first = saved_steps(folder) == [latest.step] and replays.was_cut_short(latest.step)
+    with_each = getattr(config.update, "save_replay", "auto") in ("auto", "always")
+    return None if is_first and with_each else latest
 
 
 def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> None:
