@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from envs.adapters.gymnasium_state import (
     normalises_observations,
     tap_raw_reward,
 )
-from envs.adapters.gymnasium_workers import PoolOfWorkers, WorkersFailed, trial_run
+from envs.adapters.gymnasium_workers import PoolOfWorkers, Trial, WorkersFailed, refusal, trial_run
 from envs.adapters.library_options import LibraryOptions
 from jaxrl.core.cores import cpu_count
 from jaxrl.core.environment import Pool
@@ -38,6 +39,7 @@ class GymnasiumEnv(SeededByIndex):
     workers: int | None = 0
     """Processes that step a pool's copies. None is one for each core, if a step is slow."""
     _announced = False
+    _trial: Trial | None = None
 
     def __init__(
         self,
@@ -48,7 +50,7 @@ class GymnasiumEnv(SeededByIndex):
         self.name, self._factory, self._for_video = name, factory, for_video or factory
         with contextlib.closing(factory()) as sample:
             self._read(sample, READING)
-            before = psutil.Process().memory_info().rss
+            before, started = psutil.Process().memory_info().rss, time.perf_counter()
             with contextlib.closing(factory()) as second:
                 if second.unwrapped is sample.unwrapped:
                     raise UserError(
@@ -56,7 +58,9 @@ class GymnasiumEnv(SeededByIndex):
                         "any wrappers too. Its copies would all step one game."
                     )
                 growth = psutil.Process().memory_info().rss - before
-                self._trial = trial_run(second)
+                with contextlib.suppress(Exception):  # Random actions may fail. Training says why.
+                    self._trial = trial_run(second)
+            self._seconds_per_copy = time.perf_counter() - started
         # Small growths are the allocator's, not the environment's.
         self.bytes_per_env = growth if growth > 2**22 else 10_000
 
@@ -78,12 +82,10 @@ class GymnasiumEnv(SeededByIndex):
         count = min(len(seeds), self.workers if self.workers is not None else cpu_count())
         if (asked and count) or (slow and count > 1):
             try:
-                pool = PoolOfWorkers(*copies, count, None if asked else self._trial)
+                pool = PoolOfWorkers(*copies, count, asked, self._trial, self._seconds_per_copy)
             except WorkersFailed as reason:
                 if asked:
-                    raise UserError(
-                        f"{self.name} cannot run in worker processes: {reason}"
-                    ) from None
+                    raise refusal(self.name, reason) from None
                 say(f"{self.name} is slow, but stays in this process: {reason}")
                 self.workers = 0
             else:

@@ -1,5 +1,6 @@
 """Copies of a Gymnasium environment, stepped one after another in this process."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -28,10 +29,14 @@ class GymnasiumPool(Pool):
         self.num_envs, self._spec, self._translation = len(seeds), spec, spec.translation
         isolated = spec.reading > 1
         self._generators = OwnGenerators(seeds) if isolated else None
-        self._envs = self._for_each(lambda _: factory(), seeds)
-        self._taps = [tap_raw_reward(env) if isolated else None for env in self._envs]
-        for env in self._envs if isolated else ():
-            bypass_observation_statistics(name, env)
+        with contextlib.ExitStack() as made:  # One copy's error leaves no other open.
+            self._envs = self._for_each(
+                lambda _: made.enter_context(contextlib.closing(factory())), seeds
+            )
+            self._taps = [tap_raw_reward(env) if isolated else None for env in self._envs]
+            for env in self._envs if isolated else ():
+                bypass_observation_statistics(name, env)
+            self._made = made.pop_all()
 
     def reset(self) -> tuple[Observation, np.ndarray | None]:
         views = self._for_each(self._start, self._envs, self._seeds)
@@ -57,8 +62,7 @@ class GymnasiumPool(Pool):
         return picture
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._made.close()
 
     def _for_each(self, function: Callable[..., Any], *columns: Any) -> list[Any]:
         if self._generators:

@@ -12,7 +12,7 @@ from gymnasium import wrappers
 
 from jaxrl.core.errors import UserError
 
-_global_generators = threading.RLock()
+global_generators = threading.RLock()
 
 
 class OwnGenerators:
@@ -25,7 +25,7 @@ class OwnGenerators:
     def map(self, function: Callable[..., Any], *columns: Any) -> list[Any]:
         """Calls `function` on each row of `columns`, with that copy's generators in place."""
         results = []
-        with _global_generators:
+        with global_generators:
             numpy, python = np.random.get_bit_generator(), random.getstate()
             try:
                 for index, row in enumerate(zip(*columns, strict=True)):

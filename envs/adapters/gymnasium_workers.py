@@ -1,8 +1,9 @@
-"""Copies of a slow Gymnasium environment, shared out among processes. Their steps are the same."""
+"""Copies of a slow Gymnasium environment, shared out among forks. Their steps are the same."""
 
 import contextlib
 import copy
 import functools
+import math
 import pickle
 import sys
 import time
@@ -11,22 +12,26 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-import cloudpickle
 import gymnasium
 import jax
 import numpy as np
+import psutil
 from gymnasium.utils.env_checker import data_equivalence
 
+from envs.adapters.forking import explain, fork_workers, is_deadlocked
 from envs.adapters.gymnasium_pool import GymnasiumPool
-from envs.adapters.gymnasium_state import OwnGenerators
-from envs.adapters.worker_process import WorkerEnded, WorkerProcess, run_worker, shares
+from envs.adapters.gymnasium_state import OwnGenerators, global_generators
+from envs.adapters.worker_process import POLL_SECONDS, WorkerEnded, WorkerProcess, close_all, shares
 from jaxrl.core.environment import Observation, Pool, Step
-from jaxrl.core.errors import RunFailed
-from jaxrl.core.references import FOLDER_PACKAGE, resolve
+from jaxrl.core.errors import RunFailed, UserError
+from jaxrl.core.progress import say
 from jaxrl.core.spaces import Spec
 from jaxrl.runners.pools import checked_actions
 
 TRIAL_STEPS = 4
+# Workers may take this long to start, and this many times what their copies would take here.
+START_SECONDS, START_FACTOR = 30, 10
+MOST_REPEATED_STEPS = 10_000
 
 
 class Trial(NamedTuple):
@@ -36,11 +41,11 @@ class Trial(NamedTuple):
 
 
 class WorkersFailed(Exception):
-    """They could not make the same environment. The message is one line."""
+    """The environment does not work in a fork. The message says why, in one line."""
 
 
-def trial_run(env: gymnasium.Env) -> Trial | None:
-    """A few seeded steps. None if they fail, as random actions may: training will say why."""
+def trial_run(env: gymnasium.Env) -> Trial:
+    """A few seeded steps."""
 
     def play(env: gymnasium.Env) -> Trial:
         (actions := copy.deepcopy(env.action_space)).seed(0)
@@ -55,13 +60,18 @@ def trial_run(env: gymnasium.Env) -> Trial | None:
                 break
         return Trial(min(seconds), results)
 
-    with contextlib.suppress(Exception):
-        return OwnGenerators([0]).map(play, [env])[0]
-    return None
+    return OwnGenerators([0]).map(play, [env])[0]
+
+
+def refusal(name: str, reason: WorkersFailed) -> UserError:
+    return UserError(f"{name} cannot run in worker processes, so set --env-workers 0: {reason}")
 
 
 class PoolOfWorkers(Pool):
-    """With `expected`, a worker must repeat that trial: it lacks whatever a script has set up."""
+    """`trial` and `seconds_per_copy`, which includes making one, are as they were in this process.
+
+    If the workers were not `asked` for and later prove unfit, the copies move to this process.
+    """
 
     def __init__(
         self,
@@ -70,42 +80,83 @@ class PoolOfWorkers(Pool):
         spec: Spec,
         seeds: list[int],
         count: int,
-        expected: Trial | None,
+        asked: bool,
+        trial: Trial | None,
+        seconds_per_copy: float,
     ) -> None:
-        self.num_envs, self._name, self._spec = len(seeds), name, spec
-        self._shares = shares(len(seeds), count)
-        self.workers = [WorkerProcess("envs.adapters.gymnasium_workers") for _ in self._shares]
-        try:
-            if getattr(factory, "__module__", "").startswith(FOLDER_PACKAGE):
-                factory = functools.partial(_make, name)  # No import would find its file.
-            for worker, share in zip(self.workers, self._shares, strict=True):
-                worker.ask(sys.path, cloudpickle.dumps((name, factory, spec, seeds[share])))
-            trials = self._answers()
-        except Exception as error:
-            self.close()
-            raise WorkersFailed(" ".join(f"{type(error).__name__}: {error}".split())) from None
-        if expected and not data_equivalence(trials[0], expected.results):
-            self.close()
-            raise WorkersFailed("in another, the same seed and actions gave other steps.")
+        self.num_envs, self._name, self._spec, self._asked = len(seeds), name, spec, asked
+        self._open = functools.partial(GymnasiumPool, name, factory, spec)
+        self._seeds, self._shares = seeds, shares(len(seeds), count)
+        self._here: GymnasiumPool | None = None
+        self._history: list[tuple[Any, ...]] = []
+        self.workers: list[WorkerProcess] = []
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self.close)
+            patience = START_SECONDS + START_FACTOR * seconds_per_copy * (len(seeds) + count)
+            results = self._start(factory if trial else None, patience)
+            # State that copies share, such as a module's generator, would part ways in forks.
+            if trial and not asked and not data_equivalence(results, trial.results):
+                raise WorkersFailed("in a second copy, the same seed and actions gave other steps.")
+            on_error.pop_all()
 
     def reset(self) -> tuple[Observation, np.ndarray | None]:
-        for worker in self.workers:
-            worker.ask("reset")
-        return _joined(self._answers())
+        return self._call("reset")
 
     def step(self, actions: np.ndarray) -> Step:
-        actions = checked_actions(actions, self._spec.action, self.num_envs)
-        for worker, share in zip(self.workers, self._shares, strict=True):
-            worker.ask("step", actions[share])
-        return _joined(self._answers())
+        return self._call("step", checked_actions(actions, self._spec.action, self.num_envs))
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.close()
+        close_all(self.workers)
+        if self._here:
+            self._here.close()
 
-    def _answers(self) -> list[Any]:
+    def _start(self, tried: Callable[[], gymnasium.Env] | None, patience: float) -> Any:
+        """Returns the results of a worker's trial."""
+        if sys.platform != "linux":
+            raise WorkersFailed("they need Linux.")
         try:
-            answers = [worker.answer() for worker in self.workers]
+            opens = (functools.partial(self._open, self._seeds[share]) for share in self._shares)
+            self.workers = fork_workers([functools.partial(_serve, each, tried) for each in opens])
+            return self._answers(patience)[0]
+        except WorkersFailed:
+            raise
+        except Exception as error:
+            raise WorkersFailed(" ".join(f"{type(error).__name__}: {error}".split())) from None
+
+    def _call(self, method: str, *batches: np.ndarray) -> Any:
+        if not self._here:
+            with global_generators:  # Waits while another seed's thread forks.
+                for worker, share in zip(self.workers, self._shares, strict=True):
+                    worker.ask(method, *(batch[share] for batch in batches))
+            try:
+                answers = self._answers()
+            except WorkersFailed as reason:
+                self._move_here(reason)
+            else:
+                if not self._asked and len(self._history) < MOST_REPEATED_STEPS:
+                    self._history.append((method, *batches))
+                return jax.tree.map(lambda *rows: np.concatenate(rows), *answers)
+        return getattr(self._here, method)(*batches)
+
+    def _move_here(self, reason: WorkersFailed) -> None:
+        """The same seeds and actions bring new copies to where the workers' were."""
+        self.close()
+        if self._asked or len(self._history) == MOST_REPEATED_STEPS:
+            raise refusal(self._name, reason) from None
+        say(f"{self._name} is slow, but moves back to this process: {reason}")
+        self.workers, self._here = [], self._open(self._seeds)
+        for method, *batches in self._history:
+            getattr(self._here, method)(*batches)
+
+    def _answers(self, patience: float = math.inf) -> list[Any]:
+        def check(keeper: psutil.Process) -> None:
+            nonlocal patience
+            patience -= POLL_SECONDS  # Not by the clock, which runs on while a job is suspended.
+            if patience < 0 or is_deadlocked(keeper):
+                raise WorkersFailed("it waits for a thread that only the main process has.")
+
+        try:
+            answers = [worker.answer(check) for worker in self.workers]
         except WorkerEnded as status:
             raise RunFailed(
                 f"A process that steps {self._name} ended with status {status}."
@@ -116,16 +167,10 @@ class PoolOfWorkers(Pool):
         return answers
 
 
-def _make(reference: str) -> gymnasium.Env:
-    return resolve(reference)()
-
-
-def _joined(parts: list[Any]) -> Any:
-    return jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
-
-
 def _sendable(error: Exception) -> Exception:
     """With its traceback as a note, since a pipe drops that."""
+    if reason := explain(error):
+        return WorkersFailed(reason)
     note = "In a worker process:\n" + "".join(traceback.format_tb(error.__traceback__))
     try:
         error = pickle.loads(pickle.dumps(error))
@@ -135,27 +180,25 @@ def _sendable(error: Exception) -> Exception:
     return error
 
 
-def serve(connection: Connection) -> None:
+def _serve(
+    open_pool: Callable[[], Pool], tried: Callable[[], gymnasium.Env] | None, connection: Connection
+) -> None:
     """Answers with a trial's results, and then each request: a pool's method and its arguments."""
-    paths, recipe = connection.recv()
-    sys.path += [path for path in paths if path not in sys.path]
-    try:
-        name, factory, spec, seeds = cloudpickle.loads(recipe)
-        with contextlib.closing(factory()) as sample:
-            trial = trial_run(sample)
-        pool = GymnasiumPool(name, factory, spec, seeds)
-    except Exception as error:
-        return connection.send(_sendable(error))
-    connection.send(trial and trial.results)
-    with contextlib.closing(pool):
+    with contextlib.ExitStack() as stack:
+        try:
+            answer: Any = None
+            if tried:
+                with contextlib.closing(tried()) as sample:
+                    answer = trial_run(sample).results
+            pool = stack.enter_context(contextlib.closing(open_pool()))
+        except Exception as error:
+            connection.send(_sendable(error))
+            connection.recv()  # Ending first would hide the reason.
+            return
         while True:
+            connection.send(answer)
             method, *arguments = connection.recv()
             try:
                 answer = getattr(pool, method)(*arguments)
             except Exception as error:
                 answer = _sendable(error)
-            connection.send(answer)
-
-
-if __name__ == "__main__":
-    run_worker(serve)

@@ -1,11 +1,10 @@
 """Games shared out among worker processes, behind the contract."""
 
-import subprocess
 from typing import Any
 
 import numpy as np
 
-from envs.adapters.worker_process import WorkerEnded, WorkerProcess, shares
+from envs.adapters.worker_process import WorkerEnded, WorkerProcess, close_all, shares, spawn
 from envs.minihack.game import Rules
 from envs.minihack.maps import ACTIONS, MAPS, metric
 from envs.minihack.worker import RESTING, Route
@@ -17,13 +16,13 @@ from jaxrl.runners.pools import EpisodeTotals, checked_actions
 
 class Worker(WorkerProcess):
     def __init__(self, rules: Rules, routes: list[Route]) -> None:
-        super().__init__("envs.minihack.worker", stdout=subprocess.DEVNULL)
+        super().__init__(*spawn("envs.minihack.worker"))
         # As plain tuples, since the two processes may know this package by different names.
         self.ask(tuple(rules), [tuple(route) for route in routes])
 
-    def answer(self) -> Any:
+    def checked_answer(self) -> Any:
         try:
-            answer = super().answer()
+            answer = self.answer()
         except WorkerEnded as status:
             raise RunFailed(f"A MiniHack worker ended with status {status}.") from None
         if isinstance(answer, Exception):
@@ -47,7 +46,7 @@ class MiniHackPool(Pool):
         for worker in self.workers:
             worker.ask("reset")
         self._totals = EpisodeTotals(self.num_envs)
-        return _joined([worker.answer() for worker in self.workers]), None
+        return _joined([worker.checked_answer() for worker in self.workers]), None
 
     def step(self, actions: np.ndarray) -> Step:
         return self.step_for_training(checked_actions(actions, Discrete(ACTIONS), self.num_envs))
@@ -58,7 +57,9 @@ class MiniHackPool(Pool):
         actions = np.where(self._resting, RESTING, actions)
         for worker, share in zip(self.workers, self._shares, strict=True):
             worker.ask("step", actions[share].tolist())
-        views, finals, columns = zip(*(worker.answer() for worker in self.workers), strict=True)
+        views, finals, columns = zip(
+            *(worker.checked_answer() for worker in self.workers), strict=True
+        )
         reward, terminated, truncated, won, taken, played = np.concatenate(columns, axis=1)
         obs = final = _joined(views)
         if any(finals):
@@ -74,11 +75,10 @@ class MiniHackPool(Pool):
 
     def render(self) -> np.ndarray:
         self.workers[0].ask("picture")
-        return self.workers[0].answer()
+        return self.workers[0].checked_answer()
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.close()
+        close_all(self.workers)
         self._totals = None
 
     def _stats(self, won: np.ndarray, played: np.ndarray, length: Any) -> dict[str, np.ndarray]:

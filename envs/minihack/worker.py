@@ -4,6 +4,7 @@ It ends when its connection does, so it cannot outlive a run, however that ends.
 """
 
 import contextlib
+import sys
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -93,4 +94,4 @@ def serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    run_worker(serve)
+    run_worker(serve, Connection(int(sys.argv[1])))
