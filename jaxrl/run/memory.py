@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import resource
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +23,51 @@ from jaxrl.runners.batch import spare_count
 from jaxrl.runners.evaluation import MAX_HOST_BATCH
 from jaxrl.runners.state import split_replay
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+PROCESS = Path("/proc/self")
 ENVIRONMENTS = "the environments (lower num_envs)"
 
 
 def host_memory() -> int:
-    """Bytes that this process can still take: what is free, within a container's limit."""
-    limits = [psutil.virtual_memory().available]
-    for path in CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()) - psutil.Process().memory_info().rss)
-    return min(limits)
+    """Bytes that this process can still take: what is free, within its own and cgroups' limits."""
+    used, room = psutil.Process().memory_info(), [psutil.virtual_memory().available]
+    data = getattr(used, "data", 0)  # Only Linux counts it.
+    for kind, taken in ((resource.RLIMIT_AS, used.vms), (resource.RLIMIT_DATA, data)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            room.append(limit - taken)
+    for group in _cgroups():
+        for name in ("memory.max", "memory.limit_in_bytes"):  # Versions 2 and 1.
+            with contextlib.suppress(OSError, ValueError):
+                room.append(int((group / name).read_text()) - max(used.rss, _held_by(group)))
+    return max(0, min(room))
+
+
+def _cgroups() -> Iterator[Path]:
+    """The folders of this process's memory cgroup and its ancestors. Slurm limits the job's."""
+    own: dict[str, Path] = {}
+    for line in _lines(PROCESS / "cgroup"):
+        _, controllers, path = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), Path(path))
+    for line in _lines(PROCESS / "mountinfo"):
+        _, _, _, root, mounted_at, *_, kind, _, options = line.split(" ")
+        if kind == "cgroup2" or (kind == "cgroup" and "memory" in options.split(",")):
+            group = own.get("" if kind == "cgroup2" else "memory", Path(root))
+            # A container may have only a part of the tree mounted.
+            inside = group.relative_to(root) if group.is_relative_to(root) else Path()
+            yield from (Path(mounted_at, level) for level in (inside, *inside.parents))
+
+
+def _held_by(group: Path) -> int:
+    """Bytes that all of its processes hold, without the file cache, which gives way."""
+    counts = dict(line.split() for line in _lines(group / "memory.stat"))
+    names = ("total_rss", "total_shmem") if "total_rss" in counts else ("anon", "shmem")
+    return sum(int(counts.get(name, 0)) for name in names)
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []
 
 
 def estimate(
