@@ -1,6 +1,8 @@
 """`--profile`: a trace of a few updates, for Perfetto or TensorBoard."""
 
 import contextlib
+import errno
+import os
 from pathlib import Path
 
 import jax
@@ -30,13 +32,25 @@ class Profiler:
         elif self._updates == 1 and self._folder and self._writes:
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0  # Python's calls would bury the phases.
-            self._tracing.callback(self._announce, self._folder)
-            self._tracing.enter_context(jax.profiler.trace(self._folder, profiler_options=options))
+            jax.profiler.start_trace(self._folder, profiler_options=options)
+            self._tracing.callback(_write_trace, self._folder)
 
     def close(self) -> None:
         self.pending = False
         self._tracing.close()
 
-    def _announce(self, folder: Path) -> None:
-        trace = max(folder.rglob("*.trace.json.gz"))
-        say(f"Profile: open {trace} in Perfetto, or run `tensorboard --logdir {folder}`.")
+
+def _write_trace(folder: Path) -> None:
+    """A failed write is an OSError, as any other of the run's. XLA gives only its text."""
+    try:
+        jax.profiler.stop_trace()
+    except jax.errors.JaxRuntimeError as error:
+        from jax._src.profiler import _profile_state
+
+        _profile_state.reset()  # Or JAX would refuse this process another trace.
+        for number in errno.errorcode:
+            if str(error).endswith(reason := os.strerror(number)):
+                raise OSError(number, reason, str(folder)) from error
+        raise
+    trace = max(folder.rglob("*.trace.json.gz"))
+    say(f"Profile: open {trace} in Perfetto, or run `tensorboard --logdir {folder}`.")

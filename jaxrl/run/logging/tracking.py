@@ -1,4 +1,4 @@
-"""Sends the logs to TensorBoard and to Weights & Biases, whose failures never stop a run."""
+"""Sends the logs to TensorBoard, and to Weights & Biases. A failure of W&B never stops a run."""
 
 import contextlib
 import threading
