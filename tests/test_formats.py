@@ -92,7 +92,7 @@ def test_a_stored_run_resumes_to_where_it_ended(tmp_path, written, name, env):
     ],
 )
 def test_a_stored_run_keeps_its_replay_its_method_and_its_task(tmp_path, name, algo, env):
-    """Since then, SAC's form and the racer's default have changed, and DQN's lstm_size is refused."""
+    """SAC's form and the racer's default are others now, and DQN's lstm_size is refused."""
     stored = FORMAT_1.with_name("format-2") / name
     summary = jaxrl.train(env, algo, resume=rewound(stored, tmp_path / name, 128))
     (ours,), (theirs,) = final_state(tmp_path / name), final_state(stored)

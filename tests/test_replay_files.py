@@ -1,4 +1,4 @@
-"""A replay is saved with every checkpoint, a save writes what is new, and nothing learnt is lost."""
+"""A replay is saved with every checkpoint, and nothing that was learnt is lost."""
 
 import json
 import zipfile

@@ -149,7 +149,7 @@ def test_a_study_never_reports_one_tasks_scores_as_anothers(pay, keeps_runs):
     run()
     if not keeps_runs:
         shutil.rmtree("out/runs")
-    with pytest.raises(jaxrl.UserError, match="with env test_task:Paying, and .* probes:Target"):
+    with pytest.raises(jaxrl.UserError, match=r"with env test_task:Paying, and .* probes:Target"):
         run("probes:Target")
     with pytest.raises(jaxrl.UserError, match="trained with gamma"):
         run(gamma=0.5)
