@@ -14,6 +14,11 @@ def is_key(array: jax.Array) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def _is_drawn(noise: jax.Array) -> bool:
+    """Anything but floats is a key, since `jax.random.PRNGKey` makes one of plain integers."""
+    return jax.dtypes.issubdtype(noise.dtype, jnp.floating)
+
+
 class Categorical(NamedTuple):
     """Over discrete actions. Those that `mask` rules out are never chosen."""
 
@@ -28,8 +33,8 @@ class Categorical(NamedTuple):
 
     def sample(self, noise: jax.Array) -> jax.Array:
         """Takes a key, or the `action_noise` that was drawn from one."""
-        if is_key(noise):
-            noise = jax.random.gumbel(noise, self.logits.shape)
+        if not _is_drawn(noise):
+            noise = jax.random.gumbel(noise, self.logits.shape, jnp.float32)
         return jnp.argmax(self._log_probs() + noise, axis=-1)
 
     def mode(self) -> jax.Array:
@@ -87,8 +92,8 @@ class Gaussian(NamedTuple):
 
     def sample(self, noise: jax.Array) -> jax.Array:
         """Takes a key, or the `action_noise` that was drawn from one."""
-        if is_key(noise):
-            noise = jax.random.normal(noise, self.mean.shape)
+        if not _is_drawn(noise):
+            noise = jax.random.normal(noise, self.mean.shape, jnp.float32)
         return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> jax.Array:
@@ -114,7 +119,7 @@ type Distribution = Categorical | MultiCategorical | Gaussian
 def action_noise(space: Space, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
     """What `sample` takes, for the distribution over `space`."""
     if isinstance(space, Discrete):
-        return jax.random.gumbel(key, (*batch, space.n))
+        return jax.random.gumbel(key, (*batch, space.n), jnp.float32)
     if isinstance(space, MultiDiscrete):
-        return jax.random.gumbel(key, (*batch, *space.shape, max(space.sizes)))
-    return jax.random.normal(key, (*batch, math.prod(space.shape)))
+        return jax.random.gumbel(key, (*batch, *space.shape, max(space.sizes)), jnp.float32)
+    return jax.random.normal(key, (*batch, math.prod(space.shape)), jnp.float32)
