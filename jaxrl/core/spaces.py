@@ -5,17 +5,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxrl.core.translation import Translation
 
 # The version of the rules by which an environment is read. A run keeps the one that it began with.
 # The first ignored images' and actions' bounds, and knew fewer of other libraries' conventions.
+# The second took bounds of a million or more for none.
 READING = 3
 # Box actions within these half-widths, and within reach of 0, suit a standard normal as they are.
 NEAR_UNIT = 0.25, 4.0
-# Wider bounds are a way of saying that there are none.
-WIDEST_BOUND = 1e6
+# A bound this near to float32's largest number, 3.4e38, is a way of saying that there is none.
+NO_BOUND, NO_BOUND_IN_READING_2 = 1e37, 1e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,10 +80,27 @@ class Box:
             )
         return low, high
 
+    def bounds_within(self, dtype: DTypeLike) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds in a float type, rounded inward: as float32, 0.1 would lie beyond 0.1."""
+        low, high = np.resize(self.low, self.shape), np.resize(self.high, self.shape)
+        with np.errstate(over="ignore"):
+            least, most = low.astype(dtype), high.astype(dtype)
+            return (
+                np.where(least < low, np.nextafter(least, np.inf), least),
+                np.where(most > high, np.nextafter(most, -np.inf), most),
+            )
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether every dimension has real, finite bounds, the lower below the upper."""
+        low, high = self.bounds
+        return bool(((low > -NO_BOUND) & (low < high) & (high < NO_BOUND)).all())
+
     @property
     def middle(self) -> np.ndarray:
         """Flat, as is `half_width`."""
-        return np.mean(self.bounds, axis=0).ravel()
+        low, high = self.bounds
+        return (low / 2 + high / 2).ravel()  # Their sum may overflow.
 
     @property
     def half_width(self) -> np.ndarray:
@@ -129,6 +147,15 @@ class Spec:
         if isinstance(whole, dict) and isinstance(self.observation, dict):
             return {name: part for name, part in whole.items() if name in self.observation}
         return whole
+
+    def their_actions(self, ours: Any) -> Any:
+        """A batch of actions in the space that the environment was written with."""
+        actions = self.translation.actions(ours) if self.translation else ours
+        if not isinstance(self.action, Box) or actions.dtype.kind != "f":
+            return actions
+        if not self.translation and self.action.dtype != "float64":
+            return actions.astype("float32")
+        return actions.clip(*self.action.bounds_within(actions.dtype))
 
     def outline(self) -> str:
         """All that a policy depends on: shapes and types, but not bounds."""
@@ -180,7 +207,8 @@ class Spec:
         if self.reading < 2 or not isinstance(self.action, Box):
             return None
         low, high = (bound.ravel().astype(float) for bound in self.action.bounds)
-        bounded = (low > -WIDEST_BOUND) & (high < WIDEST_BOUND) & (low < high)
+        limit = np.float32(NO_BOUND if self.reading > 2 else NO_BOUND_IN_READING_2)
+        bounded = (low > -limit) & (high < limit) & (low < high)
         half = np.where(bounded, high, 2) / 2 - np.where(bounded, low, 0) / 2
         middle = np.where(bounded, low + half, np.where(low > 0, low + 1, np.minimum(high, 1) - 1))
         suits = (low <= 0) & (high >= 0) & (NEAR_UNIT[0] <= half) & (half <= NEAR_UNIT[1])

@@ -143,7 +143,7 @@ class Policy:
         return structure.unflatten(rows), mask, bool(batch)
 
     def _as_theirs(self, actions: Any, batched: bool) -> Any:
-        actions = self.spec.translation.actions(actions) if self.spec.translation else actions
+        actions = self.spec.their_actions(actions)
         return actions if batched else actions[0]
 
 
