@@ -77,28 +77,32 @@ def _action_space(name: str, space: Any) -> tuple[Space, tuple[int, ...]]:
 
 def _read_part(name: str, keys: Keys, space: Any, reading: int) -> tuple[Part, Space]:
     if isinstance(space, spaces.Discrete):
-        return Part(keys, (), (), "int32", start=int(space.start)), Discrete(int(space.n))
+        part = Part(keys, (), (), "int32", start=int(space.start), their_dtype="int64")
+        return part, Discrete(int(space.n))
     if not isinstance(space, ARRAYS):
         where = f" in {'.'.join(map(str, keys))!r}" if keys else ""
         raise UserError(
             f"{name} has {type(space).__name__} observations{where}, which are not arrays of one "
             "size. Pad them, or drop them with gymnasium.wrappers.FilterObservation."
         )
-    low, high = _bounds(space)
+    (low, high), dtype = _bounds(space), np.dtype(space.dtype)
     if layout := image_layout(space, reading):
         height, width, *channels = (space.shape[axis] for axis in layout.axes)
         shape = height, width, math.prod(channels)
         axes = () if layout.axes == tuple(sorted(layout.axes)) else layout.axes
         bounds = (0, 255) if layout.factor or reading < 2 else (low.min(), high.max())
-        part = Part(keys, space.shape, shape, "uint8", axes, factor=layout.factor)
+        part = Part(
+            keys, space.shape, shape, "uint8", axes, factor=layout.factor, their_dtype=dtype.name
+        )
         return part, Box(shape, "uint8", *bounds)
-    dtype, limits = np.dtype(space.dtype), np.iinfo(np.int32)
+    limits = np.iinfo(np.int32)
     integers = dtype.kind in "iu" and not isinstance(space, spaces.MultiBinary)
     fits = reading > 1 and integers and limits.min <= low.min() and high.max() <= limits.max
     ours = "int32" if fits else "float32"
     if dtype == np.uint8 and (reading < 2 or high.max() == 255):  # Bytes, more likely than ids.
         ours = "uint8"
-    return Part(keys, space.shape, space.shape, ours), Box(space.shape, ours, low, high)
+    part = Part(keys, space.shape, space.shape, ours, their_dtype=dtype.name)
+    return part, Box(space.shape, ours, low, high)
 
 
 def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:

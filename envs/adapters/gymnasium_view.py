@@ -5,18 +5,23 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from jaxrl.core.environment import Environment
-from jaxrl.core.spaces import Discrete, MultiDiscrete, ObservationSpace
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec, is_image
+from jaxrl.core.translation import Part, nested
 from jaxrl.runners.pools import open_pool
 
 
 class GymnasiumView(gymnasium.Env):
-    """A mask of legal actions, where there is one, is `info["action_mask"]`."""
+    """It speaks the spaces that the environment was written with, as `Policy.act` does.
+
+    A mask of legal actions, where there is one, is also `info["action_mask"]`.
+    """
 
     def __init__(self, env: Environment) -> None:
-        self.observation_space = _space(env.spec.observation)
-        self.action_space = _space(env.spec.action)
+        self.observation_space = _observation_space(env.spec)
+        self.action_space = _action_space(env.spec)
         self._env = env
         self._pool: Any = None
         self._next_episode: tuple[Any, Any] | None = None
@@ -28,16 +33,20 @@ class GymnasiumView(gymnasium.Env):
             self._pool = open_pool(self._env, 1, int(self.np_random.integers(2**31)))
         obs, mask = self._next_episode or self._pool.reset()
         self._next_episode = None
-        return _first(obs), _info(mask)
+        return _observation(self._env.spec, obs, mask), _info(mask)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._pool is None or self._next_episode is not None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        step = self._pool.step(np.asarray(action)[None])
+        spec, actions = self._env.spec, np.asarray(action)[None]
+        if spec.translation:
+            actions = spec.translation.our_actions(actions, spec.action.shape)
+        step = self._pool.step(actions)
         if step.ended[0]:
             self._next_episode = step.obs, step.action_mask
         flags = bool(step.terminated[0]), bool(step.truncated[0])
-        return _first(step.final_obs), float(step.reward[0]), *flags, _info(step.action_mask)
+        obs = _observation(spec, step.final_obs, step.action_mask)
+        return obs, float(step.reward[0]), *flags, _info(step.action_mask)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -53,17 +62,72 @@ def _info(mask: Any) -> dict[str, Any]:
     return {} if mask is None else {"action_mask": _first(mask)}
 
 
-def _space(space: ObservationSpace) -> gymnasium.Space:
-    if isinstance(space, dict):
-        return gymnasium.spaces.Dict({name: _space(part) for name, part in space.items()})
+def _observation(spec: Spec, batch: Any, masks: Any) -> Any:
+    ours = _first(batch)
+    if not (translation := spec.translation):
+        return ours
+    parts = {p.keys: p.write(ours[p.name] if p.name else ours) for p in translation.parts}
+    if translation.mask_keys:
+        parts[translation.mask_keys] = masks[0].astype(np.int8)
+    return nested({keys: array[()] for keys, array in parts.items()})
+
+
+def _observation_space(spec: Spec) -> spaces.Space:
+    if not (translation := spec.translation):
+        return _joined(jax.tree.map(_space, spec.observation))
+    parts = {part.keys: _their_space(part, spec.parts[part.name]) for part in translation.parts}
+    if translation.mask_keys and (mask := spec.mask_shape()):
+        parts[translation.mask_keys] = spaces.MultiBinary(mask.size)
+    return _joined(nested(parts))
+
+
+def _action_space(spec: Spec) -> spaces.Space:
+    space, translation = spec.action, spec.translation
+    if not translation:
+        return _space(space)
+    dtype: Any = np.dtype(translation.action_dtype)
+    if isinstance(space, Box):
+        return spaces.Box(*space.bounds_within(dtype), dtype=dtype)
     if isinstance(space, Discrete):
-        return gymnasium.spaces.Discrete(space.n)
+        return spaces.Discrete(space.n, start=sum(translation.action_start))
+    sizes, start = (
+        np.reshape(x, translation.action_shape) for x in (space.sizes, translation.action_start)
+    )
+    if dtype == np.int8 and (sizes == 2).all() and not start.any() and sizes.ndim:
+        return spaces.MultiBinary(len(sizes) if sizes.ndim == 1 else sizes.shape)
+    if dtype == np.int64 and sizes.ndim:  # A narrower type may not hold the sizes.
+        return spaces.MultiDiscrete(sizes, start=start)
+    return spaces.Box(start.astype(dtype), np.array(start + sizes - 1, dtype), dtype=dtype)
+
+
+def _joined(tree: Any) -> spaces.Space:
+    if isinstance(tree, dict):
+        return spaces.Dict({name: _joined(part) for name, part in tree.items()})
+    return spaces.Tuple(map(_joined, tree)) if isinstance(tree, tuple) else tree
+
+
+def _their_space(part: Part, ours: Space) -> spaces.Space:
+    if isinstance(ours, Discrete):
+        return spaces.Discrete(ours.n, start=part.start)
+    assert isinstance(ours, Box)
+    if is_image(ours):
+        low, high = map(part.write, ours.bounds)
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    return _box(ours, part.write(np.zeros(ours.shape)).dtype)
+
+
+def _space(space: Space) -> spaces.Space:
+    if isinstance(space, Discrete):
+        return spaces.Discrete(space.n)
     if isinstance(space, MultiDiscrete):
-        return gymnasium.spaces.MultiDiscrete(list(space.sizes))
+        return spaces.MultiDiscrete(list(space.sizes))
+    return _box(space, np.dtype(space.dtype))
+
+
+def _box(space: Box, dtype: Any) -> spaces.Box:
     low, high = space.bounds
-    dtype: Any = np.dtype(space.dtype)
     if dtype.kind in "iu":
-        low, high = (
-            np.clip(b.astype(float), np.iinfo(dtype).min, np.iinfo(dtype).max) for b in (low, high)
-        )
-    return gymnasium.spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+        # As a float, the largest 64-bit integer rounds up and would wrap around.
+        limits = np.iinfo(dtype).min, np.nextafter(np.iinfo(dtype).max + 1.0, 0)
+        low, high = (np.clip(b, *limits) for b in space.bounds_within(float))
+    return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)

@@ -25,6 +25,8 @@ class Part:
     start: int = 0
     factor: float | None = None
     """What brings an image that is not uint8 to the range from 0 to 255."""
+    their_dtype: str | None = None
+    """Runs before reading 3 did not store it."""
 
     @property
     def name(self) -> str:
@@ -57,6 +59,17 @@ class Part:
             return array.astype(self.dtype).reshape((*batch, *self.shape))
         return np.array(array, self.dtype, order="C").reshape((*batch, *self.shape))
 
+    def write(self, ours: np.ndarray) -> np.ndarray:
+        """One array of ours as theirs, which `read` turns back. Floats stay float32."""
+        axes = self.axes or range(len(self.their_shape))
+        array = ours.reshape([self.their_shape[a] for a in axes]).transpose(np.argsort(axes))
+        if self.factor:
+            array = array / self.factor
+        if self.start:
+            array = array.astype(np.int64) + self.start
+        dtype = np.dtype(self.their_dtype or self.dtype)
+        return np.array(array, np.float32 if dtype.kind == "f" else dtype, order="C")
+
 
 @dataclasses.dataclass(frozen=True)
 class Translation:
@@ -85,6 +98,14 @@ class Translation:
         if isinstance(actions, jax.Array):  # JAX may have no 64-bit types.
             return actions.astype(jax.dtypes.canonicalize_dtype(self.action_dtype))
         return actions.astype(self.action_dtype, copy=False)
+
+    def our_actions(self, theirs: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The reverse, for actions of our `shape`."""
+        if theirs.shape[1:] != self.action_shape:
+            raise UserError(f"An action has the shape {self.action_shape}, not {theirs.shape[1:]}.")
+        if self.action_start:  # Which also makes integers of booleans.
+            theirs = theirs - np.reshape(self.action_start, self.action_shape)
+        return theirs.reshape(len(theirs), *shape)
 
     def fits(self, observation: Any) -> bool:
         """Whether this is one observation in their spaces, or a batch."""
@@ -118,6 +139,18 @@ def find(observation: Any, keys: Keys) -> Any:
         except (LookupError, TypeError):
             raise UserError(f"The observation lacks its declared part {key!r}.") from None
     return observation
+
+
+def nested(parts: dict[Keys, Any]) -> Any:
+    """What `find` finds these parts in. A tuple with gaps, as text leaves, becomes a dict."""
+    if () in parts:
+        return parts[()]
+    inner = {
+        first: nested({keys[1:]: x for keys, x in parts.items() if keys[0] == first})
+        for first in dict.fromkeys(keys[0] for keys in parts)
+    }
+    places = range(len(inner))
+    return tuple(inner[place] for place in places) if inner.keys() == set(places) else inner
 
 
 def as_array(value: Any) -> Any:
