@@ -52,9 +52,10 @@ def build_policy(
 ) -> Policy:
     """`config` is needed only if the network has parts of a user's."""
     network = _build_network(description, config)
-    shapes = jax.eval_shape(
-        lambda: init_policy(network, jax.random.key(0), description["obs_norm"])
-    )
+    with jax.enable_x64(False):  # Our kernels take float32, however the run was trained.
+        shapes = jax.eval_shape(
+            lambda: init_policy(network, jax.random.key(0), description["obs_norm"])
+        )
     state = unflatten(arrays, shapes, prefix)
     kernels, notice = choose_kernels(network, "auto", precision)
     if notice:

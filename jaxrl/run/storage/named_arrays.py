@@ -22,21 +22,28 @@ def flatten(state: Any, copy: bool = True) -> Arrays:
 
 
 def unflatten(arrays: Mapping[str, np.ndarray], like: Any, prefix: str = "") -> Any:
-    """The pytree `like`, of arrays or shapes, filled from `arrays`. Nothing is cast."""
+    """The pytree `like`, of arrays or shapes, filled from `arrays`.
+
+    Nothing is cast, except between the widths that JAX's 64-bit switch chooses.
+    """
 
     def fill(path: Any, leaf: Any) -> jax.Array:
         stored = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
         array = arrays.get(name := prefix + _name(path))
-        if array is None or (array.shape, array.dtype) != (stored.shape, stored.dtype):
+        if array is None or _outline(array) != _outline(stored):
             found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
             raise UserError(
                 f"The saved weights and state do not fit these settings: {name} should be "
                 f"{stored.dtype}{list(stored.shape)}, and is {found}."
             )
-        own = place(array, leaf.sharding)
+        own = place(array.astype(stored.dtype, copy=False), leaf.sharding)
         return jax.random.wrap_key_data(own) if is_key(leaf) else own
 
     return jax.tree.map_with_path(fill, like)
+
+
+def _outline(array: Any) -> tuple[tuple[int, ...], str]:
+    return array.shape, array.dtype.name.replace("64", "32")
 
 
 def _name(path: Any) -> str:
