@@ -1,10 +1,12 @@
 """Exported policies, played by onnxruntime and by JAX's own loader."""
 
+import dataclasses
 import json
 import subprocess
 import sys
 
 import flax.linen as nn
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,6 +113,104 @@ def test_the_adapters_translation_goes_along(algo, actions):
         jax.jit(jax.vmap(policy.pure_act))(batch),
     ):
         np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def convolutions(x):
+    line = nn.Conv(4, 3, padding="CAUSAL", kernel_dilation=2, feature_group_count=2)(x[:, 0])
+    return (
+        nn.ConvTranspose(2, (3,), (2,))(line),
+        nn.ConvTranspose(2, (2, 4), (3, 2), padding=((-1, 2), (0, 0)))(x),
+        nn.Conv(2, (3, 3), padding="CIRCULAR")(x),
+    )
+
+
+def pools(x):
+    return [
+        pool(grid, (3,) * rank, (2,) * rank, "SAME")
+        for pool in (nn.max_pool, nn.avg_pool, nn.pooling.min_pool)
+        for rank, grid in enumerate([x[:, 0], x, x[..., None]], start=1)
+    ]
+
+
+def normalisations(x):
+    layers = nn.LayerNorm(), nn.RMSNorm(), nn.GroupNorm(2), nn.InstanceNorm(), nn.BatchNorm(True)
+    return [layer(x) for layer in layers]
+
+
+def attention(x):
+    rows, present = x[:, 0], (x[:, 0] > 0).any(-1) & ~(x[:, 1] > 0).all(-1)
+    mask = nn.combine_masks(nn.make_attention_mask(present, present), nn.make_causal_mask(present))
+    return [nn.MultiHeadDotProductAttention(2)(rows, mask=mask)]
+
+
+def lookups(x):
+    ids = x.argmax(-1).astype(jnp.int16)
+    return (
+        nn.Embed(4, 2)(ids) * (ids != 0)[..., None],
+        jnp.take_along_axis(x, x.argmax(1)[:, None], 1),
+        x[:, jnp.int32(2)][..., [0, 3]],
+        (jnp.clip(ids, 1, 2) + ids // 2 + ids.cumsum(1) % 3).astype(jnp.float32),
+    )
+
+
+def activations(x):
+    names = "celu elu gelu glu hard_sigmoid hard_swish hard_tanh leaky_relu log_sigmoid log_softmax"
+    names += " logsumexp relu6 selu silu soft_sign softmax softplus standardize"
+    return [nn.PReLU()(x), *(getattr(nn, name)(9 * x[0])[None] for name in names.split())]
+
+
+@pytest.mark.parametrize(
+    "layers", [convolutions, pools, normalisations, attention, lookups, activations]
+)
+def test_onnx_holds_the_layers_that_the_manual_lists(layers):
+    class Layers(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jnp.concatenate([y.reshape(len(x), -1) for y in layers(x)], axis=1)
+
+    policy = untrained(jaxrl.Spec(jaxrl.Box((5, 6, 4)), jaxrl.Discrete(9)), network=Layers)
+    obs = np.random.default_rng(0).normal(size=(3, 5, 6, 4)).astype("f")
+    graph = formats.Graph.of(policy)
+    expected = jax.jit(graph.function)(obs=obs)["logits"]
+    np.testing.assert_allclose(run_onnx(policy, {"obs": obs})["logits"], expected, atol=1e-4)
+
+
+def test_graphs_take_observations_in_their_own_types():
+    kept = ("int8", "uint8", "int16", "uint16", "uint32")
+    parts = {name: spaces.Box(0, 99, (2,), name) for name in (*kept, "int64", "float16")}
+    parts |= {"bool": spaces.Box(0, 1, (2,), bool), "image": spaces.Box(0, 255, (32, 32), np.int16)}
+    parts |= {"huge": spaces.Box(0, 2**40, (2,), np.int64), "flags": spaces.MultiBinary(2)}
+    parts |= {"unbounded": spaces.Box(0, np.inf, (2,), np.int64)}
+    space = spaces.Dict(parts, seed=0)
+    policy = untrained(read_spaces("typed", space, spaces.Box(-9, 9, (2,))), channels=[2])
+    obs = jax.tree.map(lambda x: x[None], space.sample())
+    changed = {"int64": "int32", "unbounded": "int32", "huge": "float32", "float16": "float32"}
+    inputs = {f"obs.{name}": x.astype(changed.get(name, x.dtype)) for name, x in obs.items()}
+    loaded = jax.export.deserialize(bytearray(formats.stablehlo(policy)))
+    for results in (run_onnx(policy, inputs), loaded.call(**inputs)):
+        np.testing.assert_allclose(results["action"], policy.act(obs), atol=1e-4)
+
+
+class Switches(gymnasium.Env):
+    observation_space, action_space = spaces.MultiBinary(2), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.int8([0, 1]), {}
+
+    def step(self, action):
+        return np.int8([0, 1]), 0.0, True, False, {}
+
+
+def test_a_run_that_stored_no_types_gets_them_from_its_environment(tmp_path, capsys):
+    env = envs.make("test_export:Switches")
+    untyped = [dataclasses.replace(part, their_dtype=None) for part in env.spec.translation.parts]
+    translation = dataclasses.replace(env.spec.translation, parts=tuple(untyped))
+    env.spec = dataclasses.replace(env.spec, translation=translation)
+    jaxrl.train(env, run_dir=tmp_path, **TINY)
+    for words, dtype in [([], "int8"), (["--env", "test_export:Gone"], "float32")]:
+        out = export.main([str(tmp_path), "--formats", "onnx", *words])
+        assert json.loads((out / "policy.json").read_text())["inputs"]["obs"]["dtype"] == dtype
+    assert "test_export has no Gone" in capsys.readouterr().err
 
 
 def test_an_lstm_with_ids_and_masks_carries_its_memory():

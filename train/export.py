@@ -1,13 +1,18 @@
 """Writes a run's policy as StableHLO, ONNX and safetensors, which need no jaxrl."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import Literal
 
+from envs import registry
+from jaxrl.config.named_code import import_named
+from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import as_json, local_path
 from jaxrl.core.progress import say
-from jaxrl.core.settings import Index, settings
+from jaxrl.core.settings import Index, override, settings, values_of
+from jaxrl.core.spaces import Spec
 from jaxrl.export.formats import FORMATS, Graph
 from jaxrl.run.storage.folder import RunFolder, replacing
 from jaxrl.run.storage.loading import load
@@ -34,6 +39,8 @@ class ExportOptions:
     """Where the run's own agent class is now, if it has moved."""
     network: str | None = None
     """The same for its network."""
+    env: str | None = None
+    """The same for its environment, which only a run that did not store its types needs."""
 
 
 def main(argv: list[str]) -> Path:
@@ -46,16 +53,45 @@ def main(argv: list[str]) -> Path:
     choice = {name: getattr(options, name) for name in ("seed", "latest", "agent", "network")}
     policy = load(folder.path, precision="float32", **choice)
     seed = folder.saved_seeds()[0] if options.seed is None else options.seed
+    has_graph = bool({*options.formats} - {"safetensors"})
+    if has_graph:
+        spec = _with_declared_types(policy.spec, folder, options.env)
+        policy = dataclasses.replace(policy, network=policy.network.clone(spec=spec))
 
     files = {f"policy.{name}": _converted(policy, name) for name in options.formats}
     about = {"algo": folder.identity()["algo"], "seed": seed, "timesteps": policy.timesteps}
-    if {*options.formats} - {"safetensors"}:
+    if has_graph:
         about |= Graph.of(policy).describe()
     files["policy.json"] = f"{as_json(about, indent=2)}\n".encode()
     out = local_path(options.out or folder.path / "exports" / f"seed{seed}-{policy.timesteps}")
     _write_all(files, out)
     say(f"Wrote {', '.join(files)} in {out}")
     return out
+
+
+def _with_declared_types(spec: Spec, folder: RunFolder, env: str | None) -> Spec:
+    """Where a run did not store the types of its observations, its environment still has them."""
+    if not (stored := spec.translation) or not any(
+        part.their_dtype is None and (part.factor or part.dtype != "uint8") for part in stored.parts
+    ):
+        return spec
+    try:
+        declared = _environment_spec(folder, env, spec.reading).translation
+    except Exception as error:  # A user's environment may raise anything, and acting needs none.
+        say(f"Inputs keep the types that the policy reads, for want of its environment: {error}")
+        return spec
+    types = {part.keys: part.their_dtype for part in declared.parts} if declared else {}
+    parts = [dataclasses.replace(part, their_dtype=types.get(part.keys)) for part in stored.parts]
+    return dataclasses.replace(spec, translation=dataclasses.replace(stored, parts=tuple(parts)))
+
+
+def _environment_spec(folder: RunFolder, name: str | None, reading: int) -> Spec:
+    stored = read_settings(folder.config)
+    if name is None:
+        import_named({"env": (name := str(stored["env"]))}, folder.path)
+    entry = registry.find(name)
+    options = override(entry.options, stored | dict(entry.fixed))
+    return entry.make({}, values_of(options)).with_reading(reading).spec
 
 
 def _converted(policy: Policy, name: str) -> bytes:

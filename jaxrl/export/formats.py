@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import as_json
-from jaxrl.core.spaces import shape_of
-from jaxrl.core.translation import Keys
+from jaxrl.core.spaces import Box, Space, Spec
+from jaxrl.core.translation import Keys, nested
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import PolicyState
 from jaxrl.networks.transformer import DecisionTransformer
@@ -22,7 +22,10 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 @dataclasses.dataclass(frozen=True)
 class Graph:
-    """The greedy policy as a function of named arrays, whose first axis is a batch of any size."""
+    """The greedy policy as a function of named arrays, whose first axis is a batch of any size.
+
+    Trace it with 64-bit types off, so that a file does not depend on the process that wrote it.
+    """
 
     function: Callable[..., dict[str, jax.Array]]
     inputs: dict[str, jax.ShapeDtypeStruct]
@@ -32,16 +35,17 @@ class Graph:
         if isinstance(policy.network, DecisionTransformer):
             raise UserError("a Decision Transformer needs each step's reward, and its own history")
         network, spec = policy.network.clone(kernels=Kernels("xla")), policy.spec
-        policy = dataclasses.replace(policy, network=network)
+        state = jax.tree.map(_as_32_bits, policy.state)
+        policy = dataclasses.replace(policy, network=network, state=state)
         batch: Any = jax.export.symbolic_shape("batch")[0]
-        paths, inputs = _observation_inputs(policy, batch)
+        paths, inputs = _observation_inputs(spec, batch)
         if (mask := spec.mask_shape(batch)) is not None:
             inputs["mask"] = mask
         if (memory := policy.initial_memory(1)) is not None:
-            inputs["memory"] = jax.ShapeDtypeStruct((batch, *memory.shape[1:]), memory.dtype)
+            inputs["memory"] = jax.ShapeDtypeStruct((batch, *memory.shape[1:]), jnp.float32)
 
         def act(**arrays: jax.Array) -> dict[str, jax.Array]:
-            obs = _nested({keys: arrays[name] for name, keys in paths.items()})
+            obs = nested({keys: arrays[name] for name, keys in paths.items()})
             action, outputs = policy.decide(obs, arrays.get("mask"), None, arrays.get("memory"))
             results = {"action": action, "next_memory": outputs.memory}
             if hasattr(outputs.policy, "logits"):
@@ -59,13 +63,15 @@ class Graph:
                 for name, x in arrays.items()
             }
 
-        outputs = jax.eval_shape(self.function, **self.inputs)
+        with jax.enable_x64(False):
+            outputs = jax.eval_shape(self.function, **self.inputs)
         return {"inputs": shapes(self.inputs), "outputs": shapes(outputs)}
 
 
 def stablehlo(policy: Policy) -> bytes:
     graph = Graph.of(policy)
-    exported = jax.export.export(jax.jit(graph.function), platforms=PLATFORMS)(**graph.inputs)
+    with jax.enable_x64(False):
+        exported = jax.export.export(jax.jit(graph.function), platforms=PLATFORMS)(**graph.inputs)
     return bytes(exported.serialize())
 
 
@@ -73,7 +79,8 @@ def onnx(policy: Policy) -> bytes:
     from jaxrl.export.onnx_graph import to_onnx
 
     graph = Graph.of(policy)
-    return to_onnx(graph.function, graph.inputs).SerializeToString()
+    with jax.enable_x64(False):
+        return to_onnx(graph.function, graph.inputs).SerializeToString()
 
 
 def safetensors(policy: Policy) -> bytes:
@@ -92,23 +99,28 @@ def safetensors(policy: Policy) -> bytes:
 FORMATS = {"stablehlo": stablehlo, "onnx": onnx, "safetensors": safetensors}
 
 
-def _observation_inputs(policy: Policy, batch: Any) -> tuple[dict[str, Keys], dict[str, Any]]:
+def _as_32_bits(array: jax.Array) -> jax.Array:
+    return array.astype(array.dtype.name.replace("64", "32"))
+
+
+def _observation_inputs(spec: Spec, batch: Any) -> tuple[dict[str, Keys], dict[str, Any]]:
     """By the input's name, its way into an observation and its shape, in the library's spaces."""
-    spec, paths, inputs = policy.spec, {}, {}
+    paths, inputs = {}, {}
     theirs = {part.name: part for part in spec.translation.parts} if spec.translation else {}
     for name, space in spec.parts.items():
         key = f"obs.{name}" if name else "obs"
-        paths[key], inputs[key] = (name,) if name else (), shape_of(space, batch)
+        paths[key], shape, dtype = (name,) if name else (), space.shape, space.dtype
         if part := theirs.get(name):
-            dtype = "float32" if part.factor else part.dtype
-            paths[key] = part.keys
-            inputs[key] = jax.ShapeDtypeStruct((batch, *part.their_shape), dtype)
+            paths[key], shape = part.keys, part.their_shape
+            dtype = part.their_dtype or ("float32" if part.factor else part.dtype)
+        inputs[key] = jax.ShapeDtypeStruct((batch, *shape), _input_type(dtype, space))
     return paths, inputs
 
 
-def _nested(arrays: dict[Keys, Any]) -> Any:
-    """A dict serves for a tuple too, since parts are only looked up."""
-    if () in arrays:
-        return arrays[()]
-    firsts = dict.fromkeys(keys[0] for keys in arrays)
-    return {a: _nested({k[1:]: x for k, x in arrays.items() if k[0] == a}) for a in firsts}
+def _input_type(dtype: str, space: Space) -> str:
+    """The environment's own, except that a graph has no floats but float32, and no 64 bits."""
+    if dtype not in ("int64", "uint64"):
+        return "float32" if jnp.issubdtype(dtype, jnp.floating) else dtype
+    bounds = np.abs(np.append(space.low, space.high)) if isinstance(space, Box) else np.zeros(1)
+    declared = bounds[bounds < 2.0**62]  # The type's own limits say nothing of its values.
+    return "float32" if (declared > 2**31).any() and space.dtype == "float32" else "int32"
