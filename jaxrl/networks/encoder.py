@@ -16,6 +16,7 @@ from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.layers import MLP
 from jaxrl.networks.options import NetworkSettings
 from jaxrl.networks.own_modules import (
+    as_fractions,
     call_own,
     call_prepared,
     current_call,
@@ -48,7 +49,7 @@ class Encoder(nn.Module):
             x = vectors.reshape(*x.shape[:-1], -1)
         if len(self.space.shape) == 3 and (layers := options.convolutions(self.part)):
             design = layers, activation, options.init, self.kernels, options.layer_norm
-            x = x / 255 if is_image(self.space) and not options.sparse_images else x
+            x = as_fractions(x) if is_image(self.space) and not options.sparse_images else x
             x = Convolutions(*design, name="convs")(x)
         elif is_image(self.space):
             blocks = options.channels, options.init, self.kernels, options.pool_padding
@@ -89,8 +90,18 @@ class Torso(nn.Module):
         kernel_needs().calls_torso = True
         if self.torso is not None:
             return _checked_features(self.torso, call_prepared(self.torso, obs), obs)
-        obs = jax.tree.map(call.original, obs)
-        return _encode_parts(self.spec, self.options, call.kernels, obs)
+        parts = [
+            call.original(x) if call.is_untouched(x) else self._as_trained(x, name)
+            for name, x in zip(self.spec.parts, jax.tree.leaves(obs), strict=True)
+        ]
+        return _encode_parts(self.spec, self.options, call.kernels, parts)
+
+    @nn.nowrap
+    def _as_trained(self, x: jax.Array, part: str) -> jax.Array:
+        """Before reading 3, plain convolutions divided an altered image by 255 a second time."""
+        plain = self.options.convolutions(part) and not self.options.sparse_images
+        divided = self.spec.reading < 3 and plain and is_image(self.spec.parts[part])
+        return x / 255 if divided and x.dtype != jnp.uint8 else x
 
 
 def encode(network: Any, obs: Observation, training: bool) -> jax.Array:

@@ -12,7 +12,7 @@ from jaxrl.kernels.cuda import trunk as cuda
 from jaxrl.kernels.native import trunk as native
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme, Weights
-from jaxrl.networks.own_modules import current_call, kernel_needs
+from jaxrl.networks.own_modules import as_fractions, current_call, kernel_needs
 
 CONVS_PER_BLOCK = 5  # As published.
 CONTRAST_GAIN, COLOUR_GAIN = 4.0, 0.4
@@ -96,8 +96,7 @@ def _standardised(z: jax.Array) -> jax.Array:
 def _blocks(
     layers: Layers, images: jax.Array, kernels: Kernels, design: native.Design
 ) -> jax.Array:
-    is_uint8 = images.dtype == jnp.uint8
-    if (kernels.path == "native" or kernels.cuda_trunk) and is_uint8:
+    if (kernels.path == "native" or kernels.cuda_trunk) and images.dtype == jnp.uint8:
         # Scaling the first kernel instead leaves the pixels exact in bfloat16.
         (kernel, bias), *rest = layers
         layers = [(kernel / 255, bias), *rest]
@@ -115,7 +114,7 @@ def _blocks(
     def activate(z: jax.Array) -> jax.Array:
         return nn.relu(_standardised(z) if design.normalised else z)
 
-    z, units_before = images / 255 if is_uint8 else images, None
+    z, units_before = as_fractions(images), None
     for units in design.block_units:
         z = activate(z) if units_before == 0 else z  # Or nothing would part two convolutions.
         # The largest activations are pooled at the narrower width.

@@ -42,6 +42,9 @@ class Call:
     originals: list[tuple[jax.Array, jax.Array]]
     """Each part of the observation as it was prepared, and as it came."""
 
+    def is_untouched(self, part: jax.Array) -> bool:
+        return any(prepared is part for prepared, _ in self.originals)
+
     def original(self, part: jax.Array) -> jax.Array:
         """The array as it came, if the module has passed it on untouched."""
         return next((raw for prepared, raw in self.originals if prepared is part), part)
@@ -71,15 +74,29 @@ def holds_ids(space: Space) -> bool:
 
 
 def with_full_range(obs: Observation, spec: Spec) -> Observation:
-    """Stretches images from their declared bounds to 0 and 255, which every trunk expects."""
+    """Stretches images from their declared bounds to the range that every trunk expects.
+
+    That is 0 to 255 for uint8. Any other type, as after an augmentation, becomes floats of 0 to 1.
+    """
 
     def stretched(part: jax.Array, space: Space) -> jax.Array:
-        if not (bounds := spec.image_range(space)):
+        if not is_image(space):
             return part
+        if not (bounds := spec.image_range(space)):
+            return part if part.dtype == jnp.uint8 else jnp.asarray(part, jnp.float32) / 255
         share = (part.astype(jnp.float32) - bounds[0]) / (bounds[1] - bounds[0])
-        return jnp.round(255 * share.clip(0, 1)).astype(jnp.uint8)
+        levels = jnp.round(255 * share.clip(0, 1))
+        if part.dtype == jnp.uint8:
+            return levels.astype(jnp.uint8)
+        # The values that uint8 would give, and a gradient that rounding would stop.
+        return share + jax.lax.stop_gradient(levels / 255 - share)
 
     return jax.tree.map(stretched, obs, spec.observation)
+
+
+def as_fractions(images: jax.Array) -> jax.Array:
+    """Images of the full range, as floats from 0 to 1."""
+    return images / 255 if images.dtype == jnp.uint8 else images
 
 
 def call_own(
@@ -118,9 +135,9 @@ def call_prepared(module: nn.Module, *inputs: Any) -> Any:
 
 def _prepared(part: jax.Array, space: Space) -> jax.Array:
     if isinstance(space, Discrete):
-        return jax.nn.one_hot(part, space.n)
+        return jax.nn.one_hot(part, space.n, dtype=jnp.float32)
     if is_image(space):
-        return part / 255
+        return as_fractions(part)
     if holds_ids(space):
         return part
     return part.astype(jnp.float32) if space.shape else part.astype(jnp.float32)[:, None]
