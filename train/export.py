@@ -89,7 +89,7 @@ def _environment_spec(folder: RunFolder, name: str | None, reading: int) -> Spec
     stored = read_settings(folder.config)
     if name is None:
         import_named({"env": (name := str(stored["env"]))}, folder.path)
-    entry = registry.find(name)
+    entry = registry.find(name, stored.get("env_options"))
     options = override(entry.options, stored | dict(entry.fixed))
     return entry.make({}, values_of(options)).with_reading(reading).spec
 

@@ -99,7 +99,7 @@ def main(argv: list[str]) -> None:
         "baselines": functools.partial(mujoco_and_atari.check, options.only),
         "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,
-        "racer-default": racer_laps.racer,
+        "racer-curriculum": racer_laps.racer,
         "racer-quick": racer_laps.racer_quick,
         "racer-any-track": functools.partial(recorded, "racer-any-track", racer_laps.any_track),
         "racer-reference": racer_laps.racer_reference,

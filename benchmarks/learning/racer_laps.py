@@ -33,7 +33,7 @@ ANY_TRACK_TRIALS = {
 }
 
 
-def racer(runs: Path, out: Path, preset: str = "default") -> None:
+def racer(runs: Path, out: Path, preset: str = "curriculum") -> None:
     """Steps and seconds to pass all ten tracks, and the tracks passed afterwards."""
     name = f"racer-{preset}"
     seeds = [_race_one(runs, preset, seed) for seed in SEEDS]
@@ -107,7 +107,7 @@ def _race_one(runs: Path, preset: str, seed: int) -> dict[str, Any]:
     result = {"seed": seed, "completed_at": summary["seeds"][0].get("completed_at")}
     result |= {name: summary[name] for name in ("elapsed_sec", "compile_sec", *KEPT)}
     for name, words in TRIALS.items():
-        if preset == "default" or "blank" not in words:
+        if preset == "curriculum" or "blank" not in words:
             result[f"passed_{name}"] = _passed(path, words)
     print({name: value for name, value in result.items() if name != "versions"}, flush=True)
     return result
@@ -143,7 +143,7 @@ def _draw_progress(folder: RunFolder, path: Path) -> None:
 def _draw_tracks(path: Path) -> None:
     from matplotlib.figure import Figure
 
-    made: list[Any] = [envs.make("racer"), envs.make("racer", split="test")]
+    made: list[Any] = [envs.make("racer", preset="curriculum"), envs.make("racer", split="test")]
     figure = Figure(figsize=(10, 4.8), layout="constrained")
     for index, track in enumerate([*made[0].tracks, *made[1].tracks[:5]], 1):
         axes = figure.add_subplot(3, 5, index)

@@ -25,7 +25,8 @@ def _alone(options: BenchmarkOptions) -> dict[str, Any]:
     # The throttle is never negative, so that cars get somewhere, and crash.
     job = {"env": "racer", "num_envs": 64, "lowest_action": [0, -1]}
     jobs = {
-        f"jaxrl, camera {camera}": job | {"env_options": {"camera": camera}} for camera in RECORDED
+        f"jaxrl, camera {camera}": job | {"env_options": {"preset": "curriculum", "camera": camera}}
+        for camera in RECORDED
     }
     return against_recorded(options, jobs, dict(zip(jobs, RECORDED.values(), strict=True)))
 

@@ -15,6 +15,7 @@ from envs.procgen.games import GAMES
 from envs.procgen.options import ACTIONS, FRAME, ProcgenOptions, ProcgenTask
 from jaxrl.core.environment import JaxEnv, Outcome
 from jaxrl.core.errors import UserError
+from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.settings import INT32_MAX
 
 FRAME_SIDE, VIDEO_SIDE = FRAME.shape[0], 512
@@ -46,6 +47,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
     def __str__(self) -> str:
         return f"{super().__str__()} in JAX"
 
+    @in_32_bits
     def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
         levels = self.levels or range(INT32_MAX)
         if self._only_level:
@@ -53,6 +55,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         state = self.start(jax.random.randint(key, (), levels.start, levels.stop, jnp.int32))
         return state, self.frame(state)
 
+    @in_32_bits
     def step(self, key: jax.Array, state: State, action: jax.Array) -> tuple[State, Outcome]:
         """The key is not used: the level's own generator goes on."""
         state, result = self.advance(state, action)
@@ -61,6 +64,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         ending = result.reward, result.over, timed_out
         return state, Outcome(self.frame(state), *ending, episode_stats=stats)
 
+    @in_32_bits
     def start(self, level: Any) -> State:
         """The level with this number, whichever split it belongs to."""
         level = _index("level", level, INT32_MAX + 1)
@@ -68,6 +72,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         game = self.game.start(draws)
         return State(game, draws.state, level, jnp.int32(0), jnp.int32(draws.exhausted))
 
+    @in_32_bits
     def advance(self, state: State, action: Any) -> tuple[State, Result]:
         """A step with no frame, and no time limit."""
         state, action = _one_game(state), _index("action", action, ACTIONS)
@@ -76,6 +81,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         game, result = self.game.step(state.game, controls, time, draws)
         return State(game, draws.state, state.level, time, state.overflow + result.overflow), result
 
+    @in_32_bits
     def frame(self, state: State, side: int = FRAME_SIDE) -> jax.Array:
         state = _one_game(state)
         return paint(self.game.art.texels, self.game.scene(state.game, state.time, side))

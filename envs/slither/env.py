@@ -19,6 +19,7 @@ from envs.slither.senses import Surroundings, View
 from envs.slither.snakes import FIRST_BOOST, START_MASS, TURNS, Arena, unit
 from envs.slither.stages import Stage
 from jaxrl.core.environment import JaxEnv, Observation, Outcome
+from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.spaces import Box, Discrete, Spec
 
 RULES = """\
@@ -72,9 +73,11 @@ class Slither(JaxEnv):
         other.spec = dataclasses.replace(self.spec, observation=sectors)
         return other
 
+    @in_32_bits
     def reset(self, key: jax.Array) -> tuple[State, Observation]:
         return self.reset_task(key, self.options.stage - 1)
 
+    @in_32_bits
     def reset_task(self, key: jax.Array, task: Any) -> tuple[State, Observation]:
         """`task` is a stage's number from 0, or the stage itself as the tuner has it."""
         stage = task if isinstance(task, Stage) else stages.column(Stage(), task)
@@ -87,6 +90,7 @@ class Slither(JaxEnv):
             frames, sectors
         )
 
+    @in_32_bits
     def step(self, key: jax.Array, state: State, action: jax.Array) -> tuple[State, Outcome]:
         options, (before, stage, life, *_) = self.options, state
         used = jnp.zeros(len(reflexes.NAMES), bool)

@@ -14,11 +14,14 @@ from jaxrl.core.environment import Observation, Step
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
 from jaxrl.core.layout import Layout
+from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.base import Network
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
+
+CALLED_BY_RUNNERS = ("init", "noise", "act", "act_with_memory", "observe", "update")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Agent:
         cls.algo = vars(cls).get("algo", cls.__name__.lower())
         cls.needs_next_obs = vars(cls).get("needs_next_obs", True)
         cls.Settings = declared_settings(cls, leave_out=cls.without_settings)
+        for name in vars(cls).keys() & CALLED_BY_RUNNERS:
+            setattr(cls, name, in_32_bits(getattr(cls, name)))
         jax.tree_util.register_pytree_node(cls, _flatten, functools.partial(_unflatten, cls))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -156,10 +161,12 @@ class Agent:
         """The steps in one gradient step, from which the run's memory is estimated."""
         return self.num_envs
 
+    @in_32_bits
     def init_policy(self, key: jax.Array) -> PolicyState:
         """Fresh weights for the network."""
         return init_policy(self.network, key, self.obs_norm)
 
+    @in_32_bits
     def forward(
         self,
         policy: PolicyState,

@@ -19,7 +19,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics, Rollout
 from jaxrl.core.platforms import repeat_if
 from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Range
-from jaxrl.core.spaces import WIDEST_BOUND, Box
+from jaxrl.core.spaces import Box
 from jaxrl.networks.actor_and_critics import Actor, Critics
 from jaxrl.networks.policy import PolicyState
 
@@ -271,8 +271,7 @@ class OffPolicy(Agent):
         space, name = self.spec.action, self.algo.upper()
         if not isinstance(space, Box):
             raise UserError(f"{name} needs continuous actions, and these are {space}.")
-        low, high = space.bounds
-        if not ((low > -WIDEST_BOUND) & (low < high) & (high < WIDEST_BOUND)).all():
+        if not space.is_bounded:
             raise UserError(
                 f"{name} needs actions with finite bounds, the lower below the upper, and these "
                 f"run from {space.low} to {space.high}."

@@ -66,7 +66,7 @@ class SAC(OffPolicy):
         return SquashedGaussian(Gaussian(mean, log_std), middle, half_width)
 
     def init(self, key: jax.Array, num_envs: int) -> Any:
-        logarithm = jnp.log(jnp.asarray(self.temperature, float))
+        logarithm = jnp.log(self.temperature)
         own = Temperature(logarithm, optax.scale_by_adam().init(logarithm))
         return super().init(key, num_envs)._replace(own=own)
 

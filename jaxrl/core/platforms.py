@@ -1,6 +1,7 @@
 """Where a CPU and an accelerator want different code. The choice is made when lowering."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -61,3 +62,14 @@ def exact_products() -> contextlib.AbstractContextManager[Any]:
     A precision that the user has set, as with `JAX_DEFAULT_MATMUL_PRECISION`, stands.
     """
     return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+
+
+def in_32_bits[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """For code that means float32 and int32 even where the user has turned 64-bit types on."""
+
+    @functools.wraps(function)
+    def narrow(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(False):
+            return function(*args, **kwargs)
+
+    return narrow

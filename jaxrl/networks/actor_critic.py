@@ -38,7 +38,7 @@ class ActorCritic(Network):
     def initial_memory(self, count: int) -> Any:
         options = self.options
         shape = count, 1 + options.separate_lstms, 2, options.lstm_size
-        return jnp.zeros(shape) if options.recurrent else None
+        return jnp.zeros(shape, jnp.float32) if options.recurrent else None
 
     @nn.compact
     def __call__(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Observation
+from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
@@ -121,6 +122,7 @@ class DecisionTransformer(Network):
         return Linear(space.n, self.kernels, name="policy")(x[:, 1 :: len(kinds)])
 
     @nn.nowrap
+    @in_32_bits
     def initial_memory(self, count: int) -> History:
         shape = count, self.design.context
         whole, state = jnp.zeros(shape, jnp.int32), jnp.zeros((*shape, self.design.width))

@@ -153,9 +153,9 @@ class Batch(NamedTuple):
             episode_length=going_on.episode_length,
             action_mask=state.action_mask,
             final_mask=going_on.action_mask,
-            discount=outcome.discount,
-            executed_action=outcome.executed_action,
-            episode_stats=jax.tree.map(lambda x: x.astype(jnp.float32), stats),
+            discount=_as_type(outcome.discount, jnp.float32),
+            executed_action=_as_type(outcome.executed_action, self.env.spec.action.dtype),
+            episode_stats=_as_type(stats, jnp.float32),
         )
 
     def _replace_ended(
@@ -207,3 +207,7 @@ def _where(chosen: jax.Array, new: BatchState, old: BatchState) -> BatchState:
         return jnp.where(jnp.expand_dims(chosen, range(1, old.ndim)), new, old).astype(new.dtype)
 
     return jax.tree.map(pick, new, old)
+
+
+def _as_type(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(dtype), tree)

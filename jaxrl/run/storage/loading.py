@@ -8,7 +8,7 @@ import jax
 
 from jaxrl.agents.agent import Setup
 from jaxrl.config.factory import make_network, make_torso
-from jaxrl.config.groups import Config
+from jaxrl.config.groups import Config, brought_up_to_date
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
 from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings
@@ -91,7 +91,7 @@ def _own_config(
     if description.get("own_network"):
         agent = agent or stored.get("agent") or folder.identity()["algo"]
         config = default_config(agent, stored.get("estimator"), network)
-        return config.override(stored)
+        return config.override(brought_up_to_date(stored))
     config = with_network(Config(estimator=None), network)
     return dataclasses.replace(config, torso=override(config.torso, stored))
 

@@ -30,7 +30,7 @@ def unflatten(arrays: Mapping[str, np.ndarray], like: Any, prefix: str = "") -> 
     def fill(path: Any, leaf: Any) -> jax.Array:
         stored = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
         array = arrays.get(name := prefix + _name(path))
-        if array is None or _outline(array) != _outline(stored):
+        if array is None or not is_like(array, stored):
             found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
             raise UserError(
                 f"The saved weights and state do not fit these settings: {name} should be "
@@ -42,8 +42,9 @@ def unflatten(arrays: Mapping[str, np.ndarray], like: Any, prefix: str = "") -> 
     return jax.tree.map_with_path(fill, like)
 
 
-def _outline(array: Any) -> tuple[tuple[int, ...], str]:
-    return array.shape, array.dtype.name.replace("64", "32")
+def is_like(array: Any, other: Any) -> bool:
+    first, second = ((x.shape, x.dtype.name.replace("64", "32")) for x in (array, other))
+    return first == second
 
 
 def _name(path: Any) -> str:

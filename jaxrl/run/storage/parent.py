@@ -12,7 +12,7 @@ from jaxrl.core.errors import UserError, listed
 from jaxrl.core.progress import say
 from jaxrl.run.storage.checkpoints import Checkpoint, read_latest
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.storage.named_arrays import Arrays, flatten, unflatten
+from jaxrl.run.storage.named_arrays import Arrays, flatten, is_like, unflatten
 from jaxrl.runners.state import TrainState
 
 WEIGHTS, TARGET = "policy:params:", "target:"
@@ -61,11 +61,7 @@ class Parent:
             return name in counters or not (counts or STARTED_AFRESH.search(name))
 
         def fits(name: str) -> bool:
-            both = name in own and name in offered
-            return both and (own[name].shape, own[name].dtype) == (
-                offered[name].shape,
-                offered[name].dtype,
-            )
+            return name in own and name in offered and is_like(own[name], offered[name])
 
         wanted = list(filter(is_wanted, own))
         misfits = [name for name in {*wanted, *stored} if not fits(name)]
