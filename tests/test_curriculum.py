@@ -34,7 +34,7 @@ def flags_of(*tracks):
     ],
 )
 def test_shares_of_frontier_replay_and_priority(frontier, priority, shares):
-    choose = jax.vmap(envs.make("racer").curriculum.choose, (0, None, None))
+    choose = jax.vmap(envs.make("racer", preset="curriculum").curriculum.choose, (0, None, None))
     keys, state = (
         jax.random.split(jax.random.key(0), 20_000),
         CurriculumState(frontier, flags_of(*priority)),
@@ -55,7 +55,7 @@ def test_shares_of_frontier_replay_and_priority(frontier, priority, shares):
     ],
 )
 def test_a_review_at_frontier_2(preset, failed, frontier, priority, finished):
-    curriculum = envs.make("racer", preset=preset).curriculum
+    curriculum = envs.make("racer", preset=preset or "curriculum").curriculum
     review = curriculum.review(CurriculumState(2, flags_of(0)), {"laps": 1.0 - flags_of(*failed)})
     assert (review.state.frontier, review.milestone) == (frontier, frontier == 3)
     assert (review.state.priority == flags_of(*priority)).all()
@@ -108,7 +108,13 @@ def test_each_seed_has_its_own_and_is_frozen_when_complete(tmp_path):
 def test_the_racer_trains_films_and_is_evaluated_track_by_track(tmp_path, monkeypatch):
     sent = []
     monkeypatch.setattr("jaxrl.run.logging.tracking.Tracker.log", lambda _, row: sent.append(row))
-    settings = TINY | {"env": "racer", "channels": [16], "image_features": 8, "num_steps": 64}
+    settings = TINY | {
+        "env": "racer",
+        "preset": "curriculum",
+        "channels": [16],
+        "image_features": 8,
+        "num_steps": 64,
+    }
     settings |= {"eval_interval_steps": 512, "video_interval": 768, "test_tracks": 3}
     settings |= {"eval_interval": 0, "start_action": [1, 1], "run_dir": tmp_path}
     trainer.main(words_of(settings), "ugtc", "", "")

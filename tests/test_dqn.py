@@ -255,10 +255,10 @@ def test_a_resume_is_exact_with_its_replay_and_says_so_without(run, tmp_path, ca
     same_learning(copy, run)
 
     copy = rewound(run, tmp_path / "damaged", 128)
-    (replay,) = copy.glob("checkpoints/*/replay-128.npz")
-    for each in replay.parent.glob("replay-*.npz"):
+    (replay,) = copy.glob("checkpoints/*/replay-128.zip")
+    for each in replay.parent.glob("replay-*.zip"):
         each.write_bytes(each.read_bytes()[:-100])
-    with pytest.raises(jaxrl.UserError, match=r"replay-128\.npz is damaged"):
+    with pytest.raises(jaxrl.UserError, match=r"replay-128\.zip is damaged"):
         jaxrl.train(env, "dqn", resume=copy)
     replay.unlink()
     assert jaxrl.train(env, "dqn", resume=copy, save_replay="exit")["total_timesteps"] == 192
@@ -282,17 +282,18 @@ def test_init_from_takes_what_fits_and_the_optimiser_only_if_all_does(run, tmp_p
     }
     summary = jaxrl.train(env, "dqn", run_dir=tmp_path / "whole", **frozen)
     assert (summary["parent"]["run"], summary["parent"]["step"]) == (str(run), 192)
-    assert "4 of 4 tensors, and the optimiser" in capsys.readouterr().err
+    assert re.search("4 of the policy's 4 tensors, and .*optimiser", capsys.readouterr().err)
     (child,), kernel = final_state(tmp_path / "whole"), "agent:policy:params:policy:output:kernel"
     np.testing.assert_array_equal(child[kernel], parent[kernel])
     assert (child["agent:optimiser:1:count"] == 2 * parent["agent:optimiser:1:count"]).all()
-    assert [path.name for path in (tmp_path / "whole").glob("*/*/replay*")] == ["replay-192.npz"]
+    assert [path.name for path in (tmp_path / "whole").glob("*/*/replay*")] == ["replay-192.zip"]
 
     settings = {"num_envs": 4, "num_steps": 8, "total_steps": 32, "eval_episodes": 0, "seed": 2}
     settings |= {"init_from": str(run), "learning_rate": 0, "head_sizes": [4]}
     jaxrl.train(env, "a2c", run_dir=tmp_path / "part", **settings)
     said = capsys.readouterr().err
-    assert "4 of 8 tensors, but not the optimiser" in said
+    assert "4 of the policy's 8 tensors" in said
+    assert re.search("Started afresh: .*optimiser", said)
     assert "Started afresh: policy:hidden_0:bias, policy:hidden_0:kernel, value_0" in said
     np.testing.assert_array_equal(final_state(tmp_path / "part")[0][kernel], parent[kernel][1])
 

@@ -65,12 +65,12 @@ def test_intervals_are_over_episodes_then_over_seeds(run):
 
 def test_video_of_a_state_that_is_drawn(run):
     evaluate.main([str(run), "--video", "--episodes", "2"])
-    frames = frames_of(run / "videos" / "seed2-768-test-greedy-0.mp4")
+    frames = frames_of(run / "videos" / "seed2-768-train-greedy-0.mp4")
     assert frames.shape[1:] == (400, 600, 3)
     assert len(frames) >= 8
     assert (frames[0] != frames[-1]).any()
     evaluate.main([str(run), "--video", "--episodes", "2"])
-    assert (run / "videos" / "seed2-768-test-greedy-0-take2.mp4").exists()
+    assert (run / "videos" / "seed2-768-train-greedy-0-take2.mp4").exists()
 
 
 def test_mistakes(run, tmp_path):

@@ -85,15 +85,16 @@ def test_a_stored_run_resumes_to_where_it_ended(tmp_path, written, name, env):
 @pytest.mark.parametrize(
     ("name", "algo", "env"),
     [
-        ("sac", "sac", "Pendulum-v1"),
-        ("dqn", "dqn", "CartPole-v1"),
-        ("ppg", "ppg", "CartPole-v1"),
-        ("racer", "ppo", "racer"),
+        ("format-2/sac", "sac", "Pendulum-v1"),
+        ("format-2/dqn", "dqn", "CartPole-v1"),
+        ("format-2/ppg", "ppg", "CartPole-v1"),
+        ("format-2/racer", "ppo", "racer"),
+        ("format-3/td3", "td3", "Pendulum-v1"),
     ],
 )
 def test_a_stored_run_keeps_its_replay_its_method_and_its_task(tmp_path, name, algo, env):
     """SAC's form and the racer's default are others now, and DQN's lstm_size is refused."""
-    stored = FORMAT_1.with_name("format-2") / name
+    stored = FORMAT_1.parent / name
     summary = jaxrl.train(env, algo, resume=rewound(stored, tmp_path / name, 128))
     (ours,), (theirs,) = final_state(tmp_path / name), final_state(stored)
     for key in theirs:

@@ -57,7 +57,7 @@ def test_the_command_trains_beside_a_users_train_envs_and_configs(project):
 
 
 def test_a_script_there_has_both_its_environments_and_ours(project):
-    assert output_of(sys.executable, "script.py", cwd=project) == "4 mine 5\n(1, 13, 13, 1)\n"
+    assert output_of(sys.executable, "script.py", cwd=project) == "4 mine 5\n(1, 7, 7, 1)\n"
 
 
 def test_a_users_envs_folder_needs_no_init_file(project):

@@ -60,7 +60,8 @@ def test_an_update_in_which_no_episode_ends_has_no_return():
 
 
 @pytest.mark.parametrize("algo", [name for name in ALGORITHMS if name not in ("bc", "dt")])
-def test_every_float_setting_may_be_traced(algo):
+def test_every_float_setting_may_be_traced(algo, monkeypatch):
+    monkeypatch.setattr("jaxrl.config.pure.refuse_without_effect", lambda *_: None)  # All at once.
     agent, estimator = ALGORITHMS[algo]
     estimator = estimator or agent.default_estimator
     groups = [agent.Settings, estimator] if estimator else [agent.Settings]

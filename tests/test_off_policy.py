@@ -72,7 +72,8 @@ def assert_critic_loss(metrics, state, records, next_value):
 
 def test_sacs_step_by_hand():
     state, after, metrics, records, key = one_step("sac", temperature=0.3, tau=0.25)
-    mean, log_std = dense(state.policy.params["module"]["actor"], records.next_obs).T
+    mean, spread = dense(state.policy.params["module"]["actor"], records.next_obs).T
+    log_std = -5 + 3.5 * (np.tanh(spread) + 1)
     drawn = mean + np.exp(log_std) * jax.random.normal(jax.random.split(key, 3)[0], (32, 1))[:, 0]
     density = scipy.stats.norm.pdf(drawn, mean, np.exp(log_std)) / (1 - np.tanh(drawn) ** 2)
     next_q = least_q(state.target_critics, records.next_obs, np.tanh(drawn)[:, None])

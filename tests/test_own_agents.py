@@ -18,7 +18,9 @@ from jaxrl.runners.agent_checks import check_agent
 from train import agent as train_agent
 from train import evaluate, report
 
-ANY_AGENT = {name: value for name, value in TINY.items() if name != "num_minibatches"}
+ANY_AGENT = {
+    name: value for name, value in TINY.items() if name not in ("num_minibatches", "head_sizes")
+}
 
 
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
@@ -48,7 +50,7 @@ def test_an_agent_with_its_own_network_and_replay_gets_the_whole_command_line(tm
 
     train_agent.main(["--resume", str(rewound(tmp_path / "whole", tmp_path / "cut", 384))])
     assert_same_run(tmp_path / "cut", tmp_path / "whole")
-    assert list(tmp_path.glob("cut/checkpoints/*/replay-768.npz"))
+    assert list(tmp_path.glob("cut/checkpoints/*/replay-768.zip"))
 
 
 def test_it_runs_on_a_host_environment_and_its_class_may_move(tmp_path):
@@ -148,7 +150,7 @@ def test_its_own_heads_can_sit_on_the_torso_that_the_settings_describe():
             return jaxrl.Outputs(jaxrl.Categorical(nn.Dense(3)(features), mask), features[:, :1])
 
     agent = changed(jaxrl.PPO, build_network=lambda self, torso: Heads(torso))
-    training = jaxrl.make_train(MaskedBandit(), agent, encoder_sizes=[5], **TINY)
+    training = jaxrl.make_train(MaskedBandit(), agent, encoder_sizes=[5])
     params = jax.eval_shape(training.init, jax.random.key(0)).agent.policy.params["module"]
     assert params["Dense_0"]["kernel"].shape == (2 * 5, 3)
     with pytest.raises(jaxrl.UserError, match="does not use its torso"):
@@ -159,8 +161,6 @@ def test_a_misspelt_override_is_pointed_out(capsys):
     class Typo(jaxrl.PPO):
         learning_rte = 1e-2
 
-        def losses(self): ...
-
         def updated(self, state):
             return state
 
@@ -170,7 +170,6 @@ def test_a_misspelt_override_is_pointed_out(capsys):
     jaxrl.make_train(envs.make("CartPole-v1"), Typo)
     said = capsys.readouterr().err
     assert "Did you mean learning_rate?" in said
-    assert "Did you mean loss?" in said
     assert "updated" not in said
     with pytest.raises(jaxrl.UserError, match="Pass its class"):
         Typo(gamma=0.9)

@@ -56,7 +56,8 @@ def test_every_mode_runs(game):
     }
     assert {f"{game.capitalize()}{mode.capitalize()}-v0" for mode in GAMES[game]} == ids
     for mode in GAMES[game]:
-        pool, first = opened(game, 2, distribution_mode=mode, start_level=7)
+        levels = {} if mode == "exploration" else {"start_level": 7}
+        pool, first = opened(game, 2, distribution_mode=mode, **levels)
         assert (first.shape, first.dtype) == ((2, 64, 64, 3), np.uint8)
         assert play(pool, 3)[-1].obs.std() > 0
 

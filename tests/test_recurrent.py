@@ -60,6 +60,7 @@ def test_memory_solves_what_feed_forward_cannot_and_resumes_exactly(tmp_path, ki
     with pytest.raises(jaxrl.UserError, match="player"):
         jaxrl.load(tmp_path / "whole").act(0)
     if kind == "jax":
+        del settings["lstm_size"], settings["sequence_length"]
         assert jaxrl.train(env, run_dir=tmp_path / "plain", **settings)["final_eval"] < 0.7
 
 

@@ -93,10 +93,10 @@ def test_divergence_saves_the_replay_from_before(unbroken, tmp_path):
         train(run := tmp_path / "run", "dqn", "nan", 80)
     assert json.loads((run / "failure.json").read_text())["reason"]
     last = saved_steps(run / "checkpoints" / "seed-1")[-1]
-    assert (run / "checkpoints" / "seed-1" / f"replay-{last}.npz").exists()
+    assert (run / "checkpoints" / "seed-1" / f"replay-{last}.zip").exists()
 
 
-@pytest.mark.parametrize(("pattern", "size"), [("replay-576.npz", 99), ("actions-*.bin", 500)])
+@pytest.mark.parametrize(("pattern", "size"), [("replay-576.zip", 99), ("actions-*.bin", 500)])
 def test_a_damaged_part_falls_back_to_the_checkpoint_before(unbroken, tmp_path, pattern, size):
     run = rewound(unbroken / "dqn", tmp_path / "run", 576)
     os.truncate(next(run.glob(f"checkpoints/seed-1/{pattern}")), size)

@@ -28,6 +28,7 @@ import psutil
 type Serve = Callable[[Connection], None]
 
 EXIT_SECONDS = 5
+KILL_SECONDS = 10  # A large process takes a while to free its memory.
 POLL_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
 # A scheduler sends these to every process, and the run needs its games to save itself.
@@ -197,7 +198,7 @@ def _end(owner: int, connection: Connection, keeper: psutil.Process, scratch: An
         _hang_up(connection)
         _status(keeper, 2 * EXIT_SECONDS)
     _kill(_session(keeper.pid))  # Empty, unless the keeper itself was killed or stopped.
-    _status(keeper, EXIT_SECONDS)
+    _status(keeper, KILL_SECONDS)
     connection.close()
     if scratch:
         scratch.cleanup()

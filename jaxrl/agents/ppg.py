@@ -109,7 +109,9 @@ class PPG(PPO):
         place = state.updates % self.phase_updates
         target = self.estimate(state, rollout)[1].target
         stored = jax.tree.map(
-            lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, place * len(new), 0),
+            lambda old, new: jax.lax.dynamic_update_slice_in_dim(
+                old, new.astype(old.dtype), place * len(new), 0
+            ),
             state.replay,
             Stored(rollout.obs, rollout.action_mask, target, rollout.valid),
         )

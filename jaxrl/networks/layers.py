@@ -45,9 +45,10 @@ class Weights(nn.Module):
                 fan_in_uniform if self.scheme == "torch" else nn.initializers.glorot_uniform()
             )
         bias_init = fan_in_uniform if self.scheme in ("torch", "fan-in") else nn.initializers.zeros
-        return self.param("kernel", kernel_init, self.shape), self.param(
-            "bias", bias_init, self.shape[-1:]
-        )
+        kernel = self.param("kernel", kernel_init, self.shape)
+        bias = self.param("bias", bias_init, self.shape[-1:])
+        # With 64-bit types on they are drawn as float64, which our kernels do not take.
+        return kernel.astype("float32"), bias.astype("float32")
 
 
 class MLP(nn.Module):
