@@ -41,8 +41,8 @@ def _entry(name: str, value: Any, unstored: str | None = None) -> str:
 
 
 def from_factory(reference: str, options: LibraryOptions) -> Environment:
-    maker = resolve(reference)
-    signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)
+    is_class = isinstance(maker := resolve(reference), type)
+    signature = inspect.signature(maker.__init__ if is_class else maker)
     switches = {p.name: p.default for p in signature.parameters.values() if type(p.default) is bool}
     passed = options.passed_on(reference, switches, others=True)
     for name, value in passed.items():
@@ -52,7 +52,7 @@ def from_factory(reference: str, options: LibraryOptions) -> Environment:
                 "cannot store. Use it from Python, or name a function that makes it with --env."
             )
     try:
-        signature.bind(*[None] * isinstance(maker, type), **passed)
+        signature.bind(*[None] * is_class, **passed)
     except TypeError as error:
         given = "its env_options" if passed else "no arguments"
         raise UserError(f"{reference} must be callable with {given}: {error}.") from None

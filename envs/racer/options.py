@@ -44,7 +44,7 @@ class RacerOptions:
     """Seeds them."""
 
     def unused_settings(self) -> dict[str, str]:
-        unused = {}
+        unused: dict[str, str] = {}
         if not self.curriculum:
             names: tuple[str, ...] = "curriculum_interval", "replay_frac", "priority"
             unused |= dict.fromkeys(names, "curriculum is off, as it is without preset curriculum")

@@ -142,7 +142,8 @@ class PPG(PPO):
             num_minibatches=self.auxiliary_minibatches * self.phase_updates,
             **dict.fromkeys(("minibatch_size", "target_kl", "value_clip")),
         )
-        phase = _auxiliary_phase_of(type(self))
+        own: Any = type(self)
+        phase = _auxiliary_phase_of(own)
         return phase(self.network, options, self.estimator, self.total_updates, self.setup)
 
     def check(self) -> None:

@@ -82,7 +82,7 @@ def resolve(defaults: Config, sources: Sources) -> Plan:
         ("run" if written_by_a_run(file) else "file", file),
         ("given", sources.given),
     ]
-    values, origins, usual = {}, {}, defaults.values()
+    values, origins, usual = dict[str, Any](), dict[str, Origin](), defaults.values()
     for origin, layer in layers:
         values |= layer
         origins |= dict.fromkeys(layer, origin)
