@@ -35,3 +35,4 @@ off-policy:  # Untuned, and slow on a CPU. The quick preset's section is tuned.
   obs_norm: true
 sac:
   temperature: 0.1
+  sac_form: stable-baselines3
