@@ -16,7 +16,7 @@ from benchmarks.failures import last_line
 from benchmarks.speed.options import writable
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
-from jaxrl.agents.estimators import UGTC
+from jaxrl.parts.estimators import UGTC
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.cache import cache_dir

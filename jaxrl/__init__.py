@@ -1,31 +1,47 @@
 """Reinforcement learning in JAX. These names, and those of `envs`, are the public interface."""
 
-from typing import Any
-
-from jaxrl.agents.a2c import A2C
-from jaxrl.agents.agent import Agent
-from jaxrl.agents.dqn import DQN
-from jaxrl.agents.estimators import GAE, UGTC
-from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
-from jaxrl.agents.estimators.gae import gae
-from jaxrl.agents.imitation import BC, DT
-from jaxrl.agents.off_policy import OffPolicy
-from jaxrl.agents.ppg import PPG
-from jaxrl.agents.ppo import PPO
-from jaxrl.agents.pqn import PQN
-from jaxrl.agents.sac import SAC
-from jaxrl.agents.td3 import TD3
-from jaxrl.config.pure import Training, make_train
 from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Published, Step
 from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.experience import Rollout
-from jaxrl.core.settings import Range
+from jaxrl.core.normalisers import Moments, RewardScale, explained_variance, standardise
+from jaxrl.core.platforms import repeat_if
+from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
-from jaxrl.imports import moved
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState
+from jaxrl.networks.transformer import DecisionTransformer
+from jaxrl.parts.agent import Agent
+from jaxrl.parts.batch import Batch
+from jaxrl.parts.descent import gradient_step
+from jaxrl.parts.epochs import fit
+from jaxrl.parts.estimators import GAE, UGTC
+from jaxrl.parts.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.parts.estimators.gae import gae
+from jaxrl.parts.exploration import EpsilonSchedule, Stall, epsilon_greedy
+from jaxrl.parts.loss_layers import with_loss_layers
+from jaxrl.parts.minibatches import check_minibatches
+from jaxrl.parts.off_policy import OffPolicy
+from jaxrl.parts.optimisers import clipped_optimiser
+from jaxrl.parts.replay import Replay
+from jaxrl.parts.replay_agent import ReplayAgent
+from jaxrl.parts.targets import update_target
+
+# isort: split
+# The agents are written on the names above, as a user's are, and some on the next two.
+from jaxrl.agents.bc import BC
+from jaxrl.agents.ppo import PPO
+
+# isort: split
+from jaxrl.agents.a2c import A2C
+from jaxrl.agents.dqn import DQN
+from jaxrl.agents.dt import DT
+from jaxrl.agents.ppg import PPG
+from jaxrl.agents.pqn import PQN
+from jaxrl.agents.sac import SAC
+from jaxrl.agents.td3 import TD3
+from jaxrl.config.pure import Training, make_train
 from jaxrl.run.storage.loading import load
 from jaxrl.run.training import train
 from jaxrl.runners.policy import Policy
@@ -43,40 +59,57 @@ __all__ = [
     "TD3",
     "UGTC",
     "Agent",
+    "Batch",
     "Box",
     "Categorical",
+    "Count",
+    "DecisionTransformer",
     "Discrete",
+    "EpsilonSchedule",
     "Estimate",
     "Estimator",
+    "Fraction",
     "Gaussian",
     "HostEnv",
     "ImpalaTrunk",
+    "Index",
     "JaxEnv",
+    "Moments",
     "MultiCategorical",
     "MultiDiscrete",
+    "NonNegative",
     "OffPolicy",
     "Outcome",
     "Outputs",
     "Policy",
     "PolicyState",
     "Pool",
+    "Positive",
     "Published",
     "Range",
+    "Replay",
+    "ReplayAgent",
+    "RewardScale",
     "Rollout",
     "RunFailed",
     "Spec",
+    "Stall",
     "Step",
     "Training",
     "Transitions",
     "UserError",
+    "check_minibatches",
+    "clipped_optimiser",
+    "epsilon_greedy",
+    "explained_variance",
+    "fit",
     "gae",
+    "gradient_step",
     "load",
     "make_train",
+    "repeat_if",
+    "standardise",
     "train",
+    "update_target",
+    "with_loss_layers",
 ]
-
-moved.install()
-
-
-def __getattr__(name: str) -> Any:
-    return moved.submodule(__name__, name)

@@ -12,7 +12,7 @@ from probes import Counter, Cue, Ladder, Lottery, MaskedBandit, OnHost, configur
 
 import envs
 import jaxrl
-from jaxrl.agents import minibatches
+from jaxrl.parts import minibatches
 from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import choose
 from jaxrl.run.storage.named_arrays import flatten

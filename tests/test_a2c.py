@@ -14,7 +14,7 @@ import jaxrl
 from envs.pyre.curriculum import Stages
 from envs.pyre.episodes import Evacuations
 from envs.pyre.options import PyreOptions
-from jaxrl.agents.minibatches import real_first
+from jaxrl.parts.minibatches import real_first
 from jaxrl.agents.ppo import Samples
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import default_config

@@ -13,7 +13,7 @@ import configs
 import envs
 import jaxrl
 from envs.registry import ENTRIES
-from jaxrl.agents.estimators import ESTIMATORS
+from jaxrl.parts.estimators import ESTIMATORS
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.config.presets import preset_for

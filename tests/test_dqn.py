@@ -10,9 +10,9 @@ from helpers import assert_same_run, final_state, rewound
 import envs
 import jaxrl
 from jaxrl import Box, Discrete, Spec, Step
-from jaxrl.agents import exploration
-from jaxrl.agents.replay import priorities
-from jaxrl.agents.replay.ring import Records, Ring
+from jaxrl.parts import exploration
+from jaxrl.parts import priorities
+from jaxrl.parts.replay import Records, Ring
 from jaxrl.config.factory import make_agent, make_trainer
 from jaxrl.core.recent import Recent
 from jaxrl.kernels.paths import Kernels

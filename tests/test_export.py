@@ -19,7 +19,7 @@ from helpers import TINY
 import envs
 import jaxrl
 from envs.adapters.gymnasium_spaces import read_spaces
-from jaxrl.agents.agent import Setup
+from jaxrl.parts.agent import Setup
 from jaxrl.config.factory import make_network
 from jaxrl.config.methods import default_config
 from jaxrl.export import formats

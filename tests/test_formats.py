@@ -10,7 +10,7 @@ from helpers import final_state, logged, rewound
 from probes import Cue, Ladder, OnHost
 
 import jaxrl
-from jaxrl.agents.demonstrations.file import Demonstrations
+from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.run.storage.migrations import up_to_date
 from train import evaluate, study, trainer
 from train.studies.grid import read_grid
@@ -114,7 +114,7 @@ def test_a_stored_study_keeps_its_presets_and_what_it_tuned(tmp_path):
 
 
 def test_format_1s_one_vector_is_cut_where_the_optimiser_now_packs(monkeypatch):
-    monkeypatch.setattr("jaxrl.agents.packing.LARGE", 4)
+    monkeypatch.setattr("jaxrl.parts.packing.LARGE", 4)
     sizes = {"b": 1, "a:y": 2, "a:z": 4, "c": 1}
     arrays = {f"agent:policy:params:{name}": np.zeros((2, size)) for name, size in sizes.items()}
     arrays |= {"key": np.zeros((2, 2)), "agent:optimiser:1:nu": np.arange(16).reshape(2, 8)}

@@ -10,8 +10,8 @@ from probes import Counter, OnHost, configure
 
 import envs
 from jaxrl import Transitions
-from jaxrl.agents.demonstrations import file
-from jaxrl.agents.estimators.gae import gae
+from jaxrl.parts.demonstrations import file
+from jaxrl.parts.estimators.gae import gae
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.core import platforms, program

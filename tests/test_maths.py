@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from jaxrl import Discrete, Outputs
-from jaxrl.agents import packing
-from jaxrl.agents.estimators import GAE, UGTC
-from jaxrl.agents.estimators.base import Transitions
-from jaxrl.agents.minibatches import shuffled_indices, sum_in_pieces
+from jaxrl.parts import packing
+from jaxrl.parts.estimators import GAE, UGTC
+from jaxrl.parts.estimators.base import Transitions
+from jaxrl.parts.minibatches import shuffled_indices, sum_in_pieces
 from jaxrl.agents.ppo import PPO, Samples
 from jaxrl.core.distributions import Categorical, Gaussian, action_noise
 from jaxrl.core.experience import Rollout
@@ -142,7 +142,7 @@ def test_loss_by_hand(value_clip, value_loss):
 @pytest.mark.parametrize("size", [1, 7, 2048])
 @pytest.mark.parametrize("platform", ["cpu", "accelerator"])
 def test_each_epoch_holds_every_sample_once(size, platform, monkeypatch):
-    monkeypatch.setattr("jaxrl.agents.minibatches.by_platform", lambda x, **f: f[platform](x))
+    monkeypatch.setattr("jaxrl.parts.minibatches.by_platform", lambda x, **f: f[platform](x))
     order = shuffled_indices(jax.random.key(size), size, 3, 1)
     assert (np.sort(order[:, 0]) == np.arange(size)).all()
 

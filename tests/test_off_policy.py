@@ -11,7 +11,7 @@ from helpers import assert_same_run, rewound
 
 import envs
 import jaxrl
-from jaxrl.agents.replay.ring import Records
+from jaxrl.parts.replay import Records
 from jaxrl.agents.sac import SquashedGaussian
 from jaxrl.core.program import Program
 from jaxrl.kernels.native import rectified

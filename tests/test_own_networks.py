@@ -14,7 +14,7 @@ from probes import Counter, MaskedBandit, OnHost
 import envs
 import jaxrl
 from jaxrl import Box, Discrete, Spec
-from jaxrl.agents.agent import Setup
+from jaxrl.parts.agent import Setup
 from jaxrl.config.factory import check_own_code, make_agent, make_network
 from jaxrl.config.methods import default_config
 from jaxrl.kernels.paths import Kernels

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.agents import soap
+from jaxrl.parts import soap
 
 
 def directions(optimiser, gradients):

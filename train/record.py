@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import jax
 
 from envs import registry
-from jaxrl.agents.demonstrations.file import Demonstrations, Episode, write
+from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.config.named_code import import_named, names_code
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment

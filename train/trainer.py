@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
-from jaxrl.agents.demonstrations.file import Demonstrations
+from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.config.factory import check_fit
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config

@@ -6,7 +6,7 @@ from typing import Any
 import envs
 from benchmarks.learning.runs import KEPT, evaluated, finished_run, over_seeds
 from envs.minihack import protocol
-from jaxrl.agents.demonstrations.file import Demonstrations
+from jaxrl.parts.demonstrations.file import Demonstrations
 from train import minihack, record
 
 TEACHERS_STEPS, ASKED_FOR = (8192, 16_384, 100_000), (50, 150, 300, 500)

@@ -15,7 +15,7 @@ from benchmarks.speed.options import BenchmarkOptions
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.adapters.envpool_batch import import_envpool
 from envs.procgen import SPEC, task_id
-from jaxrl.agents.estimators import UGTC
+from jaxrl.parts.estimators import UGTC
 from jaxrl.config.factory import make_agent
 from jaxrl.config.groups import Config
 from jaxrl.core.distributions import Categorical

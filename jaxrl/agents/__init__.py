@@ -1,1 +1,1 @@
-"""Agents: pure functions over one explicit state."""
+"""One file for each method. Each uses only public names, so a copy of it works anywhere."""

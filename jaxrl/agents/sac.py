@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.agents.off_policy import OffPolicy
-from jaxrl.core.distributions import Gaussian
-from jaxrl.core.settings import Positive
+import jaxrl as rl
 
 LOG_STD_RANGE, LOG_STD_CLIP = (-5, 2), (-20, 2)
 
@@ -19,7 +17,7 @@ LOG_STD_RANGE, LOG_STD_CLIP = (-5, 2), (-20, 2)
 class SquashedGaussian(NamedTuple):
     """A Gaussian through tanh, stretched to the actions' bounds."""
 
-    inner: Gaussian
+    inner: rl.Gaussian
     middle: Any
     half_width: Any
 
@@ -42,13 +40,14 @@ class Temperature(NamedTuple):
     optimiser: optax.OptState
 
 
-class SAC(OffPolicy):
-    """SAC's update. A tick is one step of all the environments."""
+class SAC(rl.OffPolicy):
+    """SAC's update."""
 
     preset_section, preset_subsection = "off-policy", "sac"
+    needs_unread_parts = False
     outputs_per_action = 2
 
-    temperature: Positive = 1.0
+    temperature: rl.Positive = 1.0
     """The first weight of the entropy."""
     learn_temperature: bool = True
     """Adjust it so that the entropy meets its target."""
@@ -63,7 +62,7 @@ class SAC(OffPolicy):
     def distribution(outputs: jax.Array, middle: Any, half_width: Any) -> SquashedGaussian:
         (mean, spread), (low, high) = jnp.split(outputs, 2, axis=-1), LOG_STD_RANGE
         log_std = low + (high - low) * (jnp.tanh(spread) + 1) / 2
-        return SquashedGaussian(Gaussian(mean, log_std), middle, half_width)
+        return SquashedGaussian(rl.Gaussian(mean, log_std), middle, half_width)
 
     def init(self, key: jax.Array, num_envs: int) -> Any:
         logarithm = jnp.log(self.temperature)
@@ -112,11 +111,11 @@ class SAC(OffPolicy):
         return Temperature(temperature.logarithm - rate * direction, optimiser)
 
     @property
-    def _distribution(self) -> Callable[..., Any]:
-        own = super()._distribution
+    def actor_distribution(self) -> Callable[..., Any]:
+        own = super().actor_distribution
         return _clipped if own is SAC.distribution and self.sac_form != "cleanrl" else own
 
 
 def _clipped(outputs: jax.Array, middle: Any, half_width: Any) -> SquashedGaussian:
     mean, log_std = jnp.split(outputs, 2, axis=-1)
-    return SquashedGaussian(Gaussian(mean, log_std.clip(*LOG_STD_CLIP)), middle, half_width)
+    return SquashedGaussian(rl.Gaussian(mean, log_std.clip(*LOG_STD_CLIP)), middle, half_width)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.off_policy import OffPolicy
-from jaxrl.core.settings import Count, NonNegative
+import jaxrl as rl
 
 
 class Deterministic(NamedTuple):
@@ -19,19 +18,20 @@ class Deterministic(NamedTuple):
         return self.action
 
 
-class TD3(OffPolicy):
+class TD3(rl.OffPolicy):
     """TD3's update. Noise is in half-widths of the actions' bounds."""
 
     preset_section, preset_subsection = "off-policy", "td3"
+    needs_unread_parts = False
     has_target_actor = True
 
-    exploration_noise: NonNegative = 0.1
+    exploration_noise: rl.NonNegative = 0.1
     """The standard deviation of the noise on actions while training."""
-    target_noise: NonNegative = 0.2
+    target_noise: rl.NonNegative = 0.2
     """That on the target's actions."""
-    target_noise_clip: NonNegative = 0.5
+    target_noise_clip: rl.NonNegative = 0.5
     """Its limit."""
-    policy_delay: Count = 2
+    policy_delay: rl.Count = 2
     """Gradient steps of the critics for each of the actor and the targets."""
 
     @staticmethod
@@ -42,6 +42,9 @@ class TD3(OffPolicy):
         noise = self.exploration_noise * jax.random.normal(key, policy.action.shape)
         return policy.action + self.half_width * noise
 
+    def actor_loss(self, state: Any, outputs: rl.Outputs, batch: rl.Batch) -> jax.Array:
+        return -self.critic_values(state.critics, outputs.features, outputs.policy.action)[0].mean()
+
     def learn(self, state: Any, records: Any, key: jax.Array) -> tuple[Any, dict[str, Any]]:
         noise_key, critic_key = jax.random.split(key)
         following = self.forward(self.target(state), records.next_obs)
@@ -51,12 +54,11 @@ class TD3(OffPolicy):
         next_q = self.critic_values(state.target_critics, following.features, action).min(axis=0)
         state, metrics = self.fit_critics(state, records, next_q, critic_key)
 
-        def actor_loss(outputs: Any) -> tuple[jax.Array, None]:
-            q = self.critic_values(state.critics, outputs.features, outputs.policy.action)
-            return -q[0].mean(), None
-
         def improve(_: Any, state: Any) -> Any:
-            return self.move_targets(self.fit_actor(state, records.obs, actor_loss)[0])
+            def loss(outputs: rl.Outputs) -> tuple[jax.Array, None]:
+                return self.actor_loss(state, outputs, records), None
+
+            return self.move_targets(self.fit_actor(state, records.obs, loss)[0])
 
         # A loop of one turn or none: through a `cond`, XLA would copy the state.
         turns = jnp.int32(state.steps_learnt % self.policy_delay == 0)

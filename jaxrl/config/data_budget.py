@@ -5,13 +5,13 @@ import math
 from collections.abc import Container
 from pathlib import Path
 
-from jaxrl.agents.demonstrations.file import FORMAT_VERSION, Demonstrations, write
 from jaxrl.config.groups import Config
 from jaxrl.core.cache import cache_dir
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
 from jaxrl.core.progress import say
 from jaxrl.core.settings import values_of
+from jaxrl.parts.demonstrations.file import FORMAT_VERSION, Demonstrations, write
 from jaxrl.runners.recording import oracle_of, play_episodes
 
 # The run loop counts examples as steps, and a batch as its environments.

@@ -5,8 +5,6 @@ import contextlib
 import flax.linen as nn
 import jax
 
-from jaxrl.agents.agent import Agent, Setup
-from jaxrl.agents.demonstrations.examples import Unpacked
 from jaxrl.config.data_budget import find_data
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
@@ -22,6 +20,8 @@ from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.encoder import Torso
 from jaxrl.networks.own_modules import holds_ids
+from jaxrl.parts.agent import Agent, Setup
+from jaxrl.parts.demonstrations.examples import Unpacked
 from jaxrl.runners.agent_checks import check_agent
 from jaxrl.runners.hosted import HostedTrainer
 from jaxrl.runners.offline import OfflineTrainer
@@ -65,7 +65,7 @@ def make_agent(
 
 def without_unread_parts(config: Config, env: Environment) -> Environment:
     """A user's own network or agent may read any part, and so gets them all."""
-    if not config.network.unread_parts or config.sources.keys() & {"agent", "network"}:
+    if not config.network.unread_parts or config.agent.needs_unread_parts or config.torso:
         return env
     unread, parts = config.network.unread_parts, env.spec.parts
     if len(parts) > 1 and parts.keys() <= {*unread}:
@@ -127,7 +127,7 @@ def reading_line(config: Config, env: Environment) -> str:
     actions = f"{spec.action}{', masked' * spec.masked}"
     if spec.translation and any(starts := spec.translation.action_start):
         actions += f", counted from {', '.join(map(str, starts))}"
-    if spec.action_scale() and "agent" not in config.sources:
+    if spec.action_scale():
         actions += ", scaled to its bounds"
     return " ".join([f"Observation: {'; '.join(parts)}. Action: {actions}.", *env.remarks])
 

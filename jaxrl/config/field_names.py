@@ -3,10 +3,10 @@
 import inspect
 from typing import Any
 
-from jaxrl.agents.agent import Agent
 from jaxrl.config.groups import Config
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import option_types
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.devices.hosts import HostSettings
 
 # The trainers' flags that are in no group of a `Config`.

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.agents.agent import Agent
-from jaxrl.agents.estimators import GAE, Estimator
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import INT32_MAX, option_types, override, settings, values_of
 from jaxrl.networks.options import NetworkSettings
+from jaxrl.parts.agent import Agent
+from jaxrl.parts.estimators import GAE, Estimator
 from jaxrl.runners.agent_checks import defines
 from jaxrl.runners.settings import RunSettings
 
@@ -129,7 +129,7 @@ class Config:
         self.network.check()
         if self.network.recurrent and not defines(self.agent, "act_with_memory"):
             raise UserError(
-                f"recurrent is for PPO, UGTC, A2C and other agents that have act_with_memory, "
+                f"recurrent is for PPO, UGTC, A2C, PQN and other agents that have act_with_memory, "
                 f"not for {self.agent.algo}."
             )
         if run.keep_best and run.eval_episodes and run.eval_levels != "train":

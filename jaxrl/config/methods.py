@@ -1,17 +1,15 @@
 """From the names of a method, an estimator and a network to their settings' defaults."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 
-from jaxrl.agents import estimators
 from jaxrl.agents.a2c import A2C
-from jaxrl.agents.agent import Agent
+from jaxrl.agents.bc import BC
 from jaxrl.agents.dqn import DQN
-from jaxrl.agents.estimators import UGTC, Estimator, find_estimator
-from jaxrl.agents.imitation import BC, DT
+from jaxrl.agents.dt import DT
 from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
@@ -23,7 +21,11 @@ from jaxrl.core.declared_settings import declared_settings, default_of, with_def
 from jaxrl.core.errors import UserError, listed
 from jaxrl.core.references import is_reference, reference_to, resolve
 from jaxrl.core.settings import option_types, refuse_unknown
+from jaxrl.networks.cells import make_cell
 from jaxrl.networks.options import TORSO_SETTINGS
+from jaxrl.parts import estimators
+from jaxrl.parts.agent import Agent
+from jaxrl.parts.estimators import UGTC, Estimator, find_estimator
 from jaxrl.runners.agent_checks import check_agent_class
 
 type Algo = str | type[Agent] | type[Estimator]
@@ -48,7 +50,7 @@ ALGORITHMS = {
     "bc": Algorithm(BC),
     "dt": Algorithm(DT),
 }
-RECURRENT = {f"{name}-rnn": name for name in ("ppo", "ugtc", "a2c")}
+RECURRENT = {f"{name}-rnn": name for name in ("ppo", "ugtc", "a2c", "pqn")}
 BUILT_IN_AGENTS = frozenset(algorithm.agent for algorithm in ALGORITHMS.values())
 FLAX_FIELDS = ("parent", "name")
 
@@ -134,6 +136,22 @@ def with_network(config: Config, network: NetworkChoice) -> Config:
         torso_arguments=arguments,
         sources={**config.sources, "network": source},
     )
+
+
+def memory_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with a recurrent cell's class or instance as the settings that a run stores."""
+    cell, implied = given.get("memory"), dict[str, Any](recurrent=True)
+    if cell is None or str(cell).lower() in ("none", "null"):
+        return dict(given)
+    if isinstance(cell, nn.Module):
+        size = getattr(cell, "features", 0)
+        if cell != make_cell(reference_to(type(cell)), size):
+            raise UserError(
+                f"A run stores only its memory's class and features. Make this "
+                f"{type(cell).__name__}'s other fields the defaults of a subclass."
+            )
+        return implied | {"lstm_size": size, **given, "memory": reference_to(type(cell))}
+    return implied | {**given, "memory": reference_to(cell) if isinstance(cell, type) else cell}
 
 
 def methods_with(setting: str) -> list[str]:

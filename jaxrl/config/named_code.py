@@ -23,6 +23,7 @@ BASES = {
     "agent": {"Agent"},
     "estimator": {"Estimator"},
     "network": {"Module"},
+    "memory": {"Module"},
 }
 LIBRARIES = re.compile(rb"\b(import|from) +(jaxrl|gymnasium|gymnax|flax)\b")
 INSTALLED = {"site-packages", "dist-packages"}

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.agents.agent import Agent
 from jaxrl.agents.ppo import PPO
 from jaxrl.config.groups import Config, written_by_a_run
 from jaxrl.core.settings import option_types
+from jaxrl.parts.agent import Agent
 
 PPO_SETTINGS = frozenset(option_types(PPO.Settings))
 # A preset's top level is tuned for PPO. Other agents take from it only what describes the task.

@@ -8,8 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Agent
-from jaxrl.agents.estimators import Estimator
 from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
     check_fit,
@@ -18,15 +16,17 @@ from jaxrl.config.factory import (
     make_agent,
     without_unread_parts,
 )
-from jaxrl.config.methods import BUILT_IN_AGENTS, Algo, NetworkChoice, refuse_foreign
+from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
 from jaxrl.config.resolve import Sources, as_environment, choose_method, resolve
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
 from jaxrl.core.settings import INT32_MAX, refuse_unknown
-from jaxrl.networks.policy import as_loaded
+from jaxrl.parts.agent import Agent
+from jaxrl.parts.estimators import Estimator
 from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.playing import played_state, player_of
 from jaxrl.runners.policy import Policy
 from jaxrl.runners.scanned import ScannedRunner
 from jaxrl.runners.state import TrainState
@@ -73,17 +73,17 @@ class Training:
                 f"This state holds runs in an array of {list(state.updates.shape)}. Pick one, "
                 "as in jax.tree.map(lambda x: x[0], state)."
             )
-        return Policy(as_loaded(self.agent.network), state.agent.policy)
+        return Policy(player_of(self.agent), played_state(self.agent, state.agent))
 
     def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         after, metrics = self.runner.step(agent, state)
         return after, self._as_columns(after, metrics)
 
     def _agent_for(self, key: jax.Array) -> Agent:
-        """Under `vmap`, minibatches are cut smaller. A user's loss may compare rows, so not its."""
+        """Under `vmap`, micro-batches are smaller, since all the runs share the cache."""
         runs = _vmapped_runs((key, jax.tree.leaves(self.agent)))
         in_blocks_anyway = self.agent.network.kernels.native_mlp
-        if runs == 1 or in_blocks_anyway or type(self.agent) not in BUILT_IN_AGENTS:
+        if runs == 1 or in_blocks_anyway:
             return self.agent
         agent, network = jax.tree.map(lambda x: x, self.agent), self.agent.network
         agent.network = network.clone(kernels=dataclasses.replace(network.kernels, runs=runs))

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from jaxrl.config.data_budget import refuse_derived
 from jaxrl.config.groups import Config, brought_up_to_date, written_by_a_run
-from jaxrl.config.methods import Algo, default_config, is_built_in, refuse_replaced
+from jaxrl.config.methods import Algo, default_config, is_built_in, memory_settings, refuse_replaced
 from jaxrl.config.presets import as_known_to, preset_for
 from jaxrl.core.environment import Environment
 from jaxrl.imports.shadowed import import_ours
@@ -68,7 +68,8 @@ def resolve(defaults: Config, sources: Sources) -> Plan:
     refuse_derived(defaults, sources.given)
     refuse_replaced(defaults, sources.given)
     stored, file = (brought_up_to_date(dict(x)) for x in (sources.stored, sources.file))
-    asked = {**stored, **file, **sources.given}
+    file, given = memory_settings(file), memory_settings(sources.given)
+    asked = {**stored, **file, **given}
     # A preset may have a section for the recurrent form of an agent.
     method = defaults.override({"recurrent": asked["recurrent"]} if "recurrent" in asked else {})
     preset = {} if stored else preset_for(method, as_known_to(sources.file, sources.preset))
@@ -80,7 +81,7 @@ def resolve(defaults: Config, sources: Sources) -> Plan:
         ("run", stored),
         ("preset", preset_for(method, as_known_to(sources.stored, sources.named_preset))),
         ("run" if written_by_a_run(file) else "file", file),
-        ("given", sources.given),
+        ("given", given),
     ]
     values, origins, usual = dict[str, Any](), dict[str, Origin](), defaults.values()
     for origin, layer in layers:

@@ -40,10 +40,14 @@ class Categorical(NamedTuple):
     def mode(self) -> jax.Array:
         return jnp.argmax(self._legal(self.logits, -jnp.inf), axis=-1)
 
-    def log_prob(self, action: jax.Array) -> jax.Array:
+    def logit_of(self, action: jax.Array) -> jax.Array:
+        """In a Q network, the action's value."""
         # A select, not a gather, whose gradient would be a slow scatter.
         chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
-        return jnp.where(chosen, self._log_probs(), 0).sum(-1)
+        return jnp.where(chosen, self.logits, 0).sum(-1)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        return Categorical(self._log_probs()).logit_of(action)
 
     def entropy(self) -> jax.Array:
         log_probs = self._log_probs()

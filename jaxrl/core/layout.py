@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDev
 
 from jaxrl.core.program import Program
 
-SEEDS, ENVS = "seeds", "envs"
+SEEDS, ENVS = "jaxrl_seeds", "jaxrl_envs"  # No axis of a caller's own mesh has these names.
 WHOLE = PartitionSpec()
 BY_ENV = PartitionSpec(ENVS)
 BY_STEP_AND_ENV = PartitionSpec(None, ENVS)
@@ -73,7 +73,7 @@ class Layout:
         if len(self.devices) == 1:
             return function
         # Unchecked, so that a user's environment needs no annotations. It also means that no
-        # gradient is summed behind our back: `total` does that, once.
+        # gradient is summed behind our back: `psum` does that, once.
         mapped = jax.shard_map(
             lambda *args: _hide_empty(function(*_restore_empty(args))),
             mesh=self.mesh,
@@ -86,24 +86,6 @@ class Layout:
     def over_seeds(self, function: Callable[..., Any], in_axes: Any) -> Callable[..., Any]:
         return jax.vmap(function, in_axes, spmd_axis_name=SEEDS if self.seed_shards > 1 else None)
 
-    def total(self, tree: Any) -> Any:
-        """Within `on_each`, the sum over the devices that share a seed."""
-        return jax.lax.psum(tree, ENVS) if self.env_shards > 1 else tree
-
-    def mean(self, tree: Any) -> Any:
-        """As `total`, the mean."""
-        if self.env_shards == 1:
-            return tree
-        return jax.tree.map(lambda x: jax.lax.pmean(x, ENVS).astype(x.dtype), tree)
-
-    def largest(self, value: jax.Array) -> jax.Array:
-        """As `total`, the maximum."""
-        return jax.lax.pmax(value, ENVS) if self.env_shards > 1 else value
-
-    def own_key(self, key: jax.Array) -> jax.Array:
-        """Within `on_each`, a key that no other device has."""
-        return jax.random.fold_in(key, jax.lax.axis_index(ENVS)) if self.env_shards > 1 else key
-
     def __str__(self) -> str:
         count, hosts = len(self.devices), len({device.process_index for device in self.devices})
         kind = self.devices[0].device_kind
@@ -115,6 +97,32 @@ class Layout:
         if self.acting_devices:
             words.append(f"and {hosts * len(self.acting_devices)} that only act")
         return " ".join(words)
+
+
+def shards() -> int:
+    """How many devices run this code, each on its own environments: 1 outside `on_each`."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.shape[ENVS] if ENVS in mesh.manual_axes else 1
+
+
+def psum(tree: Any) -> Any:
+    """The sum over those devices."""
+    return jax.lax.psum(tree, ENVS) if shards() > 1 else tree
+
+
+def pmean(tree: Any) -> Any:
+    if shards() == 1:
+        return tree
+    return jax.tree.map(lambda x: jax.lax.pmean(x, ENVS).astype(x.dtype), tree)
+
+
+def pmax(value: jax.Array) -> jax.Array:
+    return jax.lax.pmax(value, ENVS) if shards() > 1 else value
+
+
+def device_key(key: jax.Array) -> jax.Array:
+    """A key that none of the other devices has."""
+    return jax.random.fold_in(key, jax.lax.axis_index(ENVS)) if shards() > 1 else key
 
 
 @struct.dataclass

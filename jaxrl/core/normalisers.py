@@ -1,4 +1,4 @@
-"""Running statistics, and the observation and reward scaling built on them."""
+"""Running statistics over all devices, and the observation and reward scaling built on them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.environment import Observation
+from jaxrl.core.layout import psum
 from jaxrl.core.platforms import light_scan
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 
@@ -14,31 +15,22 @@ CLIP = 10.0
 EPSILON = 1e-8
 
 
-type Total = Callable[[Any], Any]
-"""Where arrays are one device's part, it adds up all the devices' sums."""
-
-
-def _alone(sums: Any) -> Any:
-    return sums
-
-
-def weighted_mean(values: jax.Array, weight: jax.Array, total: Total = _alone) -> jax.Array:
+def weighted_mean(values: jax.Array, weight: jax.Array) -> jax.Array:
     """The mean over the leading axes that `weight` has."""
     axes = tuple(range(weight.ndim))
     weight = jnp.expand_dims(weight, range(weight.ndim, values.ndim))
-    return total((values * weight).sum(axes)) / jnp.maximum(total(weight.sum()), EPSILON)
+    return psum((values * weight).sum(axes)) / jnp.maximum(psum(weight.sum()), EPSILON)
 
 
 def standardise(
     values: jax.Array,
     weight: jax.Array,
-    total: Total = _alone,
     ddof: int = 1,
 ) -> jax.Array:
     """Zero mean and unit deviation, which by default divides by n - 1 as PyTorch's does."""
-    weighted, count = total(((values * weight).sum(), weight.sum()))
+    weighted, count = psum(((values * weight).sum(), weight.sum()))
     centred = values - weighted / jnp.maximum(count, EPSILON)
-    variance = total((centred**2 * weight).sum()) / jnp.maximum(count - ddof, 1)
+    variance = psum((centred**2 * weight).sum()) / jnp.maximum(count - ddof, 1)
     return centred / (jnp.sqrt(variance) + EPSILON)
 
 
@@ -51,10 +43,10 @@ class Moments(NamedTuple):
     def start(cls, shape: tuple[int, ...] = ()) -> "Moments":
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
-    def add(self, values: jax.Array, weight: jax.Array, total: Total = _alone) -> "Moments":
+    def add(self, values: jax.Array, weight: jax.Array) -> "Moments":
         """Merges in a batch, by the parallel formula of Chan et al."""
-        mean, added = weighted_mean(values, weight, total), total(weight.sum())
-        variance = weighted_mean((values - mean) ** 2, weight, total)
+        mean, added = weighted_mean(values, weight), psum(weight.sum())
+        variance = weighted_mean((values - mean) ** 2, weight)
         count = self.total_weight + added
         share, shift = added / jnp.maximum(count, EPSILON), mean - self.mean
         merged = (1 - share) * self.variance + share * variance + share * (1 - share) * shift**2
@@ -80,11 +72,9 @@ def normalise_observation(obs: Observation, moments: Any) -> Observation:
     return obs if moments is None else jax.tree.map(normalise, obs, moments)
 
 
-def add_observations(
-    obs: Observation, weight: jax.Array, moments: Any, total: Total = _alone
-) -> Any:
+def add_observations(obs: Observation, weight: jax.Array, moments: Any) -> Any:
     def add(part: jax.Array, seen: Moments | None) -> Moments | None:
-        return None if seen is None else seen.add(part, weight, total)
+        return None if seen is None else seen.add(part, weight)
 
     return None if moments is None else jax.tree.map(add, obs, moments)
 
@@ -120,3 +110,10 @@ class RewardScale(NamedTuple):
             lambda scale, step: scale.apply(*step), self, [x[:, None] for x in rollout]
         )
         return scale, scaled[:, 0]
+
+
+def explained_variance(value: jax.Array, target: jax.Array, weight: jax.Array) -> jax.Array:
+    def variance(x: jax.Array) -> jax.Array:
+        return weighted_mean((x - weighted_mean(x, weight)) ** 2, weight)
+
+    return 1 - variance(target - value) / (variance(target) + EPSILON)

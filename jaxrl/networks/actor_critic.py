@@ -13,13 +13,11 @@ from jaxrl.core.errors import UserError, counted
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
-from jaxrl.networks.encoder import Encoder, encode
+from jaxrl.networks.cells import Recurrent, first_carry, make_cell
+from jaxrl.networks.encoder import encode
 from jaxrl.networks.layers import MLP, Scheme
 from jaxrl.networks.lstm import LSTM
-from jaxrl.networks.options import Activation, NetworkSettings
 from jaxrl.networks.outputs import Outputs
-
-__all__ = ["Activation", "ActorCritic", "Encoder", "NetworkSettings"]
 
 
 class ActorCritic(Network):
@@ -37,7 +35,10 @@ class ActorCritic(Network):
     @nn.nowrap
     def initial_memory(self, count: int) -> Any:
         options = self.options
-        shape = count, 1 + options.separate_lstms, 2, options.lstm_size
+        carry: tuple[int, ...] = 2, options.lstm_size
+        if options.memory:
+            carry = jax.eval_shape(lambda: first_carry(self._cell())[0]).shape
+        shape = count, 1 + options.separate_lstms, *carry
         return jnp.zeros(shape, jnp.float32) if options.recurrent else None
 
     @nn.compact
@@ -54,7 +55,7 @@ class ActorCritic(Network):
         policy_features = value_features = encode(self, obs, training)
         if options.recurrent:
             lstms = [
-                LSTM(self.kernels, name=f"lstm_{i}")(policy_features, memory[:, i], ended)
+                self._memory_layer(i)(policy_features, memory[:, i], ended)
                 for i in range(memory.shape[1])
             ]
             features, memories = zip(*lstms, strict=True)
@@ -74,6 +75,16 @@ class ActorCritic(Network):
             values = [scores.max(axis=-1, keepdims=True)]
         value = jnp.concatenate(values, axis=-1) if values else None
         return Outputs(self._distribution(scores, mask), value, policy_features, memory)
+
+    @nn.nowrap
+    def _memory_layer(self, index: int) -> nn.Module:
+        if self.options.memory:
+            return Recurrent(self._cell(), name=f"memory_{index}")
+        return LSTM(self.kernels, name=f"lstm_{index}")
+
+    @nn.nowrap
+    def _cell(self) -> nn.Module:
+        return make_cell(str(self.options.memory), self.options.lstm_size)
 
     @nn.nowrap
     def _head(self, name: str, scheme: Scheme, outputs: int, gain: float) -> MLP:

@@ -73,11 +73,13 @@ class NetworkSettings:
     merge_sizes: tuple[Count, ...] = ()
     """Layers that all heads share, once the parts of an observation are joined."""
     recurrent: bool = False
-    """Put an LSTM between the encoder and the heads. It starts each episode from zeros."""
+    """Put an LSTM between the encoder and the heads. It starts each episode afresh."""
+    memory: str | None = None
+    """module:Class of a Flax recurrent cell, as in flax.linen:GRUCell, in place of that LSTM."""
     lstm_size: Count = 128
-    """Its width."""
+    """The width of either."""
     separate_lstms: bool = False
-    """The value heads have an LSTM of their own."""
+    """The value heads have a memory of their own."""
     head_sizes: tuple[Count, ...] = (64, 64)
     """Hidden layers of the policy head and of each value head; none makes them linear."""
     activation: Activation = "tanh"
@@ -174,3 +176,5 @@ class NetworkSettings:
         ):
             raise UserError("conv_channels, conv_sizes and conv_strides must be equally long.")
         self.convolutions_by_part()
+        if self.memory and not self.recurrent:
+            raise UserError("memory names a recurrent cell, so recurrent cannot be off.")

@@ -16,3 +16,5 @@ class Outputs(NamedTuple):
     """A recurrent network's, afterwards."""
     collections: Any = None
     """Flax's variables other than `params`, such as BatchNorm's statistics, afterwards."""
+    extra: Any = None
+    """Anything else that a loss needs."""

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.distributions import Distribution
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.normalisers import add_observations, normalise_observation, observation_moments
 from jaxrl.core.platforms import exact_products
@@ -81,14 +80,6 @@ def apply_method(
     return result, {**collections, **changed} or None
 
 
-def forward(
-    network: Network, policy: PolicyState, obs: Observation, mask: Any = None
-) -> tuple[Distribution, jax.Array]:
-    """The action distribution and the values, as at the start of an episode."""
-    outputs = apply_network(network, policy, obs, mask)
-    return outputs.policy, outputs.value
-
-
 def choose_kernels(network: Network, path: str, precision: str) -> tuple[Kernels, str | None]:
     """The fastest path for this network, and a line for the user if that is a fall-back."""
     if not has_own_module(network):
@@ -137,6 +128,9 @@ def choose_from_memory(
     network: Network, policy: PolicyState, obs: Observation, mask: Any, key: Any, memory: Any
 ) -> tuple[jax.Array, Any]:
     """As `choose_action`, and the memory to give `next_memory`."""
+    if hasattr(type(network), "play"):
+        action, memory = network.play(policy, obs, mask, key, memory)
+        return to_environment(action, network.spec.action), memory
     outputs = apply_network(network, policy, obs, mask, memory)
     action = outputs.policy.mode() if key is None else outputs.policy.sample(key)
     return to_environment(action, network.spec.action), outputs.memory

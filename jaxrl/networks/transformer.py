@@ -8,12 +8,14 @@ import jax.numpy as jnp
 
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Observation
+from jaxrl.core.normalisers import normalise_observation
 from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.encoder import encode
 from jaxrl.networks.outputs import Outputs
+from jaxrl.networks.policy import PolicyState, apply_method
 
 small_normal = nn.initializers.normal(0.02)
 
@@ -120,6 +122,25 @@ class DecisionTransformer(Network):
         for index in range(design.layers):
             x = Block(design, self.kernels, name=f"block_{index}")(x, visible, training)
         return Linear(space.n, self.kernels, name="policy")(x[:, 1 :: len(kinds)])
+
+    @classmethod
+    def in_place_of(cls, network: Network, **design: Any) -> "DecisionTransformer":
+        """On the torso and the compute path of an agent's default network."""
+        return cls(network.spec, network.options, Design(**design), network.kernels, network.torso)
+
+    @nn.nowrap
+    def on_windows(self, policy: PolicyState, batch: Any, key: jax.Array) -> Outputs:
+        """In training mode, on windows whose steps lie one after another."""
+        obs = normalise_observation(batch.obs, policy.observation_moments)
+
+        def predict(network: DecisionTransformer, training: bool) -> jax.Array:
+            states = network.state_tokens(obs, training)
+            steps = Window(batch.return_to_go, states, batch.action, batch.timestep, batch.real)
+            window = jax.tree.map(lambda x: x.reshape(-1, self.design.context, *x.shape[1:]), steps)
+            return jax.lax.collapse(network.predict(window, training), 0, 2)
+
+        logits, collections = apply_method(self, policy, key, method=predict)
+        return Outputs(Categorical(logits), collections=collections)
 
     @nn.nowrap
     @in_32_bits

@@ -17,7 +17,6 @@ from jaxrl.core.errors import Diverged
 from jaxrl.core.layout import Layout
 from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.policy import as_loaded
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
 from jaxrl.run.logging.journal import Journal, Tally
@@ -34,6 +33,7 @@ from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.resume import Saved, keep_choice_of_pools, restore
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.evaluation import Evaluator
+from jaxrl.runners.playing import player_of
 from jaxrl.runners.trainer import Trainer
 
 
@@ -148,7 +148,7 @@ class Driver:
             parts = self.config, self.env, self.kernels, self.layout
             trainer = self.shared[0] if self.shared else make_trainer(*parts)
             if run.eval_episodes and self.journal.writes:
-                player = as_loaded(trainer.agent.network), trainer.policy_shapes
+                player = player_of(trainer.agent), trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
                 envs = map(self.env.with_split, run.eval_splits[: 1 + self.env.has_test_levels])
                 together = len(next(iter(self.saved)))
@@ -210,7 +210,7 @@ class Driver:
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
                 writer.keep_for_now(counters.best_steps)
                 stack.callback(writer.close)
-                filmer = Filmer(trainer.agent.network, self.env, folder.videos)
+                filmer = Filmer(player_of(trainer.agent), self.env, folder.videos)
             profiler = Profiler(folder.path / "profile" if traced else None, self.journal.writes)
             stack.callback(profiler.close)
             progress = Progress(stride * run.total_updates, stride, stride * counters.update, unit)

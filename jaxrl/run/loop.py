@@ -29,6 +29,7 @@ from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.evaluation import Episodes, Evaluator
+from jaxrl.runners.playing import has_own_play
 from jaxrl.runners.pools import EMPTY_MASK
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.stretch import Stretch
@@ -319,11 +320,12 @@ class Loop:
     def _save_checkpoint(self, state: TrainState) -> None:
         if self.counters.update == self._saved_update:
             return
-        network = self.trainer.agent.network
+        network = (agent := self.trainer.agent).network
         note = {
             "counters": dataclasses.asdict(self.counters),
             "clock": self.journal.clock.totals(),
             "policy": describe_policy(network, state.agent.policy),
+            "own_play": has_own_play(agent) and [agent.setup.frame_stack, agent.setup.has_goal],
             "kernels": dataclasses.asdict(network.kernels),
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),

@@ -9,8 +9,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.demonstrations.file import Demonstrations
-from jaxrl.agents.estimators import Estimator
 from jaxrl.config.data_budget import fit_to_data
 from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
@@ -33,6 +31,8 @@ from jaxrl.core.errors import RunFailed, UserError, counted
 from jaxrl.core.program import repeatable
 from jaxrl.core.progress import say, silence
 from jaxrl.core.settings import refuse_unknown, values_of
+from jaxrl.parts.demonstrations.file import Demonstrations
+from jaxrl.parts.estimators import Estimator
 from jaxrl.run.driver import Driver
 from jaxrl.run.logging.journal import Callback, Clock, Journal
 from jaxrl.run.logging.tensorboard import require_writer
@@ -136,7 +136,12 @@ def make_request(
     stored = {} if resume is None else task_files.stored_settings(RunFolder.existing(resume))
     named = {name: x for name, x in {"estimator": estimator, "network": network}.items() if x}
     if resume is not None:
-        chosen = {"env", *named, *(() if is_built_in(algo) else ("agent", "estimator"))}
+        chosen = {
+            "env",
+            *named,
+            *settings.keys() & {"memory"},
+            *(() if is_built_in(algo) else ("agent", "estimator")),
+        }
         import_named(stored, RunFolder(resume).path, chosen)
     sources = Sources(env.preset, stored=stored, given=settings | named)
     defaults = choose_method(algo, sources)

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Agent, defined_at
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Observation
 from jaxrl.core.experience import Record, value_of
+from jaxrl.parts.agent import Agent, defined_at
 
 
 def draw_noise(agent: Agent, key: jax.Array, *batch: int) -> jax.Array:

@@ -14,11 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent, defined_at
-from jaxrl.agents.demonstrations.examples import Examples
+from jaxrl.agents.bc import BC
 from jaxrl.agents.dqn import DQN
-from jaxrl.agents.imitation import BC
-from jaxrl.agents.off_policy import OffPolicy
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
@@ -28,9 +25,13 @@ from jaxrl.core.progress import say
 from jaxrl.core.spaces import Box, Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
+from jaxrl.parts.agent import Agent, defined_at
+from jaxrl.parts.demonstrations.examples import Examples
+from jaxrl.parts.off_policy import OffPolicy
 from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.batch import Batch
 from jaxrl.runners.collector_programs import step_shapes
+from jaxrl.runners.playing import has_own_play
 from jaxrl.runners.state import TrainState
 
 METHODS = {
@@ -58,7 +59,7 @@ def check_agent_class(cls: type[Agent]) -> None:
     name = cls.__name__
     if not isinstance(cls.experience, str) or cls.experience not in METHODS:
         raise UserError(f"{name}'s experience must be one of {', '.join(METHODS)}.")
-    if cls.experience == "demonstrations" and not issubclass(cls, BC):
+    if cls.experience == "demonstrations" and not hasattr(cls, "data_checksum"):
         raise UserError(f"{name} learns from demonstrations, so it must subclass jaxrl.BC.")
     if missing := [method for method in METHODS[cls.experience] if not defines(cls, method)]:
         raise UserError(f"{name} lacks {' and '.join(missing)}.")
@@ -106,6 +107,7 @@ def _check_overrides(agent: Agent) -> None:
         )
     used = {*inspect.get_annotations(cls), *METHODS[cls.experience], *_names_used_by(cls)}
     used |= {"check", "build_network", "unused_settings", "act_with_memory", "noise", "forward"}
+    used |= {"play", "outputs_for"}
     own = {name for base in cls.__mro__ if not _is_ours(base) for name in vars(base)} - used
     for name in sorted(own & HOOKS):
         parent = next(base for base in cls.__mro__ if _is_ours(base))
@@ -138,6 +140,8 @@ def _names_used_by(cls: type) -> set[str]:
 def _check_plays_as_trained(agent: Agent) -> None:
     """Evaluation and `load` run the network itself, on the weights that it declares."""
     cls, network = type(agent), agent.network
+    if has_own_play(agent):
+        return
     if all(_is_ours(cls.__mro__[defined_at(cls, name)]) for name in ("forward", "init_policy")):
         return
     key, inputs = jax.random.key(0), (agent.spec.observation_shapes(2), agent.spec.mask_shape(2))
@@ -155,7 +159,7 @@ def _check_plays_as_trained(agent: Agent) -> None:
     if program(agent.forward) != program(functools.partial(apply_network, network)):
         raise UserError(
             f"{cls.__name__}.forward changes the policy, which evaluation and `load` would not "
-            "see. Make that change in build_network, or only when forward is given a key."
+            "see. Make that change in build_network, or override `play` too."
         )
 
 
@@ -176,6 +180,12 @@ def one_update(agent: Agent, env: Environment) -> Any:
     step = jax.tree.map(jnp.zeros_like, env_step_shapes(env, agent.num_envs))
     policy = agent.forward(state.policy, step.obs, step.action_mask).policy
     _check_policy(agent, policy)
+    seen, memory = (step.obs, step.action_mask), agent.network.initial_memory(agent.num_envs)
+    played = agent.play(start.agent, *seen, None, memory) if has_own_play(agent) else None
+    if played is not None:
+        if type(played) is not tuple or len(played) != 2:
+            raise UserError(f"{name}.play must return (actions, memory).")
+        _check_action(agent, f"{name}.play", played[0])
 
     if agent.experience == "demonstrations":
         observed, experience = None, _examples(agent, step)
@@ -184,7 +194,7 @@ def one_update(agent: Agent, env: Environment) -> Any:
     after, metrics = _pair(f"{name}.update", agent.update(state, experience, key))
     _check_same_state(f"{name}.update", state, after)
     _check_metrics(name, metrics)
-    return first, policy.mode(), observed, experience, after, metrics
+    return first, policy.mode(), played, observed, experience, after, metrics
 
 
 def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> tuple[Any, Any]:

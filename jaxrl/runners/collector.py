@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.profiler import TraceAnnotation
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import HostEnv, Observation, Step
 from jaxrl.core.experience import Record, to_keep
 from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
 from jaxrl.core.program import Program
+from jaxrl.parts.agent import Agent
 from jaxrl.runners import collector_programs as programs
 from jaxrl.runners.acting import keeps_next_obs
 from jaxrl.runners.collector_programs import Columns, Past

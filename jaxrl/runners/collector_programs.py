@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import HostEnv, Observation, Step
 from jaxrl.core.experience import Record, action_of, to_keep
 from jaxrl.networks.policy import reset_memory, to_environment
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.state import join_replay, split_replay
 

@@ -211,7 +211,7 @@ class Evaluator:
         """Both are by seed."""
         if not self._vmapped:
             return {seed: self(policies[seed], seed) for seed in wanted}
-        stacked = jax.tree.map(lambda *each: np.stack(each), *policies.values())
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *policies.values())
         seeds = np.array(list(policies), np.int32)
         played = jax.device_get(self.program(stacked, seeds, np.isin(seeds, wanted)))
         return {

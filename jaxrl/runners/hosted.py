@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.profiler import TraceAnnotation
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import HostEnv, Observation
 from jaxrl.core.experience import Metrics, assemble, episode_totals
 from jaxrl.core.layout import BY_STEP_AND_ENV, WHOLE
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.collector import Collected, Collector
 from jaxrl.runners.collector_programs import Columns, column_shapes
 from jaxrl.runners.devices import hosts

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent
-from jaxrl.agents.demonstrations.examples import Examples, Unpacked
 from jaxrl.core.experience import Metrics
+from jaxrl.parts.agent import Agent
+from jaxrl.parts.demonstrations.examples import Examples, Unpacked
 from jaxrl.runners.state import TrainState, keep_if_finite
 from jaxrl.runners.trainer import Trainer
 

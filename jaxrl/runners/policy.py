@@ -16,6 +16,7 @@ from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState, apply_network, choose_action, to_environment
 from jaxrl.networks.transformer import DecisionTransformer
 from jaxrl.runners.player import Player, PolicyPlayer
+from jaxrl.runners.playing import PlayingAgent
 from jaxrl.runners.pools import require_legal_action
 
 
@@ -97,8 +98,12 @@ class Policy:
         obs, mask, batched = self._as_batch(obs, mask)
         if memory is not None and not batched:
             memory = memory[None]
-        outputs = apply_network(self.network, self.state, obs, mask, memory)
-        action = outputs.policy.mode() if key is None else outputs.policy.sample(key)
+        if isinstance(self.network, PlayingAgent):
+            action, memory = self.network.play(self.state, obs, mask, key, memory)
+            outputs = Outputs(None, memory=memory)
+        else:
+            outputs = apply_network(self.network, self.state, obs, mask, memory)
+            action = outputs.policy.mode() if key is None else outputs.policy.sample(key)
         if outputs.memory is not None and not batched:
             outputs = outputs._replace(memory=outputs.memory[0])
         return self._as_theirs(to_environment(action, self.spec.action), batched), outputs

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents.demonstrations.file import Episode
 from jaxrl.core.environment import Environment, HostEnv
 from jaxrl.core.errors import UserError
 from jaxrl.core.progress import Progress
+from jaxrl.parts.demonstrations.file import Episode
 from jaxrl.runners.evaluation import turns
 from jaxrl.runners.player import Player, RandomPlayer
 from jaxrl.runners.pools import open_pool
@@ -62,5 +62,5 @@ def play_episodes(
                 success = float(stats[env.success_stat][index]) if env.success_stat else None
                 if success or not successes_only:
                     arrays = jax.tree.unflatten(structure, map(np.array, rows))
-                    score = float(step.episode_return[index])
-                    yield Episode(*arrays)._replace(success=success, score=score)
+                    score, cut = float(step.episode_return[index]), bool(step.truncated[index])
+                    yield Episode(*arrays)._replace(success=success, score=score, truncated=cut)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import JaxEnv, Step
 from jaxrl.core.experience import (
     Metrics,
@@ -18,13 +17,15 @@ from jaxrl.core.experience import (
     first_episodes,
     to_keep,
 )
-from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE
+from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, psum
 from jaxrl.core.platforms import by_platform, exact_products
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.batch import Batch, next_spare
 from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
+from jaxrl.runners.playing import PlayingAgent, has_own_play, played_state
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
 from jaxrl.runners.time_limits import Windows, breaks_promise
 
@@ -171,7 +172,7 @@ class ScannedRunner:
         if not self.whole_episodes:
             return act()
         idle = jax.tree.map(jnp.zeros_like, jax.eval_shape(act))
-        act, needed = jax.jit(act), agent.layout.total(playing.sum()) > 0
+        act, needed = jax.jit(act), psum(playing.sum()) > 0
         return by_platform(cpu=lambda: jax.lax.cond(needed, act, lambda: idle), accelerator=act)
 
     def _new_episodes(self, agent: Agent, key: jax.Array, shared: Any, per_env: Any) -> Any:
@@ -187,8 +188,9 @@ class ScannedRunner:
         if curriculum.interval is None:
             budget_used = state.updates / agent.total_updates
             return follow_training(curriculum, before, episode_table(steps), budget_used)
-        policy, size = state.agent.policy, steps.reward.size
-        return review_if_due(agent.network, agent.layout, policy, self.env, before, size, key)
+        policy, size = played_state(agent, state.agent), steps.reward.size
+        player: Any = PlayingAgent(agent) if has_own_play(agent) else agent.network
+        return review_if_due(player, agent.layout, policy, self.env, before, size, key)
 
 
 def _keeps_finals(agent: Agent) -> bool:

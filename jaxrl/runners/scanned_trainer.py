@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import JaxEnv
 from jaxrl.core.experience import Metrics
 from jaxrl.core.layout import ENVS, SEEDS, WHOLE
 from jaxrl.networks.policy import PolicyState
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.scanned import ScannedRunner
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent
 from jaxrl.core.environment import JaxEnv
 from jaxrl.core.program import Program
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.scanned_trainer import ScannedTrainer
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState

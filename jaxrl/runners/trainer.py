@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.agent import Agent
+from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import HostEnv, Observation
 from jaxrl.core.layout import WHOLE
 from jaxrl.core.program import Program
 from jaxrl.networks.policy import PolicyState
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.devices.transfers import fetch, place
+from jaxrl.runners.playing import played_state
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.stretch import Stretch
 
@@ -74,11 +76,11 @@ class Trainer(abc.ABC):
 
     def policies(self, state: TrainState) -> list[PolicyState]:
         """Each seed's policy, as NumPy arrays. Every host must call this."""
-        return [jax.tree.map(fetch, state.agent.policy)]
+        return [jax.tree.map(_fetched, played_state(self.agent, state.agent))]
 
     @property
     def policy_shapes(self) -> PolicyState:
-        return self.state_shapes.agent.policy
+        return played_state(self.agent, self.state_shapes.agent)
 
     def close(self) -> None:  # noqa: B027 - only host environments hold anything
         """Frees the environments."""
@@ -121,3 +123,7 @@ class PoolTrainer(Trainer):
     @abc.abstractmethod
     def repeat(self, actions: np.ndarray) -> list[Observation]:
         """Takes one rollout's actions again, and returns the observations that follow."""
+
+
+def _fetched(x: jax.Array) -> Any:
+    return jax.random.wrap_key_data(fetch(jax.random.key_data(x))) if is_key(x) else fetch(x)

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 
-from jaxrl.agents.agent import Setup
 from jaxrl.config.factory import make_network, make_torso
 from jaxrl.config.groups import Config, brought_up_to_date
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
@@ -22,10 +21,13 @@ from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.options import NetworkSettings
 from jaxrl.networks.policy import PolicyState, choose_kernels, init_policy
 from jaxrl.networks.transformer import DecisionTransformer, Design
+from jaxrl.parts.agent import Setup
 from jaxrl.run.storage.checkpoints import read_latest, read_step
 from jaxrl.run.storage.folder import PathLike, RunFolder
 from jaxrl.run.storage.named_arrays import Arrays, unflatten
+from jaxrl.runners.playing import player_of
 from jaxrl.runners.policy import Policy
+from jaxrl.runners.state import TrainState
 
 
 def describe_policy(network: Network, policy: PolicyState) -> dict[str, Any]:
@@ -61,6 +63,18 @@ def build_policy(
     if notice:
         say(notice)
     return Policy(network.clone(kernels=kernels), state)
+
+
+def _playing_agent(config: Config, spec: Spec, task: Any, arrays: Arrays, precision: str) -> Policy:
+    """`task` is the environment's frame stack, and whether it has a goal."""
+    run = config.run
+    setup = Setup(run.num_envs, run.num_steps, *task)
+    network = make_network(config, spec, Kernels(), setup)
+    network = network.clone(kernels=choose_kernels(network, "auto", precision)[0])
+    agent = config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
+    key = jax.random.key(0)
+    shapes = jax.eval_shape(lambda: TrainState.start(agent.init(key, run.num_envs), key).agent)
+    return Policy(player_of(agent), unflatten(arrays, shapes, "agent:"))
 
 
 def _build_network(description: dict[str, Any], config: Config | None) -> Network:
@@ -129,6 +143,14 @@ def load(
         arrays = {name: x[group.index(seed)] for name, x in arrays.items()}
     padding = checkpoint.note["counters"].get("padding", {}).get(str(seed), 0)
     description = checkpoint.note["policy"]
-    config = _own_config(folder, description, agent, network)
-    policy = build_policy(description, arrays, "agent:policy:", precision, config)
+    import_named({"memory": description["network"].get("memory")}, folder.path)
+    if task := checkpoint.note.get("own_play"):
+        config = _own_config(folder, {"own_network": True}, agent, network)
+        assert config
+        policy = _playing_agent(
+            config, Spec.from_json(description["spec"]), task, arrays, precision
+        )
+    else:
+        config = _own_config(folder, description, agent, network)
+        policy = build_policy(description, arrays, "agent:policy:", precision, config)
     return dataclasses.replace(policy, timesteps=checkpoint.step - padding)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.agents import packing
-from jaxrl.agents.replay.priorities import block_sums
+from jaxrl.parts import packing
+from jaxrl.parts.priorities import block_sums
 from jaxrl.run.storage.named_arrays import Arrays
 
 CHECKPOINT_VERSION = 3

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -10,20 +10,18 @@ import jax.numpy as jnp
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxrl.agents.agent import Agent
-from jaxrl.agents.optimisers import descend
-from jaxrl.agents.replay import priorities
-from jaxrl.agents.replay.ring import Records, Replay, Ring
-from jaxrl.core.environment import Observation, Step
+from jaxrl.core.environment import Observation
 from jaxrl.core.errors import UserError
-from jaxrl.core.experience import Metrics, Rollout
-from jaxrl.core.platforms import repeat_if
-from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Range
+from jaxrl.core.experience import Metrics
+from jaxrl.core.settings import Count, Fraction, NonNegative
 from jaxrl.core.spaces import Box
 from jaxrl.networks.actor_and_critics import Actor, Critics
 from jaxrl.networks.policy import PolicyState
+from jaxrl.parts.batch import Batch
+from jaxrl.parts.descent import gradient_step
+from jaxrl.parts.replay_agent import ReplayAgent
+from jaxrl.parts.targets import update_target
 
-ADAM = optax.scale_by_adam()
 JOINT = "|"  # Of a path of names, which may hold dots themselves.
 
 
@@ -42,14 +40,12 @@ class OffPolicyState(NamedTuple):
     replay: Any
 
 
-class OffPolicy(Agent):
+class OffPolicy(ReplayAgent):
     """A subclass writes `distribution`, `explore` and `learn`.
 
-    A tick is one step of all the environments. The actor and the critics share the torso, which
-    only the critics train (Yarats et al., 2021).
+    The actor and the critics share the torso, which only the critics train (Yarats et al., 2021).
     """
 
-    experience = "steps"
     preset_section = "off-policy"
     defaults: ClassVar[Mapping[str, Any]] = {
         **{"total_steps": 100_000, "num_envs": 1, "num_steps": 250, "log_interval": 2000},
@@ -60,20 +56,7 @@ class OffPolicy(Agent):
     outputs_per_action: ClassVar[int] = 1
     has_target_actor: ClassVar[bool] = False
 
-    replay_size: Count = 1_000_000
-    """Steps kept, over all environments."""
-    save_replay: Literal["auto", "always", "exit", "never"] = "auto"
-    """With each checkpoint (auto, always), only when the run ends or stops, or never."""
-    batch_size: Count = 256
-    """Records in each gradient step."""
-    learning_starts: Index = 1000
-    """Steps of random actions, before learning begins."""
-    train_interval: Count = 1
-    """Ticks between updates."""
-    gradient_steps: Count = 1
-    """Gradient steps in each update."""
-    n_step: Annotated[int, Range(1, 100)] = 1
-    """Rewards in each return."""
+    replay_size, batch_size, obs_norm = 1_000_000, 256, False
     num_critics: Count = 2
     """Networks of Q values. Targets take the least."""
     learning_rate: NonNegative = 3e-4
@@ -82,10 +65,6 @@ class OffPolicy(Agent):
     """Another for the critics and the torso."""
     tau: Fraction = 0.005
     """The share of the way that the targets move toward their networks."""
-    gamma: Fraction = 0.99
-    """The discount γ, unless the environment sets its own."""
-    obs_norm: bool = False
-    """Standardise observations that are not images with running statistics."""
 
     @staticmethod
     def distribution(outputs: jax.Array, middle: Any, half_width: Any) -> Any:
@@ -97,7 +76,7 @@ class OffPolicy(Agent):
         return policy.sample(key)
 
     def learn(
-        self, state: OffPolicyState, records: Records, key: jax.Array
+        self, state: OffPolicyState, records: Batch, key: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
         """One gradient step on a batch from the replay."""
         raise NotImplementedError
@@ -113,12 +92,12 @@ class OffPolicy(Agent):
             critics=critics,
             target_policy=torso | actor if self.has_target_actor else torso,
             target_critics=critics,
-            actor_optimiser=ADAM.init(actor),
-            critic_optimiser=ADAM.init((torso, critics)),
+            actor_optimiser=self.make_optimiser().init(actor),
+            critic_optimiser=self.make_optimiser().init((torso, critics)),
             ticks=jnp.int32(0),
             steps_learnt=jnp.int32(0),
             own=None,
-            replay=self.ring.empty(num_envs),
+            replay=self.replay.init(num_envs),
         )
 
     def act(self, state: OffPolicyState, obs: Observation, mask: Any, key: jax.Array) -> jax.Array:
@@ -126,40 +105,16 @@ class OffPolicy(Agent):
         at_random = self.middle + self.half_width * jax.random.uniform(key, chosen.shape, minval=-1)
         return jnp.where(state.ticks < self._random_ticks, at_random, self.clipped(chosen))
 
-    def observe(
-        self, state: OffPolicyState, obs: Any, mask: Any, decision: Any, step: Step, key: jax.Array
-    ) -> tuple[OffPolicyState, Metrics]:
-        """Stores the step, and learns if that is due. Returns sums over its gradient steps."""
-        replay = self._store(state.replay, obs, decision, step)
-        policy = state.policy.with_statistics_of(obs, jnp.ones(len(step.reward)))
-        state = state._replace(policy=policy, ticks=state.ticks + 1, replay=None)
-        enough = max(self._random_ticks, self.n_step)
-        due = (replay.added[0] >= enough) & (state.ticks % self.train_interval == 0)
+    def replay_step(self, state: OffPolicyState, key: jax.Array) -> tuple[OffPolicyState, Metrics]:
+        draw_key, learn_key = jax.random.split(key)
+        batch = self.replay.sample(state.replay, draw_key, self.batch_size)
+        return self.learn(state._replace(steps_learnt=state.steps_learnt + 1), batch, learn_key)
 
-        @jax.jit  # So that it is traced once.
-        def learn(index: jax.Array, state: OffPolicyState) -> tuple[OffPolicyState, Metrics]:
-            draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            shares = jax.random.uniform(draw_key, (self.batch_size,))
-            indices, _ = priorities.draw(replay.priority, shares, replay.block_sums)
-            state = state._replace(steps_learnt=state.steps_learnt + 1)
-            return self.learn(state, self.ring.records(replay, indices), learn_key)
-
-        def learn_and_add(index: jax.Array, carry: Any) -> Any:
-            state, metrics = learn(index, carry[0])
-            return state, jax.tree.map(jnp.add, carry[1], metrics)
-
-        zeros = jax.tree.map(jnp.zeros_like, learn.eval_shape(jnp.int32(0), state)[1])
-        state, sums = repeat_if(
-            due, self.gradient_steps, learn_and_add, (state, zeros), self.train_interval == 1
-        )
-        return state._replace(replay=replay), sums | {"gradient_steps": due * self.gradient_steps}
-
-    def update(self, state: Any, rollout: Rollout, key: jax.Array) -> tuple[Any, Metrics]:
-        """The learning is done by now. This reports on it."""
-        sums = {name: by_tick.sum() for name, by_tick in rollout.step_metrics.items()}
-        count = sums.pop("gradient_steps")
-        means = {name: total / jnp.maximum(count, 1) for name, total in sums.items()}
-        return state, means | {"gradient_steps": count}
+    def loss(self, policy: PolicyState, outputs: Any, batch: Batch, key: jax.Array) -> Any:
+        """The critics', for each row. `outputs.value` is [row, critic], at the rows' actions."""
+        error = outputs.value - batch.target[:, None]
+        metrics = {"mean_q": outputs.value.mean(axis=1), "td_error": abs(error).mean(axis=1)}
+        return (error**2).sum(axis=1), metrics
 
     def critic_values(self, critics: Any, features: jax.Array, action: jax.Array) -> jax.Array:
         """[critic, batch], for the `features` of `forward`."""
@@ -170,43 +125,49 @@ class OffPolicy(Agent):
         return _with_weights(state.policy, state.target_policy)
 
     def fit_critics(
-        self, state: OffPolicyState, records: Records, next_value: jax.Array, key: jax.Array
+        self, state: OffPolicyState, records: Batch, next_value: jax.Array, key: jax.Array
     ) -> tuple[OffPolicyState, Metrics]:
-        """One step toward the rewards plus the discounted `next_value`."""
-        targets = records.reward + records.discount * next_value
+        """One step down `loss`, whose `target` is the reward plus the discounted `next_value`."""
 
-        def critic_loss(weights: Any) -> tuple[jax.Array, Any]:
-            outputs = self.forward(_with_weights(state.policy, weights[0]), records.obs, key=key)
-            q = self.critic_values(weights[1], outputs.features, records.action)
-            return ((q - targets) ** 2).mean(axis=1).sum(), (q, outputs.collections)
+        def loss(weights: Any, batch: Batch, key: jax.Array) -> tuple[jax.Array, Metrics]:
+            outputs = self.forward(
+                policy := _with_weights(state.policy, weights[0]), batch.obs, key=key
+            )
+            q = self.critic_values(weights[1], outputs.features, batch.action)
+            rows, metrics = self.loss(policy, outputs._replace(value=q.T), batch, key)
+            return rows, metrics | {"collections": outputs.collections}
 
-        weights = _parts(state.policy)[0], state.critics
-        (loss, (q, collections)), gradient = jax.value_and_grad(critic_loss, has_aux=True)(weights)
-        direction, optimiser = ADAM.update(gradient, state.critic_optimiser)
-        torso, critics = descend(weights, direction, self.critic_rate)
-        policy = _with_weights(state.policy, torso)._replace(collections=collections)
-        state = state._replace(policy=policy, critics=critics, critic_optimiser=optimiser)
-        return state, {"loss": loss, "mean_q": q.mean(), "td_error": abs(q - targets).mean()}
+        batch = records._replace(target=records.reward + records.discount * next_value)
+        learner = (_parts(state.policy)[0], state.critics), state.critic_optimiser
+        (torso, critics), opt_state, metrics = gradient_step(
+            self, loss, *learner, batch, key, optimiser=self.make_optimiser(), rate=self.critic_rate
+        )
+        policy = _with_weights(state.policy, torso)._replace(collections=metrics.pop("collections"))
+        del metrics["grad_norm"]  # It would cost a pass over the weights at every tick.
+        return state._replace(policy=policy, critics=critics, critic_optimiser=opt_state), metrics
 
     def fit_actor(
         self, state: OffPolicyState, obs: Observation, loss: Callable[..., tuple[jax.Array, Any]]
     ) -> tuple[OffPolicyState, Any]:
         """One step down `loss(outputs)`, which returns a scalar and something to pass on."""
 
-        def actor_loss(actor: Any) -> tuple[jax.Array, Any]:
-            return loss(self.forward(_with_weights(state.policy, actor), obs))
+        def actor_loss(actor: Any, batch: Batch, _: Any) -> tuple[jax.Array, Metrics]:
+            value, passed_on = loss(self.forward(_with_weights(state.policy, actor), batch.obs))
+            return value, {"passed_on": (passed_on,)}
 
-        actor = _parts(state.policy)[1]
-        gradient, passed_on = jax.grad(actor_loss, has_aux=True)(actor)
-        direction, optimiser = ADAM.update(gradient, state.actor_optimiser)
-        policy = _with_weights(state.policy, descend(actor, direction, self.learning_rate))
-        return state._replace(policy=policy, actor_optimiser=optimiser), passed_on
+        learner = _parts(state.policy)[1], state.actor_optimiser
+        how: Any = {"optimiser": self.make_optimiser(), "rate": self.learning_rate}
+        actor, opt_state, metrics = gradient_step(
+            self, actor_loss, *learner, Batch(obs=obs), jax.random.key(0), **how
+        )
+        policy = _with_weights(state.policy, actor)
+        return state._replace(policy=policy, actor_optimiser=opt_state), metrics["passed_on"][0]
 
     def move_targets(self, state: OffPolicyState) -> OffPolicyState:
         weights = flatten_dict(state.policy.params, sep=JOINT)
         now = {name: weights[name] for name in state.target_policy}, state.critics
         slow = state.target_policy, state.target_critics
-        policy, critics = optax.incremental_update(now, slow, self.tau)
+        policy, critics = update_target(slow, now, tau=self.tau)
         return state._replace(target_policy=policy, target_critics=critics)
 
     def clipped(self, action: jax.Array) -> jax.Array:
@@ -215,12 +176,12 @@ class OffPolicy(Agent):
     def build_network(self, torso: nn.Module) -> nn.Module:
         self._require_bounds()
         design = self.network.options, self.spec.action, self.outputs_per_action
-        return Actor(torso, *design, self._distribution)
+        return Actor(torso, *design, self.actor_distribution)
 
     def check(self) -> None:
         if not self.network.options.head_sizes:
             raise UserError("head_sizes is empty, and a critic needs a hidden layer.")
-        self.ring.require_room(self.replay_size, self.batch_size, self.num_envs)
+        super().check()
 
     @property
     def middle(self) -> Any:
@@ -231,21 +192,13 @@ class OffPolicy(Agent):
         return self._box.half_width
 
     @property
-    def ring(self) -> Ring:
-        slots = math.ceil(self.replay_size / self.num_envs)
-        return Ring(self.spec, slots, self.n_step, self.setup.frame_stack)
-
-    @property
-    def gradient_batch(self) -> int:
-        return self.batch_size
-
-    @property
     def critic_rate(self) -> Any:
         own_rate = self.critic_learning_rate
         return self.learning_rate if own_rate is None else own_rate
 
     @property
-    def _distribution(self) -> Callable[..., Any]:
+    def actor_distribution(self) -> Callable[..., Any]:
+        """The function that the network uses. A subclass may choose it by its settings."""
         return type(self).distribution
 
     @property
@@ -260,12 +213,6 @@ class OffPolicy(Agent):
     @property
     def _random_ticks(self) -> int:
         return math.ceil(self.learning_starts / self.num_envs)
-
-    def _store(self, replay: Replay, obs: Observation, action: Any, step: Step) -> Replay:
-        if step.discount is None:
-            step = step._replace(discount=jnp.full_like(step.reward, self.gamma))
-        action = action if step.executed_action is None else step.executed_action
-        return self.ring.add(replay, obs, None, action.reshape(len(action), -1), step, 1.0)
 
     def _require_bounds(self) -> None:
         space, name = self.spec.action, self.algo.upper()

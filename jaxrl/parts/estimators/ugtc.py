@@ -6,10 +6,10 @@ from typing import Annotated, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.estimators.base import Estimate, Estimator, Transitions
-from jaxrl.agents.estimators.gae import gae
 from jaxrl.core.normalisers import weighted_mean
 from jaxrl.core.settings import Fraction, NonNegative, Range
+from jaxrl.parts.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.parts.estimators.gae import gae
 
 SATURATED = 0.95
 

@@ -1,4 +1,4 @@
-"""Cutting a rollout into shuffled minibatches, and a minibatch into pieces that fit the cache."""
+"""Cutting a rollout into shuffled minibatches, and those into micro-batches that fit the cache."""
 
 import math
 from collections.abc import Callable
@@ -8,27 +8,33 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.errors import UserError
-from jaxrl.core.layout import Layout
+from jaxrl.core.layout import psum, shards
 from jaxrl.core.platforms import by_platform
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState
+from jaxrl.parts.batch import Batch
 
 
-def require_even_split(count: int, num_envs: int, num_steps: int) -> None:
-    if (size := num_envs * num_steps) % count:
-        nearest = next(n for n in range(min(count, size, 10**6), 0, -1) if size % n == 0)
+def check_minibatches(
+    agent: Any, count: int, size: int | None = None, sequence_length: int | None = None
+) -> None:
+    """Refuses what `fit` could not cut the agent's rollouts into."""
+    steps = agent.num_envs * agent.num_steps
+    if size is None and steps % count:
+        nearest = next(n for n in range(min(count, steps, 10**6), 0, -1) if steps % n == 0)
         raise UserError(
-            f"num_minibatches is {count}, which does not divide a rollout of {size:,} steps "
-            f"(num_envs {num_envs} x num_steps {num_steps}). Try {nearest}."
+            f"num_minibatches is {count}, which does not divide a rollout of {steps:,} steps "
+            f"(num_envs {agent.num_envs} x num_steps {agent.num_steps}). Try {nearest}."
         )
-
-
-def require_whole_sequences(length: int, num_steps: int, minibatch: int) -> None:
-    if num_steps % length:
-        raise UserError(f"sequence_length {length} does not divide num_steps {num_steps}.")
-    if minibatch % length:
+    if not (sequence_length and agent.recurrent):
+        return
+    if agent.num_steps % sequence_length:
         raise UserError(
-            f"A minibatch of {minibatch:,} steps is no whole number of sequences of {length}. "
+            f"sequence_length {sequence_length} does not divide num_steps {agent.num_steps}."
+        )
+    if (size := min(size or steps // count, steps)) % sequence_length:
+        raise UserError(
+            f"A minibatch of {size:,} steps is no whole number of sequences of {sequence_length}. "
             "Change sequence_length, or the size of the minibatch."
         )
 
@@ -38,11 +44,14 @@ def flatten_batch(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), tree)
 
 
-def as_sequences(tree: Any, length: int) -> Any:
-    """From [time, environment] to [sequence, step]."""
-    return flatten_batch(
-        jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), tree)
-    )
+def as_rows(data: Batch, minibatch: int, length: int | None) -> Batch:
+    """A row is a step or, given a memory, a sequence: by default the longest that fits."""
+    if data.memory is None:
+        return flatten_batch(data)
+    length = length or math.gcd(len(data.weight), minibatch)
+    cut = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), data)
+    sequences = flatten_batch(cut)
+    return sequences._replace(memory=sequences.memory[:, 0])
 
 
 def take_rows(tree: Any, indices: jax.Array) -> Any:
@@ -55,16 +64,16 @@ def by_count(key: jax.Array, rows: int, epochs: int, count: int) -> tuple[jax.Ar
 
 
 def by_size(
-    key: jax.Array, valid: jax.Array, epochs: int, size: int, layout: Layout
+    key: jax.Array, valid: jax.Array, epochs: int, size: int
 ) -> tuple[jax.Array, jax.Array]:
     """As `by_count`, with `size` real steps over all devices, in as many as that takes."""
     rows, steps_in_a_row = len(valid), math.prod(valid.shape[1:])
-    share = min(math.ceil(size / steps_in_a_row / layout.env_shards), rows)
+    share = min(math.ceil(size / steps_in_a_row / shards()), rows)
     shuffled = shuffled_indices(key, rows, epochs, 1)[:, 0]
     order = real_first(shuffled, valid.reshape(rows, -1)[:, 0], share)
     # Every device takes as many steps as the one with the most real samples.
     filled = (order[0, :, 0] < rows).astype(jnp.int32)
-    return order, (layout.total(filled) > 0).sum()
+    return order, (psum(filled) > 0).sum()
 
 
 def shuffled_indices(key: jax.Array, size: int, epochs: int, minibatches: int) -> jax.Array:
@@ -112,7 +121,7 @@ def _scramble(x: jax.Array) -> jax.Array:
     return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
 
 
-def piece_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> int | None:
+def micro_batch_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> int | None:
     """The rows to take at once. BatchNorm's statistics need the whole minibatch."""
     kernels = network.kernels
     steps = kernels.micro_batch if network.spec.images else kernels.vector_batch
@@ -125,25 +134,27 @@ def piece_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> in
     return max(1, steps // steps_in_a_row)
 
 
-def sum_in_pieces(function: Callable[[Any], Any], batch: Any, piece: int | None) -> Any:
-    """Sums `function` over slices of `batch` of at most `piece` rows.
+def in_micro_batches(function: Callable[[Any], Any], batch: Any, most: int | None) -> Any:
+    """`function` gives a pair for slices of at most `most` rows: what to add up, and what to join.
 
     The last slice is padded with rows of zeros, which must add nothing: give each row a weight.
     """
     size = len(jax.tree.leaves(batch)[0])
-    if piece is None or size <= piece:
+    if most is None or size <= most:
         return function(batch)
-    count = math.ceil(size / piece)
-    piece = math.ceil(size / count)
+    count = math.ceil(size / most)
+    each = math.ceil(size / count)
 
     def split(rows: jax.Array) -> jax.Array:
-        padded = jnp.pad(rows, [(0, count * piece - size)] + [(0, 0)] * (rows.ndim - 1))
-        return padded.reshape(count, piece, *rows.shape[1:])
+        padded = jnp.pad(rows, [(0, count * each - size)] + [(0, 0)] * (rows.ndim - 1))
+        return padded.reshape(count, each, *rows.shape[1:])
 
-    def add(total: Any, rows: Any) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, function(rows)), None
+    def add(total: Any, rows: Any) -> tuple[Any, Any]:
+        sums, by_row = function(rows)
+        return jax.tree.map(jnp.add, total, sums), by_row
 
     function = jax.jit(function)  # So that it is traced once, not once more for its shapes.
-    pieces = jax.tree.map(split, batch)
-    shapes = jax.eval_shape(function, jax.tree.map(lambda rows: rows[0], pieces))
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), pieces)[0]
+    slices = jax.tree.map(split, batch)
+    shapes = jax.eval_shape(function, jax.tree.map(lambda rows: rows[0], slices))[0]
+    sums, by_row = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), slices)
+    return sums, jax.tree.map(lambda x: x.ravel()[: size * x.shape[1] // each], by_row)

@@ -2,26 +2,34 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import optax
 
-from jaxrl.agents.estimators import Estimator
 from jaxrl.core.declared_settings import declared_settings
+from jaxrl.core.distributions import action_noise
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.errors import UserError
-from jaxrl.core.experience import Metrics
-from jaxrl.core.layout import Layout
+from jaxrl.core.experience import Metrics, Rollout, value_of
+from jaxrl.core.layout import BY_STEP_AND_ENV, Layout
 from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Spec
+from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
+from jaxrl.parts.batch import Batch
+from jaxrl.parts.estimators import Estimator
 
-CALLED_BY_RUNNERS = ("init", "noise", "act", "act_with_memory", "observe", "update")
+CALLED_BY_RUNNERS = ("init", "noise", "act", "act_with_memory", "observe", "update", "play")
+# Promises about a class's own code. A subclass that adds any starts from these instead.
+UNPROMISED = {"needs_next_obs": True, "needs_unread_parts": True, "per_device": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,11 +68,13 @@ class Agent:
     """Inherited fields that are no settings of this agent."""
     needs_discrete_actions: ClassVar[bool] = False
     needs_next_obs: ClassVar[bool] = True
-    """Off, rollouts have no `next_obs`, which saves a copy of them. It is not inherited."""
+    """Off, rollouts have no `next_obs`, which saves a copy of them."""
+    needs_unread_parts: ClassVar[bool] = True
+    """Off, an environment may leave out the parts that the built-in network does not read."""
     q_values: ClassVar[bool] = False
     """Whether the default network's logits are Q values."""
     per_device: ClassVar[bool] = False
-    """`observe` sees one device's environments and share of the replay, and sums by `layout`."""
+    """`observe` is made only of parts, so each device can run it on its own environments."""
     inherited_counters: ClassVar[tuple[str, ...]] = ()
     """The state's counters that `init_from` takes too. The others begin with the new budget."""
     Settings: ClassVar[Any]
@@ -75,7 +85,9 @@ class Agent:
 
     def __init_subclass__(cls) -> None:
         cls.algo = vars(cls).get("algo", cls.__name__.lower())
-        cls.needs_next_obs = vars(cls).get("needs_next_obs", True)
+        if any(inspect.isfunction(member) for member in vars(cls).values()):
+            for name in UNPROMISED.keys() - vars(cls).keys():
+                setattr(cls, name, UNPROMISED[name])
         cls.Settings = declared_settings(cls, leave_out=cls.without_settings)
         for name in vars(cls).keys() & CALLED_BY_RUNNERS:
             setattr(cls, name, in_32_bits(getattr(cls, name)))
@@ -131,6 +143,24 @@ class Agent:
         """In place of `act` if the network is recurrent. It also returns the next memory."""
         raise NotImplementedError
 
+    def play(
+        self, state: Any, obs: Observation, mask: Any, key: jax.Array | None, memory: Any
+    ) -> tuple[jax.Array, Any]:
+        """The actions outside training, greedy without a key, and the next memory.
+
+        Evaluation and `load` use it. The state has no replay.
+        """
+        outputs = self.forward(state.policy, obs, mask, memory=memory)
+        return outputs.policy.mode() if key is None else outputs.policy.sample(key), outputs.memory
+
+    def loss(self, policy: PolicyState, outputs: Outputs, batch: Batch, key: jax.Array) -> Any:
+        """Each row's loss, and a dict of metrics, for `fit` and `gradient_step`."""
+        raise NotImplementedError
+
+    def make_optimiser(self) -> optax.GradientTransformation:
+        """From gradients to a direction of descent. The learning rate is applied afterwards."""
+        return optax.scale_by_adam()
+
     def noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
         """Random numbers for this class's own `act` to take in place of a key.
 
@@ -179,6 +209,38 @@ class Agent:
     ) -> Outputs:
         """The network on a batch. With a key it is in training mode, for dropout and BatchNorm."""
         return apply_network(self.network, policy, obs, mask, memory, ended, key)
+
+    def outputs_for(self, policy: PolicyState, batch: Batch, key: jax.Array) -> Outputs:
+        """What `loss` is given: the network on a batch's observations, in training mode."""
+        mask, memory, ended = map(vars(batch).get, ("action_mask", "memory", "ended"))
+        return self.forward(policy, batch.obs, mask, key=key, memory=memory, ended=ended)
+
+    def map_steps(self, function: Callable[..., Any], *columns: Any) -> Any:
+        """`function` on one time step of [time, environment] columns at a time, to save memory."""
+
+        def mapped(columns: Any) -> Any:
+            return jax.lax.map(lambda row: function(*row), columns)
+
+        return self.layout.on_each(mapped, (BY_STEP_AND_ENV,), BY_STEP_AND_ENV)(columns)
+
+    def action_noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
+        """What the built-in heads' `sample` takes in place of a key. None for other heads."""
+        is_built_in = isinstance(self.network, ActorCritic)
+        return action_noise(self.spec.action, key, batch) if is_built_in else None
+
+    def blank_rollout(self, state: Any, act: Callable[..., Any]) -> Rollout:
+        """One of zeros, in the shapes that `update` would be given after `act`."""
+        rows, key = self.num_envs, jax.random.key(0)
+        obs, mask = self.spec.observation_shapes(rows), self.spec.mask_shape(rows)
+        decision = jax.eval_shape(act, state, obs, mask, key)
+        number, flag = jnp.zeros(rows), jnp.zeros(rows, bool)
+        step = Rollout(obs, mask, decision, number, flag, flag, None, value_of(decision), number)
+        step = step._replace(next_obs=obs, next_mask=mask, episode_return=number)
+        return jax.tree.map(lambda x: jnp.zeros((self.num_steps, *x.shape), x.dtype), step)
+
+    @property
+    def recurrent(self) -> bool:
+        return self.network.options.recurrent
 
     @property
     def spec(self) -> Spec:

@@ -1,12 +1,12 @@
 """Proportional prioritisation (Schaul et al., 2016)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.layout import pmax
 from jaxrl.core.platforms import cpu_barrier
 
 FAN_OUT = 32
@@ -75,12 +75,9 @@ def _sums(blocks: jax.Array) -> jax.Array:
     return jnp.matmul(blocks, np.ones(FAN_OUT, np.float32), precision="highest")
 
 
-def importance_weights(
-    probability: jax.Array, beta: Any, largest: Callable[[jax.Array], jax.Array] = jnp.asarray
-) -> jax.Array:
-    """`largest` takes the maximum over all devices' parts of the batch."""
+def importance_weights(probability: jax.Array, beta: Any) -> jax.Array:
     weight = probability**-beta
-    return weight / largest(weight.max())
+    return weight / pmax(weight.max())
 
 
 def from_errors(error: jax.Array, alpha: Any) -> jax.Array:

@@ -39,6 +39,7 @@ class Episode(NamedTuple):
     """The environment's goal, if it has one."""
     score: float = math.nan
     """The return as logs report it, before any clipping or scaling of the rewards."""
+    truncated: bool = False
 
 
 def step_shapes(spec: Spec) -> dict[str, jax.ShapeDtypeStruct]:
@@ -102,6 +103,7 @@ def _chunks(spec: Spec, episodes: Iterable[Episode]) -> Iterator[Columns]:
             for (name, shape), rows in zip(shapes.items(), parts, strict=True)
         }
         chunk["length"] = np.array([len(episode.reward) for episode in waiting], np.int32)
+        chunk["truncated"] = np.array([episode.truncated for episode in waiting], bool)
         return chunk | {"success": np.array([episode.success for episode in waiting], np.float32)}
 
     for episode in episodes:
@@ -149,15 +151,17 @@ class Demonstrations:
             return cls(**{field.name: header[field.name] for field in dataclasses.fields(cls)})
 
     def read(self) -> Iterator[Columns]:
-        """Each chunk, checked: `step_shapes`'s arrays, and each episode's length and success."""
+        """Each chunk, checked: `step_shapes`'s arrays, and three with a row for each episode."""
         shapes, steps = step_shapes(self.spec), 0
         with _reading(self.path) as archive:
             for index in range(self.chunks):
                 chunk = {}
-                for name in (*shapes, "length", "success"):
+                marks_time_limits = f"{index}/truncated.npy" in archive.namelist()
+                for name in (*shapes, "length", "success", *["truncated"] * marks_time_limits):
                     with archive.open(f"{index}/{name}.npy") as member:
                         chunk[name] = np.lib.format.read_array(member)
                         member.read()  # Its checksum is compared at its end.
+                chunk.setdefault("truncated", np.zeros_like(chunk["length"], bool))
                 self._check(chunk, shapes)
                 if (steps := steps + len(chunk["reward"])) > self.steps:
                     break

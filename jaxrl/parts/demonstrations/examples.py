@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.agents.demonstrations.file import Demonstrations, returns_to_go
 from jaxrl.core.cache import cache_dir
 from jaxrl.core.errors import UserError
+from jaxrl.parts.demonstrations.file import Demonstrations, returns_to_go
 
 
 class Examples(NamedTuple):
@@ -31,7 +31,7 @@ class Unpacked:
         try:
             for chunk in data.read():
                 chunk["return_to_go"] = returns_to_go(chunk, bool(data.goal))
-                lengths, _ = chunk.pop("length"), chunk.pop("success")
+                lengths, *_ = map(chunk.pop, ("length", "success", "truncated"))
                 chunk["timestep"] = np.concatenate([np.arange(n, dtype=np.int32) for n in lengths])
                 chunk["steps_left"] = lengths.repeat(lengths) - 1 - chunk["timestep"]
                 for name, array in chunk.items():

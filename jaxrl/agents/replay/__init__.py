@@ -1,1 +1,0 @@
-"""Experience replay: what is stored, and how it is drawn."""

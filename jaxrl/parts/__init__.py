@@ -1,0 +1,1 @@
+"""What agents are made of. These own the devices, the micro-batches and the kernels."""
