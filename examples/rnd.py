@@ -17,7 +17,7 @@ ADAM = optax.scale_by_adam()
 class RND(jaxrl.PPO):
     """PPO with one value head for the rewards, and one for the bonus."""
 
-    value_heads = 2
+    value_heads, reward_norm = 2, False
     bonus_weight: jaxrl.NonNegative = 1.0
     """The weight of the bonus's advantages."""
 
