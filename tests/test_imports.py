@@ -1,4 +1,4 @@
-"""The `jaxrl` command, a user's project with our packages' names, and modules that have moved."""
+"""The `jaxrl` command, and a user's project with our packages' names."""
 
 import importlib
 import json
@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import TINY, words_of
 
-import jaxrl
 import train
 from jaxrl.__main__ import COMMANDS
-from jaxrl.imports.moved import MOVED
 
 JAXRL = Path(sys.executable).with_name("jaxrl")
 GAME = """
@@ -77,17 +75,3 @@ def test_every_command_is_listed_and_a_wrong_one_is_a_mistake(monkeypatch, capsy
     with pytest.raises(SystemExit, match="2"):
         importlib.import_module("jaxrl.__main__").main()
     assert "Did you mean evaluate?" in capsys.readouterr().err
-
-
-def test_former_module_names_give_the_same_objects():
-    for old, homes in MOVED.items():
-        former, home = importlib.import_module(old), importlib.import_module(homes[0])
-        names = [name for name, x in vars(home).items() if callable(x) and name[0] != "_"]
-        assert all(getattr(former, name) is getattr(home, name) for name in names)
-    from jaxrl.estimators.base import gae
-    from jaxrl.trained import Policy
-
-    from jaxrl import statistics
-
-    assert (gae, Policy, jaxrl.errors.UserError) == (jaxrl.gae, jaxrl.Policy, jaxrl.UserError)
-    assert statistics.mean_interval([1, 3]).estimate == 2

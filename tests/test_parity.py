@@ -6,18 +6,17 @@ import pytest
 
 from envs.procgen import SPEC
 from envs.registry import find
-from jaxrl.agents.losses import Samples
-from jaxrl.agents.policy import Decision, forward
-from jaxrl.agents.ppo import PPO
-from jaxrl.config import Config
-from jaxrl.environment import Step
-from jaxrl.estimators import UGTC
+from jaxrl.agents.estimators import UGTC
+from jaxrl.agents.ppo import PPO, Decision, Samples
+from jaxrl.config.groups import Config
+from jaxrl.core.environment import Step
+from jaxrl.core.experience import Record, assemble
+from jaxrl.core.normalisers import standardise
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.policy import forward
 from jaxrl.networks.reference_weights import from_reference
-from jaxrl.normalisers import standardise
-from jaxrl.rollout.experience import Record, assemble
-from jaxrl.run.named_arrays import flatten, unflatten
+from jaxrl.run.storage.named_arrays import flatten, unflatten
 
 PATHS = ["xla", "portable", "native"]
 

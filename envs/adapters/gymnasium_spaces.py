@@ -46,16 +46,6 @@ def read_spaces(
     return Spec(parts.get("", parts), ours, masked, reading, translation)
 
 
-class Translator:
-    """`read_spaces` by its first rules, for a user's own pool."""
-
-    def __init__(self, name: str, observation: Any, action: Any, masked: bool = False) -> None:
-        self.spec = read_spaces(name, observation, action, masked, reading=1)
-        translation: Any = self.spec.translation
-        self.observation, self.mask = translation.observation, translation.mask
-        self.first_action = int(action.start) if isinstance(action, spaces.Discrete) else 0
-
-
 def _action_space(name: str, space: Any) -> tuple[Space, tuple[int, ...]]:
     """Ours, and their numbers for our zeros."""
     if isinstance(space, spaces.Discrete):

@@ -1,1 +1,1 @@
-"""How modules are found: under the names that they once had, and beside a user's of one name."""
+"""How our top-level packages are found beside a user's of the same names."""
