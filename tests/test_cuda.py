@@ -122,7 +122,7 @@ def test_without_nvcc_xla_runs_and_says_why(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("JAXRL_CUDA_KERNELS", "1")
-    kernels, notice = choose("auto", "auto", [(8, 8, 3, 16)])
+    kernels, notice = choose("auto", "auto", [Design((8, 8, 3, 16))])
     assert kernels == Kernels("xla", True)
     assert "no nvcc" in notice
 

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from jaxrl import UserError
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.native import build, mlp, product
+from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.impala import ImpalaTrunk
 
@@ -183,7 +184,7 @@ class TestNative:
         assert [path.suffix for path in (tmp_path / "kernels").iterdir()] == [".so"]
 
     def test_other_widths_fall_back(self):
-        kernels, notice = choose("auto", "auto", [(64, 64, 3, 8)])
+        kernels, notice = choose("auto", "auto", [Design((64, 64, 3, 8))])
         assert kernels == Kernels("portable")
         assert "multiples of 16" in notice
 
@@ -191,19 +192,19 @@ class TestNative:
 @pytest.mark.parametrize("command", ["no-such-compiler", "false"])
 def test_without_a_working_compiler(monkeypatch, command):
     monkeypatch.setenv("CXX", command)
-    kernels, notice = choose("auto", "auto", [AWKWARD])
+    kernels, notice = choose("auto", "auto", [Design(AWKWARD)])
     assert kernels == Kernels("portable")
     assert command in notice
     assert "\n" not in notice
     with pytest.raises(UserError, match=command):
-        choose("native", "auto", [AWKWARD])
+        choose("native", "auto", [Design(AWKWARD)])
 
 
 @pytest.mark.parametrize("backend", ["gpu", "tpu"])
 def test_accelerators_get_xla_in_bfloat16(monkeypatch, backend):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert choose("auto", "auto", [AWKWARD]) == (Kernels("xla", bfloat16=True), None)
-    assert choose("auto", "float32", [AWKWARD]) == (Kernels("xla"), None)
+    assert choose("auto", "auto", [Design(AWKWARD)]) == (Kernels("xla", bfloat16=True), None)
+    assert choose("auto", "float32", [Design(AWKWARD)]) == (Kernels("xla"), None)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -83,7 +83,7 @@ class Kernels:
 def choose(
     path: str,
     precision: str,
-    trunk_shapes: Sequence[trunk.Design | tuple[int, ...]],
+    trunk_shapes: Sequence[trunk.Design],
     sparse_shapes: Sequence[tuple[int, ...]] = (),
     convolves: bool = False,
 ) -> tuple[Kernels, str | None]:
@@ -122,9 +122,8 @@ def choose(
 
 
 def _for_accelerator(
-    path: str, bfloat16: bool, trunk_shapes: Sequence[trunk.Design | tuple[int, ...]]
+    path: str, bfloat16: bool, designs: Sequence[trunk.Design]
 ) -> tuple[Kernels, str | None]:
-    designs = [x if isinstance(x, trunk.Design) else trunk.Design(x) for x in trunk_shapes]
     served = bfloat16 and designs and all(map(cuda_trunk.serves, designs)) and cuda_build.has_gpu()
     if path == "native" and not served:
         raise UserError(

@@ -64,9 +64,8 @@ class Kernel(NamedTuple):
     output_shape: tuple[int, int, int]
 
 
-def load(shape: Design | tuple[int, ...], bfloat16: bool) -> Kernel:
+def load(design: Design, bfloat16: bool) -> Kernel:
     """Builds and registers a trunk."""
-    design = shape if isinstance(shape, Design) else Design(shape)
     shape = design.shape
     if any(channels % CHANNEL_MULTIPLE for channels in shape[3:]):
         raise build.BuildError(f"channels must be multiples of {CHANNEL_MULTIPLE}")
@@ -77,15 +76,12 @@ def load(shape: Design | tuple[int, ...], bfloat16: bool) -> Kernel:
 
 
 def trunk(
-    layers: Sequence[tuple[jax.Array, jax.Array]],
-    images: jax.Array,
-    bfloat16: bool,
-    design: Design | None = None,
+    layers: Sequence[tuple[jax.Array, jax.Array]], images: jax.Array, bfloat16: bool, design: Design
 ) -> jax.Array:
-    """Runs uint8 NHWC `images` through (HWIO kernel, bias) `layers`, by default five to a block."""
+    """Runs uint8 NHWC `images` through (HWIO kernel, bias) `layers`."""
     chex.assert_rank(images, 4)
     chex.assert_type(images, jnp.uint8)
-    kernel = load(design or (*images.shape[1:], *(bias.size for _, bias in layers[::5])), bfloat16)
+    kernel = load(design, bfloat16)
     weights = jnp.concatenate([array.ravel() for layer in layers for array in layer])
     return _trunk(kernel, weights, images)
 
