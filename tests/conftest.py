@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
-GOLDEN = ROOT.parent / "shared" / "golden"
+GOLDEN = ROOT / "tests" / "fixtures" / "golden"
 
 # Tests keep out of the user's cache, and leave one of their own for the next test run.
 os.environ.setdefault("JAXRL_CACHE", str(ROOT / ".pytest_cache" / "jaxrl"))
@@ -56,12 +56,7 @@ def _no_curves():
 
 @pytest.fixture(scope="session")
 def golden():
-    def load(name):
-        if not (GOLDEN / name).exists():
-            pytest.skip(f"the reference's outputs ({name}) are not beside this checkout")
-        return dict(np.load(GOLDEN / name, allow_pickle=False))
-
-    return load
+    return lambda name: dict(np.load(GOLDEN / name, allow_pickle=False))
 
 
 @pytest.fixture(scope="session")
