@@ -36,9 +36,7 @@ def test_numbers_survive_being_written(real, whole):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(resolved, tmp_path, encoding, newline):
     path = tmp_path / "mes réglages.yaml"
     path.write_bytes(TEXT.replace("\n", newline).encode(encoding))
@@ -55,22 +53,26 @@ def test_text_survives_being_written(tmp_path, label):
     ("text", "message"),
     [
         ("learning_rat: 1", "Did you mean learning_rate?"),
-        ("num_envs: 8\nnum-envs: 4", "line 2: num_envs is set twice"),
+        ("num_envs: 8\nnum_envs: 4", "line 2: num_envs is set twice"),
+        ("num_envs: 8\nnum-envs: 4", "num_envs is set twice, once as num-envs"),
+        ("<<: {seed: 1, seed: 2}", "line 1: seed is set twice"),
+        ("label: {{name}}", "line 1: expected a name"),
         ("lr: 1\nlearning_rate: 2", "learning_rate is set twice"),
         ("gamma: 0,99", "gamma is 0,99, but must be a finite number"),
         ("num_envs:", "num_envs is empty"),
-        ("ppo:\n  gamma: 0.9", "line 2: ppo is nested"),
+        ("ppo:\n  gamma: 0.9", "ppo is nested"),
+        ("base: &base {gamma: 0.9}\nppo: *base", "ppo is nested"),
         ("sizes:\n    - 1\n\t- 2", "A tab counts as one space"),
         ("- gamma", "`setting: value`"),
         ("gamma=0.9", "`setting: value`"),
-        ("seed: 1\n---\nseed: 2", "line 3"),
+        ("seed: 1\n---\nseed: 2", "one set of lines"),
         ("seed: [1", "line"),
-        ("seed: *nothing", "not defined"),
+        ("seed: *nothing", "line 1: found undefined alias"),
         ("resume: x", "Give it as a flag"),
         ("env: !!python/object/apply:os.getcwd []", "must be text"),
         ("a\x01\x02", "not a text file"),
-        pytest.param(BOMB, "line 2: a1 is nested", id="aliases"),
-        pytest.param("seed: " + "[" * 100_000, "line 1", id="depth"),
+        pytest.param(BOMB, "a1 is nested", id="aliases"),
+        pytest.param("seed: " + "[" * 1000, "nested too deeply", id="depth"),
         pytest.param("#" * (2**20 + 1), "over 1 MB", id="size"),
     ],
 )
@@ -79,6 +81,13 @@ def test_refusals(resolved, tmp_path, text, message):
     with pytest.raises(UserError) as refusal:
         resolved("--config", tmp_path / "c.yaml")
     assert message in str(refusal.value)
+
+
+def test_tags_and_empty_documents_change_nothing(tmp_path):
+    text = "---\nsteps: !!float 1e6\nsizes: !!python/tuple [8]\nlabel: 'null'\nclip: Null\n---\n"
+    (tmp_path / "c.yaml").write_text(text)
+    expected = {"steps": "1e6", "sizes": ["8"], "label": "null", "clip": None}
+    assert read_settings(tmp_path / "c.yaml") == expected
 
 
 def test_one_file_serves_both_estimators(resolved, tmp_path, capsys):

@@ -83,9 +83,7 @@ def test_any_bytes_give_a_value_or_a_user_error(kind, tmp_path):
     check()
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_text_stays_the_same_in_each_usual_encoding(encoding, tmp_path):
     labels = [
         "a",

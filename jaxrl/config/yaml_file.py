@@ -1,14 +1,14 @@
 """Reads and writes YAML files of settings.
 
 Values are read as text, for `settings.read_value` to convert: YAML's own rules would take `3e-4`
-for a word, `010` for eight and `off` for false. Reading events rather than building a document
-means that no alias or nesting can grow large.
+for a word, `010` for eight and `off` for false.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import charset_normalizer
 import yaml
@@ -16,10 +16,55 @@ import yaml
 from jaxrl.core.errors import UserError
 
 MAX_BYTES = 2**20
-MAX_KEYS = 500
-MAX_LIST = 100
-MAX_ROWS = 5000
-MAX_MERGE_DEPTH = 8
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+
+
+class _Template(dict[str, Any]):
+    """A mapping that an alias uses, and that may be there for nothing else."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Gives dicts, lists, text and None, whatever the tags say."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(NULL, re.compile(r"(~|null|)$", re.IGNORECASE)), (MERGE, re.compile(r"<<$"))]
+    }
+    yaml_constructors: ClassVar = {NULL: yaml.SafeLoader.construct_yaml_null}
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.aliased: set[yaml.Node] = set()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        node: Any = super().compose_node(parent, index)
+        if is_alias:
+            self.aliased.add(node)
+        elif isinstance(node, yaml.MappingNode):
+            _check_keys(node)  # Before merging, which repeats keys on purpose.
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        mapping = {}
+        for key, value in node.value:
+            item = self.construct_object(value)
+            # An alias stands for a node that was written before its key.
+            is_anchor = value in self.aliased and value.start_mark.index > key.start_mark.index
+            is_template = is_anchor and isinstance(item, dict)
+            mapping[key.value.strip()] = _Template(item) if is_template else item
+        return mapping
+
+
+def _check_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(problem="expected a name", problem_mark=key.start_mark)
+        if (name := key.value.strip()) in seen:
+            raise yaml.MarkedYAMLError(problem=f"{name} is set twice", problem_mark=key.start_mark)
+        seen.add(name)
 
 
 def read_settings(
@@ -35,17 +80,56 @@ def read_settings(
     directly at a depth of 1, and at 2 under names that are kept as they are written. Those in
     `inner` do so from within a section. Those in `named` hold values under such names.
     """
+
+    def settings_in(mapping: dict[str, Any], depths: Mapping[str, int]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in mapping.items():
+            name = key.lstrip("-").lower().replace("-", "_")
+            if name in values:
+                raise UserError(f"{name} is set twice, once as {key}.")
+            if name in depths:
+                values[name] = section(name, value, depths[name])
+            elif name == "env_options" and isinstance(value, dict):
+                values[name] = [f"{k}={_as_python(_flat(k, x))}" for k, x in value.items()]
+            elif name in named and isinstance(value, dict):
+                values[name] = {k: _flat(k, x) for k, x in value.items()}
+            elif name in tables and isinstance(value, list):
+                values[name] = [_flat(f"a row of {name}", row) for row in value]
+            elif not isinstance(value, _Template):
+                values[name] = _flat(name, value)
+        return values
+
+    def section(name: str, value: Any, depth: int) -> dict[str, Any]:
+        if not isinstance(value, dict | None):
+            raise UserError(f"{name} must hold indented lines of the form `name: value`.")
+        if depth == 1:
+            return settings_in(value or {}, dict.fromkeys(inner, 1))
+        return {key: section(key, x, depth - 1) for key, x in (value or {}).items()}
+
+    document = _read_document(path)
+    try:
+        return settings_in(document, sections or {})
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _read_document(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         # YAML forbids most tabs.
-        events = yaml.parse(text.expandtabs(1), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return _Reader(events, tables, inner, named).document(sections or {})
+        documents = [x for x in yaml.load_all(text.expandtabs(1), _Loader) if x is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = ", ".join(filter(None, [error.context, error.problem]))
         tabs = " A tab counts as one space, so indent with spaces alone." * ("\n\t" in text)
-        raise UserError(f"{path}{line}: {error.problem}.{tabs}") from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not a text file.") from None
+        raise UserError(f"{path}{line}: {problem}.{tabs}") from None
+    except (yaml.YAMLError, ValueError):
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply.") from None
+    if len(documents) > 1 or not all(isinstance(x, dict) for x in documents):
+        raise UserError(f"{path} must hold one set of lines of the form `setting: value`.")
+    return documents[0] if documents else {}
 
 
 def read_text(path: Path) -> str:
@@ -57,14 +141,12 @@ def read_text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise UserError(f"{path} is over 1 MB, which no file of settings is.")
-    # Unicode wherever it decodes, else Windows's Latin. Guessing from the letters is turned off,
-    # since in a short file it takes Greek for Chinese.
-    usual = [json.detect_encoding(data).removesuffix("-sig"), "cp1252"]
+    # These arguments turn off guessing from the letters, which misreads Greek in a short file.
     text = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=1, threshold=99, cp_isolation=usual, preemptive_behaviour=False
+        data, cp_isolation=ENCODINGS, steps=1, chunk_size=1, threshold=99
     ).best()
     if text is None:
-        raise UserError(f"{path} is not a text file.")
+        raise UserError(f"{path} is not a text file. Save it as UTF-8.")
     return str(text).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -73,130 +155,11 @@ def format_settings(values: Mapping[str, Any]) -> str:
     return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
-class _Reader:
-    def __init__(
-        self,
-        events: Iterator[Any],
-        tables: tuple[str, ...],
-        inner: tuple[str, ...],
-        named: tuple[str, ...],
-    ) -> None:
-        self._tables, self._inner, self._named = tables, dict.fromkeys(inner, 1), named
-        framing = (yaml.StreamStartEvent, yaml.DocumentStartEvent, yaml.DocumentEndEvent)
-        self._events = (event for event in events if not isinstance(event, framing))
-        self._anchors: dict[str, Any] = {}
-        self._unused_templates: dict[str, yaml.MarkedYAMLError] = {}
-        self._merging = 0
-
-    def document(self, sections: Mapping[str, int]) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        event = next(self._events)
-        if isinstance(event, yaml.MappingStartEvent):
-            values, event = self._mapping(sections), next(self._events)
-        while isinstance(event, yaml.ScalarEvent) and not event.value:  # An empty document.
-            event = next(self._events)
-        if not isinstance(event, yaml.StreamEndEvent):
-            raise _problem(event, "expected one set of lines of the form `setting: value`")
-        for problem in self._unused_templates.values():
-            raise problem
-        return values
-
-    def _mapping(self, sections: Mapping[str, int], depth: int = 1) -> dict[str, Any]:
-        values: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        while not isinstance(key := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(key, yaml.ScalarEvent) or len(values) + len(merged) >= MAX_KEYS:
-                raise _problem(key, "this is not a file of settings")
-            name, event = key.value.strip(), next(self._events)
-            if depth == 1:
-                name = name.lstrip("-").lower().replace("-", "_")
-            if name in values:
-                raise _problem(key, f"{name} is set twice")
-            if name == "<<":
-                merged = self._merged(event, depth) | merged
-            elif depth == 1 and name == "env_options" and isinstance(event, yaml.MappingStartEvent):
-                pairs = self._pairs(name).items()
-                values[name] = [f"{option}={_as_python(value)}" for option, value in pairs]
-                if event.anchor:
-                    self._anchors[event.anchor] = values[name]
-            elif depth == 1 and name in self._named and isinstance(event, yaml.MappingStartEvent):
-                values[name] = self._pairs(name)
-            elif inner := sections.get(name, depth - 1):
-                values[name] = self._section(event, name, inner)
-            elif isinstance(event, yaml.MappingStartEvent) and event.anchor:
-                # A template, which is there only to be merged in elsewhere.
-                self._unused_templates[event.anchor] = _nested(event, name)
-                self._merged(event, 1)
-            else:
-                values[name] = self._value(event, name)
-        return merged | values
-
-    def _pairs(self, name: str) -> dict[str, Any]:
-        pairs: dict[str, Any] = {}
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            if (key := str(self._value(event, name, in_list=True))) in pairs:
-                raise _problem(event, f"{key} is set twice")
-            pairs[key] = self._value(next(self._events), key)
-        return pairs
-
-    def _section(self, event: Any, name: str, depth: int) -> dict[str, Any]:
-        if isinstance(event, yaml.MappingStartEvent):
-            section = self._mapping(self._inner if depth == 1 else {}, depth)
-            if event.anchor:
-                self._anchors[event.anchor] = section
-            return dict(section)
-        if isinstance(event, yaml.ScalarEvent) and not event.value:
-            return {}
-        known = self._alias(event) if isinstance(event, yaml.AliasEvent) else None
-        if isinstance(known, dict):
-            nested = {isinstance(x, dict) for key, x in known.items() if key not in self._inner}
-            if nested <= {depth > 1}:
-                return dict(known)
-        raise _problem(event, f"{name} must hold indented lines of the form `name: value`")
-
-    def _merged(self, event: Any, depth: int) -> dict[str, Any]:
-        """What follows `<<`: one mapping, or a list in which the earlier ones win."""
-        self._merging += 1
-        if self._merging > MAX_MERGE_DEPTH:
-            raise _problem(event, "this is nested too deeply")
-        merged: dict[str, Any] = {}
-        if isinstance(event, yaml.SequenceStartEvent):
-            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                merged = self._section(item, "<<", depth) | merged
-        else:
-            merged = self._section(event, "<<", depth)
-        self._merging -= 1
-        return merged
-
-    def _alias(self, event: Any) -> Any:
-        if event.anchor not in self._anchors:
-            raise _problem(event, f"the alias *{event.anchor} is not defined")
-        self._unused_templates.pop(event.anchor, None)
-        return self._anchors[event.anchor]
-
-    def _value(self, event: Any, name: str, in_list: bool = False) -> Any:
-        value: Any
-        if isinstance(event, yaml.AliasEvent):
-            value = self._alias(event)
-            if not (isinstance(value, dict) or (in_list and isinstance(value, list))):
-                return value
-        if isinstance(event, yaml.ScalarEvent):
-            is_null = event.implicit[0] and event.value.lower() in ("", "~", "null")
-            value = None if is_null else event.value
-        elif isinstance(event, yaml.SequenceStartEvent) and not in_list:
-            value, is_table = [], name in self._tables
-            limit = MAX_ROWS if is_table else MAX_LIST
-            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                if len(value) == limit:
-                    raise _problem(item, f"{name} has more than {limit:,} items")
-                value.append(
-                    self._value(item, f"a row of {name}" if is_table else name, not is_table)
-                )
-        else:
-            raise _nested(event, name)
-        if event.anchor:
-            self._anchors[event.anchor] = value
-        return value
+def _flat(name: str, value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str | None) for item in items):
+        raise UserError(f"{name} is nested, but a setting is one value or one flat list.")
+    return value
 
 
 def _as_python(value: Any) -> Any:
@@ -209,11 +172,3 @@ def _literal(text: str | None) -> str:
         return repr(json.loads(text or "null"))
     except ValueError:
         return repr(text)
-
-
-def _nested(event: Any, name: str) -> yaml.MarkedYAMLError:
-    return _problem(event, f"{name} is nested, but a setting is one value or one flat list")
-
-
-def _problem(event: Any, text: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)
