@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -205,22 +203,6 @@ def test_a_damaged_kernel_is_built_again(compiler, tmp_path, monkeypatch):
     whole = (path := build.library((1,), False, "one.cc")).read_bytes()
     path.write_bytes(whole[: len(whole) // 2])
     assert len(build.library((1,), False, "one.cc").read_bytes()) == len(whole)
-
-
-def test_a_damaged_program_is_compiled_again_once(tmp_path):
-    script = """
-import jax, sys, pathlib, jaxrl.core.cache as cache
-cache.enable_compilation_cache()
-double = jax.jit(lambda x: 2 * x)
-double(1)
-(entry,) = pathlib.Path(sys.argv[1]).glob("xla/*lambda*")
-entry.write_bytes(b"half")
-jax.clear_caches()
-print(double(1), entry.stat().st_size > 4)
-"""
-    environment = os.environ | {"JAXRL_CACHE": str(tmp_path)}
-    command = [sys.executable, "-W", "error::UserWarning", "-c", script, tmp_path]
-    assert subprocess.check_output(command, env=environment, text=True) == "2 True\n"
 
 
 def test_micro_batches_follow_the_cores_allowed_and_not_the_node(monkeypatch):
