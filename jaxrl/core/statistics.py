@@ -4,10 +4,12 @@ Scores are a list with one array of runs for each task. An array's last axis is 
 axes before it are resamples, so each statistic is computed for all resamples at once.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # It loads `scipy.stats`, which is slow to import, on first use.
 
 RESAMPLES = 10_000
 CONFIDENCE = 0.95
@@ -29,9 +31,7 @@ def mean(scores: Scores) -> np.ndarray:
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
     """The mean of the middle half of all runs of all tasks."""
-    pooled = np.sort(np.concatenate(scores, axis=-1))
-    cut = pooled.shape[-1] // 4
-    return pooled[..., cut : pooled.shape[-1] - cut].mean(-1)
+    return scipy.stats.trim_mean(np.concatenate(scores, axis=-1), 0.25, axis=-1)
 
 
 def probability_of_improvement(ours: Scores, theirs: Scores) -> np.ndarray:
@@ -49,13 +49,21 @@ def bootstrap(statistic: Callable[..., np.ndarray], *methods: Scores) -> Interva
     estimate = float(statistic(*methods))
     if any(len(runs) < 2 for scores in methods for runs in scores):
         return Interval(estimate)
-    random = np.random.default_rng(0)
+
+    def of_samples(*samples: np.ndarray, axis: int) -> np.ndarray:
+        return statistic(*itertools.batched(samples, len(methods[0])))
+
     # Sorted, so that the order in which runs were listed changes nothing.
-    redrawn = [
-        [random.choice(np.sort(runs), (RESAMPLES, len(runs))) for runs in scores]
-        for scores in methods
-    ]
-    return Interval(estimate, *_percentiles(statistic(*redrawn)).tolist())
+    samples = [np.sort(runs) for scores in methods for runs in scores]
+    result = scipy.stats.bootstrap(
+        samples,
+        of_samples,
+        n_resamples=RESAMPLES,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=0,
+    )
+    return Interval(estimate, *map(float, result.confidence_interval))
 
 
 def band(statistic: Callable[[Scores], np.ndarray], curves: Scores, resamples: int) -> Interval:
@@ -86,13 +94,12 @@ def mean_band(curves: np.ndarray) -> Interval:
 
 def mean_interval(values: Any) -> Interval:
     """The mean of independent values, with Student's t interval."""
-    from scipy.special import stdtrit
-
     values = np.asarray(values, float)
     centre, count = float(values.mean()), len(values)
     if count < 2:
         return Interval(centre)
-    margin = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / count**0.5)
+    # Scaled here, since SciPy gives NaN for a scale of zero.
+    margin = float(scipy.stats.t.interval(CONFIDENCE, count - 1)[1] * scipy.stats.sem(values))
     return Interval(centre, centre - margin, centre + margin)
 
 
