@@ -1,16 +1,15 @@
 """Turns the annotated fields of a class, such as an agent or a Flax module, into settings."""
 
-import ast
 import collections.abc
 import contextlib
 import dataclasses
 import inspect
-import itertools
-import textwrap
 import types
 import typing
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
+
+import docstring_parser
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.settings import settings
@@ -62,17 +61,10 @@ def field_docstrings(owner: type) -> dict[str, str]:
     """The text under each field, wherever the source can be found."""
     found: dict[str, str] = {}
     for cls in reversed(owner.__mro__):
-        with contextlib.suppress(OSError, TypeError, SyntaxError):
-            found |= _docstrings_in(textwrap.dedent(inspect.getsource(cls)))
+        with contextlib.suppress(TypeError, SyntaxError):
+            fields = docstring_parser.parse_from_object(cls).params
+            found |= {field.arg_name: field.description or "" for field in fields}
     return found
-
-
-def _docstrings_in(class_source: str) -> Iterator[tuple[str, str]]:
-    definition: Any = ast.parse(class_source).body[0]
-    for pair in itertools.pairwise(definition.body):
-        match pair:
-            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                yield name, text
 
 
 def _annotations(owner: type) -> dict[str, Any]:
