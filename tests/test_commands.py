@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 
 import numpy as np
@@ -131,6 +132,42 @@ def test_help_shows_the_environments_defaults():
     assert result.returncode == 0
     assert "25000000" in result.stdout
     assert "--lambda-fast" in result.stdout
+
+
+def defaults_in_help(capsys, algo, *words):
+    """What --help gives as each flag's default, in its order."""
+    with pytest.raises(SystemExit, match="0"):
+        trainer.main([*map(str, words), "--help"], algo, "CartPole-v1", "")
+    text = re.sub("[│|]", " ", capsys.readouterr().out)  # The boxes' sides.
+    entry = r"^  --([\w-]+)(?:, --no-| [A-Z{\[]).*?\(default:(.*?)\)"
+    entries = re.findall(entry, text, re.MULTILINE | re.DOTALL)
+    return {flag: " ".join(default.split()) for flag, default in entries}
+
+
+@pytest.mark.parametrize(
+    ("algo", "leading", "later"),
+    [
+        ("ppo", "clip", "adam-eps"),
+        ("ugtc", "lambda-fast", "clip"),
+        ("dqn", "replay-size", "double"),
+        ("bc", "data", "total-steps"),
+    ],
+)
+def test_help_leads_with_the_agents_main_settings(capsys, algo, leading, later):
+    names = list(defaults_in_help(capsys, algo))
+    assert names.index(leading) < 12 <= names.index(later)
+
+
+def test_help_says_where_each_default_came_from(tmp_path, capsys):
+    (file := tmp_path / "c.yaml").write_text("clip: 0.3\nseed: 4")
+    words = "--env", "maze", "--preset", "quick", "--config", file, "--seed", "7"
+    shown = defaults_in_help(capsys, "ppo", *words)
+    assert shown["seed"] == "7; from a flag"
+    assert shown["clip"] == "0.3; from the file"
+    assert shown["total-steps"].endswith("; from the preset")
+    assert shown["gamma"] == "0.999; from the environment's defaults"
+    assert shown["target-kl"] == "None; from the agent"
+    assert shown["num-seeds"] == "1; built in"
 
 
 def test_the_main_job_leaves_a_whole_run_folder(tmp_path, resolved):

@@ -1,14 +1,14 @@
 """Reads flags as people type them, refusing in one line. tyro draws --help."""
 
 import dataclasses
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 from jaxrl.core.declared_settings import field_docstrings
 from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.files import local_path
-from jaxrl.core.settings import option_types, override, values_of
+from jaxrl.core.settings import option_types, override
 from train.reference_flags import RENAMED, REPLACED
 
 
@@ -111,27 +111,42 @@ def _unknown(name: str, known: Iterable[str]) -> str:
     return f"Unknown flag {as_flag(name)}.{hint}"
 
 
-def show_help(groups: dict[str, Any], prog: str, description: str) -> None:
-    """Prints every option with its current value as the default, and exits."""
+def show_help(
+    groups: dict[str, Any],
+    prog: str,
+    description: str,
+    leading: Sequence[str] = (),
+    origins: Mapping[str, str] = {},
+) -> None:
+    """Prints every option with its current value as the default, and exits.
+
+    Those in `leading` come first, in a box of their own. `origins` says where each value is from.
+    """
     import tyro
 
-    def documented(group: Any) -> Any:
+    def hint(name: str) -> Callable[[str], str]:
+        origin = f"; {origins[name]}" if name in origins else ""
+        return lambda default: f"(default: {default}{origin})"
+
+    def box(title: str, about: str, fields: list[Any]) -> tuple[str, Any]:
+        return title, dataclasses.make_dataclass(title, fields, namespace={"__doc__": about})
+
+    fields, boxes = {}, []
+    for title, group in groups.items():
         owner = getattr(group, "owner", type(group))
         texts = field_docstrings(owner)
-        fields = [
-            (name, Annotated[annotation, tyro.conf.arg(help=texts.get(name, ""))])
-            for name, annotation in option_types(group).items()
-        ]
-        about = {"__doc__": vars(owner).get("__doc__") or owner.__name__}
-        return dataclasses.make_dataclass("Group", fields, namespace=about)(**values_of(group))
-
-    # tyro titles each box "NAME options".
-    boxes = {("command" if k == "options" else k): documented(v) for k, v in groups.items()}
-    command = dataclasses.make_dataclass("Command", [(k, type(v)) for k, v in boxes.items()])
+        for name, annotation in option_types(group).items():
+            arg = tyro.conf.arg(help=texts.get(name, ""), help_behavior_hint=hint(name))
+            fields[name] = name, Annotated[annotation, arg], getattr(group, name)
+        rest = [fields[name] for name in option_types(group) if name not in leading]
+        about = vars(owner).get("__doc__") or owner.__name__
+        # tyro titles each box "NAME options".
+        boxes.append(box("command" if title == "options" else title, about, rest))
+    if leading:
+        boxes.insert(0, box("main", "The settings that matter most.", [fields[x] for x in leading]))
     tyro.cli(
-        command,
+        dataclasses.make_dataclass("Command", boxes),
         args=["--help"],
-        default=command(**boxes),
         prog=prog,
         description=description,
         config=(tyro.conf.OmitArgPrefixes,),

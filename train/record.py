@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 import jax
 
 from envs import registry
-from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.config.named_code import import_named, names_code
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
@@ -26,6 +25,7 @@ from jaxrl.core.settings import (
     settings,
     values_of,
 )
+from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.loading import load
 from jaxrl.run.storage.task_files import stored_settings

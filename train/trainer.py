@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from envs import registry
-from jaxrl.parts.demonstrations.file import Demonstrations
+from jaxrl.config.data_budget import DERIVED
 from jaxrl.config.factory import check_fit
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import ALGORITHMS, default_config, refuse_foreign
 from jaxrl.config.named_code import import_named, without_code
-from jaxrl.config.presets import predates_later_settings
-from jaxrl.config.resolve import Sources, choose_method, resolve
+from jaxrl.config.presets import predates_later_settings, preset_for
+from jaxrl.config.resolve import Plan, Sources, choose_method, resolve
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import local_path
@@ -30,6 +30,7 @@ from jaxrl.core.settings import (
     values_of,
 )
 from jaxrl.core.spaces import READING
+from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.task_files import stored_settings, with_copies
 from jaxrl.run.training import Request, run_training, stored_reading
@@ -43,6 +44,17 @@ from train.reference_flags import REPLACED, renamed
 # These decide which other settings there are, and where to compute, so they are read first.
 READ_FIRST = ("env", "preset", "agent", "estimator", "network", "device")
 FLAGS_ONLY = ("config", "resume", "fresh_episodes", "describe_only")
+# --help leads with these, and fills up its dozen with the first of the next that the agent has.
+ALWAYS_LEADING = ("env", "preset", "total_steps", "seed")
+LEADING = (
+    *("data", "learning_rate", "gamma", "lambda_fast", "lambda_slow", "gate_sharpness"),
+    *("phase_updates", "auxiliary_epochs", "clone_coef", "context", "target_return"),
+    *("exploration_fraction", "exploration_noise", "temperature", "q_lambda"),
+    *("num_envs", "batch_size", "replay_size", "learning_starts", "gradient_steps"),
+    *("num_steps", "epochs", "num_minibatches", "entropy_coef", "clip", "gae_lambda"),
+    *("record_episodes", "weight_decay", "num_seeds", "eval_episodes", "head_sizes"),
+)
+ORIGINS = {"data": "the data", "run": "the run", "file": "the file", "given": "a flag"}
 
 
 @settings
@@ -193,8 +205,10 @@ def _resolve(
     config = (plan := resolve(defaults, sources)).config
     selection, options = override(selection, given), override(entry.options, plan.values)
     if "help" in words:
-        shown = {"selection": selection, "environment": options, **config.groups, **own_groups}
-        flags.show_help(shown, prog, description)
+        shown = {"selection": selection, "environment": options, **config.groups}
+        shown |= {title: override(group, given) for title, group in own_groups.items()}
+        origins = _origins(shown, plan, entry.preset(None, reading))
+        flags.show_help(shown, prog, description, _leading(config), origins)
 
     config = override(InEpisodes(), given).apply(config, given)
     config.check()
@@ -205,6 +219,32 @@ def _resolve(
         return None
     check_fit(config, env)
     return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, plan=plan)
+
+
+def _leading(config: Config) -> list[str]:
+    """The dozen settings that matter most, among them those that a user's classes add."""
+    values = config.values()
+    built_in = {name for algo in ALGORITHMS for name in default_config(algo).values()}
+    names = [*ALWAYS_LEADING, *(name for name in values if name not in built_in)]
+    names += [name for name in LEADING if name in values]
+    return [name for name in names if not (config.offline and name in DERIVED)][:12]
+
+
+def _origins(groups: dict[str, Any], plan: Plan, env_defaults: dict[str, Any]) -> dict[str, str]:
+    """Where each setting's value came from, in words."""
+    env_defaults = preset_for(plan.config, env_defaults)
+    agents = {name for cls in plan.config.agent.__mro__ for name in vars(cls).get("defaults", {})}
+    agents |= option_types(plan.config.update).keys()
+    origins = {name: "built in" for group in groups.values() for name in option_types(group)}
+    origins |= dict.fromkeys(agents, "from the agent")
+    for name, origin in plan.origins.items():
+        if origin != "preset":
+            origins[name] = f"from {ORIGINS[origin]}"
+        elif name in env_defaults and env_defaults[name] == plan.values[name]:
+            origins[name] = "from the environment's defaults"
+        else:
+            origins[name] = "from the preset"
+    return origins
 
 
 def _check_file(
