@@ -16,7 +16,6 @@ from benchmarks.failures import last_line
 from benchmarks.speed.options import writable
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
-from jaxrl.parts.estimators import UGTC
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.cache import cache_dir
@@ -26,6 +25,7 @@ from jaxrl.core.program import Program
 from jaxrl.core.progress import Progress, say
 from jaxrl.core.settings import settings
 from jaxrl.kernels.paths import Kernels
+from jaxrl.parts.estimators import UGTC
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.runners.devices.plan import plan

@@ -1,6 +1,6 @@
 """Random network distillation (Burda et al., 2018): PPO that is also paid for novelty.
 
-jaxrl agent examples/rnd.py:RND --env DeepSea-bsuite --env-options size=16
+jaxrl agent examples/rnd.py:RND --env DeepSea-bsuite --env-options size=14
 """
 
 import flax.linen as nn
@@ -18,7 +18,7 @@ class RND(jaxrl.PPO):
     """PPO with one value head for the rewards, and one for the bonus."""
 
     value_heads, reward_norm = 2, False
-    bonus_weight: jaxrl.NonNegative = 1.0
+    bonus_weight: jaxrl.NonNegative = 0.2
     """The weight of the bonus's advantages."""
 
     def init_extra(self, key):

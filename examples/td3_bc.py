@@ -1,7 +1,7 @@
 """TD3+BC (Fujimoto and Gu, 2021): TD3 that learns from a file alone, and stays near its actions.
 
 jaxrl sac --total-steps 15k --run-dir runs/teacher
-jaxrl record swings.zip --policy runs/teacher random --episodes 20
+jaxrl record swings.zip --policy runs/teacher --actions greedy --episodes 40
 jaxrl agent examples/td3_bc.py:TD3BC --env Pendulum-v1 --data swings.zip --total-steps 15k
 """
 
@@ -17,8 +17,8 @@ class TD3BC(jaxrl.TD3):
     learning_starts, exploration_noise = 0, 0.0
     data: str = "swings.zip"
     """A file from `jaxrl record`."""
-    value_weight: jaxrl.NonNegative = 2.5
-    """The weight of the critic against that of cloning."""
+    value_weight: jaxrl.NonNegative = 0.5
+    """The weight of the critic against that of cloning. The paper's 2.5 is too much on Pendulum."""
 
     def init(self, key, num_envs):
         state = super().init(key, num_envs)

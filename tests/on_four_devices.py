@@ -12,9 +12,9 @@ from probes import Counter, Cue, Ladder, Lottery, MaskedBandit, OnHost, configur
 
 import envs
 import jaxrl
-from jaxrl.parts import minibatches
 from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import choose
+from jaxrl.parts import minibatches
 from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.runners.devices.plan import plan
 

@@ -14,14 +14,14 @@ import jaxrl
 from envs.pyre.curriculum import Stages
 from envs.pyre.episodes import Evacuations
 from envs.pyre.options import PyreOptions
-from jaxrl.parts.minibatches import real_first
-from jaxrl.agents.ppo import Samples
+from jaxrl import Batch
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import default_config
 from jaxrl.config.presets import lay_over, preset_for
 from jaxrl.core.distributions import Categorical
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import init_policy
+from jaxrl.parts.minibatches import real_first
 from jaxrl.run.logging.tables import read_columns
 from jaxrl.runners.batch import Batch
 from train import evaluate, trainer
@@ -37,7 +37,7 @@ def test_the_loss_is_the_references():
     agent = make_agent(probes.configure("a2c", entropy_coef=0), probes.MaskedBandit(), Kernels())
     policy = Categorical(jnp.log(jnp.array([[1.0, 3, 100]])), jnp.array([[True, True, False]]))
     one = jnp.ones(1)
-    samples = Samples(jnp.array([1]), -one, one[None], 2 * one, 3 * one[None], one)
+    samples = Batch(action=jnp.array([1]), log_prob=-one, advantage=2 * one, target=3 * one[None])
     loss, metrics = agent.loss(None, jaxrl.Outputs(policy, one[None]), samples, None)
     assert loss == pytest.approx(-2 * np.log(0.75) + 0.5 * 0.5 * 2**2)
     assert metrics["entropy"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))

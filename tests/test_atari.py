@@ -56,19 +56,19 @@ def test_logs_count_whole_games_with_raw_scores(tmp_path):
 def test_the_replay_keeps_each_frame_once_and_gives_back_the_stacks():
     env = envs.make("Breakout-v5", preset="atari", sticky_actions=0.25)
     agent = make_agent(make_request(env, "dqn", {}).config, env, Kernels())
-    shapes = jax.eval_shape(lambda: agent.ring.empty(agent.num_envs))
+    shapes = jax.eval_shape(lambda: agent.replay.init(agent.num_envs))
     assert 7e9 < sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(shapes)) < 7.1e9
     assert env.with_reading(1).frame_stack == 1
 
-    ring, seen = type(agent.ring)(env.spec, 100, 1, env.frame_stack), []
-    replay, add, action = ring.empty(1), jax.jit(ring.add), np.zeros(1, np.int32)
+    ring, seen = type(agent.replay)(env.spec, 100, frame_stack=env.frame_stack), []
+    replay, add, action = ring.init(1), jax.jit(ring.add), np.zeros(1, np.int32)
     with contextlib.closing(env.open(1, 0)) as pool:
         obs, _ = pool.reset()
         for _ in range(80):
             step = pool.step(action + 1)._replace(discount=np.ones(1))
             replay, seen, obs = add(replay, obs, None, action, step, 1.0), [*seen, obs], step.obs
     assert replay.ended.sum() > 1
-    np.testing.assert_array_equal(jax.jit(ring.records)(replay, np.arange(80)).obs, np.vstack(seen))
+    np.testing.assert_array_equal(jax.jit(ring.read)(replay, np.arange(80)).obs, np.vstack(seen))
 
 
 def test_options_reach_each_library():

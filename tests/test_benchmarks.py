@@ -26,7 +26,7 @@ from envs.registry import find
 from jaxrl import RunFailed, UserError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import NetworkSettings
-from jaxrl.networks.policy import forward, init_policy
+from jaxrl.networks.policy import apply_network, init_policy
 
 PEER = f"""
 import sys
@@ -144,7 +144,7 @@ def test_the_collectors_stand_in_network_is_the_one_that_acts():
     network = procgen_collector.OnePixel(SyntheticFrames().spec, NetworkSettings(), 4, Kernels())
     state = init_policy(network, jax.random.key(0), False)
     assert list(state.params) == ["scale"]
-    assert forward(network, state, np.ones((2, 64, 64, 3), np.uint8))[1].shape == (2, 4)
+    assert apply_network(network, state, np.ones((2, 64, 64, 3), np.uint8))[1].shape == (2, 4)
 
 
 WORKER = """

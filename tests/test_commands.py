@@ -14,13 +14,13 @@ import configs
 import envs
 import jaxrl
 from envs.registry import ENTRIES
-from jaxrl.parts.estimators import ESTIMATORS
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.config.presets import preset_for
 from jaxrl.core.progress import Progress
 from jaxrl.core.settings import refuse_unknown
 from jaxrl.kernels.paths import Kernels
+from jaxrl.parts.estimators import ESTIMATORS
 from jaxrl.run.logging.tables import read_rows
 from train import trainer
 

@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl.config.factory import make_trainer
 from jaxrl.core.program import Program
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.policy import forward
+from jaxrl.networks.policy import apply_network
 from jaxrl.runners import hosted
 
 PIXELS = {"channels": (16,), "image_features": 8}
@@ -106,7 +106,7 @@ def test_overlap_acts_with_the_weights_of_one_update_before():
         state, _ = trainer.advance(state)
 
     def chosen_by(policy, records):
-        odds = forward(trainer.agent.network, policy, records.obs[-1])[0]
+        odds = apply_network(trainer.agent.network, policy, records.obs[-1])[0]
         return np.allclose(
             odds.log_prob(records.decision.action[-1]), records.decision.log_prob[-1]
         )

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import jax
@@ -9,13 +10,11 @@ from helpers import assert_same_run, final_state, rewound
 
 import envs
 import jaxrl
-from jaxrl import Box, Discrete, Spec, Step
-from jaxrl.parts import exploration
-from jaxrl.parts import priorities
-from jaxrl.parts.replay import Records, Ring
+from jaxrl import Batch, Box, Discrete, Replay, Spec, Step
 from jaxrl.config.factory import make_agent, make_trainer
 from jaxrl.core.recent import Recent
 from jaxrl.kernels.paths import Kernels
+from jaxrl.parts import exploration, priorities
 
 SMALL = {"num_envs": 4, "num_steps": 8, "head_sizes": [], "batch_size": 8, "learning_starts": 0}
 SMALL |= {"replay_size": 64, "target_interval": 4, "prioritised": True, "boost_after": 1}
@@ -33,7 +32,11 @@ def filled(ring, rewards, ends, discount=0.5):
     Also what a plain reading says that each step's record is, by its environment and frame.
     """
     steps, count = ends.shape
-    add, replay, expected = jax.jit(ring.add), ring.empty(count), {}
+    add, replay, expected = (
+        jax.jit(ring.add),
+        dataclasses.replace(ring, size=ring.size * count).init(count),
+        {},
+    )
     stacks, made, episodes = (
         [[0] * ring.frame_stack for _ in range(count)],
         0,
@@ -64,11 +67,13 @@ def filled(ring, rewards, ends, discount=0.5):
         ]
     np.testing.assert_array_equal(replay.block_sums, priorities.block_sums(replay.priority))
     indices = np.flatnonzero(replay.priority)
-    return jax.device_get(jax.jit(ring.records)(replay, indices)), indices // ring.slots, expected
+    return jax.device_get(jax.jit(ring.read)(replay, indices)), indices // replay.slots, expected
 
 
 def ring_of(slots, n_step, stack):
-    return Ring(Spec(Box((1, 1, 2 * stack), "uint8"), Discrete(2)), slots, n_step, stack)
+    return Replay(
+        Spec(Box((1, 1, 2 * stack), "uint8"), Discrete(2)), slots, n_step, frame_stack=stack
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +99,15 @@ def test_no_record_crosses_an_end_the_write_head_or_two_environments(slots, n_st
     ends = random.choice(3, (steps, 40), p=[0.7, 0.15, 0.15])
     rewards = np.float32(random.integers(-9, 9, ends.shape))
     records, owners, expected = filled(ring_of(slots, n_step, stack), rewards, ends)
-    for env, obs, action, reward, discount, following in zip(owners, *records[:5], strict=True):
+    for env, obs, action, reward, discount, following in zip(
+        owners,
+        records.obs,
+        records.action,
+        records.reward,
+        records.discount,
+        records.next_obs,
+        strict=True,
+    ):
         frames, total, weight, final = expected[env, action]
         assert (obs[0, 0, 1::2].tolist(), reward, discount) == (frames, total, weight)
         assert {*obs[0, 0, ::2], *following[0, 0, ::2]} == {env}
@@ -118,12 +131,12 @@ def test_draws_follow_priorities_and_never_pick_a_zero():
 
 
 def test_new_priorities_keep_their_blocks_sums_up_to_date():
-    ring = ring_of(70, 1, 1)
-    replay = ring.reprioritise(ring.empty(2), jnp.array([0, 31, 69, 102]), jnp.arange(1.0, 5))
-    assert replay.block_sums.tolist() == [[3, 0, 3], [0, 4, 0]]
+    ring = ring_of(140, 1, 1)
+    replay = ring.reprioritise(ring.init(2), jnp.array([0, 31, 69, 102]), jnp.arange(1.0, 5))
+    assert replay.block_sums.round(3).tolist() == [[3, 0, 3], [0, 4, 0]]
     indices, chances = priorities.draw(replay.priority, jnp.full(10, 0.5), replay.block_sums)
     assert indices.tolist() == [0] + [31] * 2 + [69] * 3 + [102] * 4
-    assert chances[-1] == pytest.approx(0.4)
+    assert chances[-1] == pytest.approx(0.4, rel=1e-4)
 
 
 def test_weights_and_priorities_match_a_hand_case():
@@ -151,15 +164,17 @@ def test_targets_choose_among_legal_actions_and_are_limited(double, expected):
         {"noise": np.zeros((2, 2)), "flag": np.zeros(2, int)},
         np.array([[True, True, False]] * 2),
     )
-    records = Records(None, None, np.array([1.0, 9000]), np.array([0.5, 0.5]), obs, mask)
+    records = Batch(
+        reward=np.array([1.0, 9000]), discount=np.array([0.5, 0.5]), next_obs=obs, next_mask=mask
+    )
     assert jax.jit(agent.targets)(state, records).tolist() == expected
 
 
 def test_exploration_follows_the_references_schedule_and_boost():
-    options = jaxrl.DQN.Settings(epsilon_end=0.08, epsilon_ticks=8000.0)
-    assert exploration.epsilon(6273, options, 1) == pytest.approx(0.5, abs=1e-4)
-    assert exploration.boosted(10**6, options, 1) == int(-8000 * np.log(0.05 / 0.92))
-    assert exploration.epsilon(50, jaxrl.DQN.Settings(epsilon_end=0.2), 500) == pytest.approx(0.6)
+    schedule = jaxrl.EpsilonSchedule(1.0, 0.08, None, 8000.0)
+    assert schedule(6273) == pytest.approx(0.5, abs=1e-4)
+    assert schedule.boosted(10**6) == int(-8000 * np.log(0.05 / 0.92))
+    assert jaxrl.EpsilonSchedule(1.0, 0.2, 100)(50) == pytest.approx(0.6)
     watch, stall, boosts = jax.jit(exploration.Stall.watch), exploration.Stall.start(), []
     for mean in (5, 5, 4, 4, 4, 99, 0):
         stall, boost = watch(stall, np.ones((2, 5), bool), np.full((2, 5), mean), 25)

@@ -14,7 +14,7 @@ from processes import command
 
 import envs
 import jaxrl
-from jaxrl.networks.policy import forward
+from jaxrl.networks.policy import apply_network
 from jaxrl.run.storage.torch_file import read_torch_file
 from train import evaluate, reference_model
 
@@ -94,7 +94,7 @@ def test_reference_model_gives_pytorchs_logits():
     expected = json.loads((FIXTURES / "model_logits.json").read_text())
     assert not np.allclose(*expected, atol=1e-3), "the fixture's frames make no difference"
     np.testing.assert_allclose(
-        forward(policy.network, policy.state, frames)[0].logits, expected, atol=1e-5
+        apply_network(policy.network, policy.state, frames)[0].logits, expected, atol=1e-5
     )
 
 

@@ -19,12 +19,12 @@ from helpers import TINY
 import envs
 import jaxrl
 from envs.adapters.gymnasium_spaces import read_spaces
-from jaxrl.parts.agent import Setup
 from jaxrl.config.factory import make_network
 from jaxrl.config.methods import default_config
 from jaxrl.export import formats
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import init_policy
+from jaxrl.parts.agent import Setup
 from train import export
 
 PROCGEN = jaxrl.Spec(jaxrl.Box((64, 64, 3), "uint8"), jaxrl.Discrete(15))

@@ -9,12 +9,12 @@ from helpers import assert_same_state, logged, rewound
 from probes import Counter, Cue, MaskedBandit, OnHost, configure
 
 import jaxrl
-from jaxrl.parts.demonstrations import file
-from jaxrl.parts.demonstrations.examples import Unpacked
-from jaxrl.parts.demonstrations.file import Demonstrations, Episode
 from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import apply_network, init_policy, next_memory
+from jaxrl.parts.demonstrations import file
+from jaxrl.parts.demonstrations.examples import Unpacked
+from jaxrl.parts.demonstrations.file import Demonstrations, Episode
 from jaxrl.runners.recording import play_episodes
 from train import evaluate, record, trainer
 

@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from jaxrl import Discrete, Outputs
-from jaxrl.parts import packing
-from jaxrl.parts.estimators import GAE, UGTC
-from jaxrl.parts.estimators.base import Transitions
-from jaxrl.parts.minibatches import shuffled_indices, sum_in_pieces
-from jaxrl.agents.ppo import PPO, Samples
+from jaxrl import Batch, Discrete, Outputs
+from jaxrl.agents.ppo import PPO
 from jaxrl.core.distributions import Categorical, Gaussian, action_noise
 from jaxrl.core.experience import Rollout
 from jaxrl.core.normalisers import Moments, RewardScale, standardise
+from jaxrl.parts import packing
+from jaxrl.parts.estimators import GAE, UGTC
+from jaxrl.parts.estimators.base import Transitions
+from jaxrl.parts.minibatches import in_micro_batches, shuffled_indices
 
 
 @given(st.integers(0, 10**6), st.floats(0, 1), st.floats(0, 1))
@@ -121,7 +121,7 @@ def test_reward_scale_follows_returns_within_episodes():
 @pytest.mark.parametrize(("value_clip", "value_loss"), [(None, 0.5), (0.5, 0.5 * 2.5**2)])
 def test_loss_by_hand(value_clip, value_loss):
     # Both ratios are 2. The gain is clipped to 1.2, and the loss is not.
-    samples = Samples(
+    samples = Batch(
         action=jnp.array([0, 1]),
         log_prob=jnp.log(jnp.full(2, 0.25)),
         value=jnp.zeros((2, 1)),
@@ -161,7 +161,8 @@ def test_shuffle_is_uniform():
 @pytest.mark.parametrize("piece", [None, 1, 4, 5, 13, 50])
 def test_pieces_add_up_to_the_whole(piece):
     batch = jnp.arange(13.0), jnp.ones(13)
-    assert sum_in_pieces(lambda rows: ((rows[0] + 1) * rows[1]).sum(), batch, piece) == 91
+    total, doubled = in_micro_batches(lambda x: (((x[0] + 1) * x[1]).sum(), 2 * x[0]), batch, piece)
+    assert (total, doubled.tolist()) == (91, list(range(0, 26, 2)))
 
 
 def test_packing_changes_nothing_in_an_optimisers_steps(monkeypatch):

@@ -11,7 +11,7 @@ from helpers import assert_same_run, rewound
 
 import envs
 import jaxrl
-from jaxrl.parts.replay import Records
+from jaxrl import Batch
 from jaxrl.agents.sac import SquashedGaussian
 from jaxrl.core.program import Program
 from jaxrl.kernels.native import rectified
@@ -59,7 +59,9 @@ def one_step(algo, steps_learnt=1, **settings):
     state = jax.device_get(state._replace(target_policy=halved[0], target_critics=halved[1]))
     obs, unit_action, next_obs = random.uniform(-1, 1, (3, 32, 1)).astype("f")
     reward, discount = random.normal(size=32), 0.9 * random.integers(2, size=32)
-    records = Records(obs, 20 + 10 * unit_action, reward, discount, next_obs, None)
+    records = Batch(
+        obs=obs, action=20 + 10 * unit_action, reward=reward, discount=discount, next_obs=next_obs
+    )
     after, metrics = jax.jit(agent.learn)(state, records, key)
     return state, jax.device_get(after), metrics, records, key
 

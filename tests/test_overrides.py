@@ -36,8 +36,8 @@ class Blind(jaxrl.PPO):
 
 
 class Misplaced(jaxrl.DQN):
-    def make_optimiser(self):
-        return optax.identity()
+    def value_loss(self, value, batch):
+        return 0.0
 
 
 class Misspelt(jaxrl.PPO):
@@ -60,7 +60,7 @@ class Augmented(jaxrl.PPO):
     ("agent", "settings", "message"),
     [
         (Blind, {"recurrent": True}, "act is not called when recurrent"),
-        (Misplaced, {}, "make_optimiser would never be called: DQN"),
+        (Misplaced, {}, "value_loss would never be called: DQN"),
         (Misspelt, {}, "Did you mean make_optimiser"),
         (Shifted, {}, "evaluation and `load` would not see"),
     ],

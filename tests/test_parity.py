@@ -3,19 +3,19 @@
 import jax
 import numpy as np
 import pytest
+from jaxrl.agents.estimators import UGTC
 
 from envs.procgen import SPEC
 from envs.registry import find
-from jaxrl.agents.estimators import UGTC
-from jaxrl.agents.ppo import PPO, Decision, Samples
+from jaxrl.agents.ppo import PPO, Decision
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Step
 from jaxrl.core.experience import Record, assemble
 from jaxrl.core.normalisers import standardise
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
-from jaxrl.networks.policy import forward
 from jaxrl.networks.reference_weights import from_reference
+from jaxrl.parts.descent import loss_gradient
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 
 PATHS = ["xla", "portable", "native"]
@@ -59,7 +59,7 @@ def recorded_rollout(data):
 
 def assert_outputs(data, agent, state, suffix, tolerance):
     frames = data["obs"][:-1].reshape(48, 64, 64, 3)
-    policy, value = jax.jit(lambda s, x: forward(agent.network, s, x))(state.policy, frames)
+    policy, value = jax.jit(agent.forward)(state.policy, frames)[:2]
     for name, ours in {
         "logits": policy.logits,
         "value_fast": value[:, 0],
@@ -74,11 +74,8 @@ def first_gradient(data, kernels):
     agent, rollout = make_agent(kernels), recorded_rollout(data)
 
     def gradient(state):
-        _, estimate = agent.estimate(state, rollout)
-        advantage = standardise(estimate.advantage, rollout.valid)
-        samples = Samples(*rollout.decision, advantage, estimate.target, rollout.valid)
-        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, None, samples))
-        return agent.gradient(state.policy, flat, np.arange(48))
+        flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), agent.batch(state, rollout)[1])
+        return loss_gradient(agent, agent.loss, state.policy, flat, jax.random.key(0))
 
     params, metrics = jax.jit(gradient)(start(data, agent))
     return flatten({"params": params}), metrics

@@ -6,7 +6,7 @@ import pytest
 
 import envs
 import jaxrl
-from jaxrl.agents.ppo import Samples
+from jaxrl import Batch
 from jaxrl.config.factory import make_agent
 from jaxrl.core.distributions import MultiCategorical
 from jaxrl.kernels.paths import Kernels
@@ -29,14 +29,16 @@ def test_losses_are_those_of_the_published_code():
     agent = make_agent(
         probes.configure("ppg", clone_coef=2, value_coef=1), probes.Counter(), Kernels()
     )
-    rows = Samples(action, before.log_prob(action), None, advantage, target[:, None], None)
+    rows = Batch(
+        action=action, log_prob=before.log_prob(action), advantage=advantage, target=target[:, None]
+    )
     loss, terms = agent.loss(None, jaxrl.Outputs(after, critic[:, None]), rows, None)
     found = [loss, terms["policy_loss"], terms["value_loss"], terms["entropy"]]
     published = [0.7311624, -0.3323538, 1.0771047, 1.3588418]
     np.testing.assert_allclose(np.mean(found, 1), published, atol=1e-6)
 
-    outputs = jaxrl.Outputs(after, (auxiliary[:, None], critic[:, None]))
-    loss, terms = agent._auxiliary().loss(None, outputs, rows._replace(action=before), None)
+    outputs = jaxrl.Outputs(after, critic[:, None], extra=auxiliary[:, None])
+    loss, terms = agent.auxiliary_loss(None, outputs, rows._replace(before=before), None)
     published = [1.877891, 0.0328766, 0.735033, 1.0771047]
     np.testing.assert_allclose(np.mean([loss, *terms.values()], 1), published, atol=1e-6)
 

@@ -15,9 +15,9 @@ from envs.pyre.env import BUILT_IN
 from envs.pyre.plan_files import read_plans
 from envs.racer.new_tracks import read_track
 from jaxrl import UserError
-from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.config.methods import default_config
 from jaxrl.config.yaml_file import read_settings, read_text
+from jaxrl.parts.demonstrations.file import Demonstrations
 from train import reference_model
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.speed.our_contender import Job, set_up
-from jaxrl.agents.ppo import Dataset, Samples
 from jaxrl.config.factory import choose_kernels, make_agent
 from jaxrl.networks.policy import PolicyState
+from jaxrl.parts.batch import Batch
+from jaxrl.parts.descent import loss_gradient
 
 
 def agent_for(job: Job, path: str = "xla", precision: str = "float32") -> Any:
@@ -20,24 +21,29 @@ def agent_for(job: Job, path: str = "xla", precision: str = "float32") -> Any:
     return make_agent(config, env, choose_kernels(config, env)[0])
 
 
-def random_minibatch(agent: Any, rows: int, key: jax.Array) -> tuple[PolicyState, Dataset]:
+def random_minibatch(agent: Any, rows: int, key: jax.Array) -> tuple[PolicyState, Batch]:
     """New weights, and steps that they might have played on noise."""
     keys, space = jax.random.split(key, 4), agent.spec.observation
     obs = jax.random.bits(keys[0], (rows, *space.shape), jnp.uint8).astype(space.dtype)
     action = jax.random.randint(keys[1], (rows,), 0, agent.spec.action.n)
     log_prob = jnp.full(rows, -math.log(agent.spec.action.n))
     target = jax.random.normal(keys[2], (rows, agent.value_heads))
-    samples = Samples(action, log_prob, 0 * target, target[:, 0], target, jnp.ones(rows))
-    return agent.init(keys[3], 1).policy, Dataset(obs, None, samples)
+    columns = {
+        "log_prob": log_prob,
+        "value": 0 * target,
+        "advantage": target[:, 0],
+        "target": target,
+    }
+    return agent.init(keys[3], 1).policy, Batch(obs=obs, action=action, **columns)
 
 
-def gradient(agent: Any, policy: PolicyState, data: Dataset) -> Any:
-    return agent.gradient(policy, data, jnp.arange(len(data.obs)))[0]
+def gradient(agent: Any, policy: PolicyState, data: Batch) -> Any:
+    return loss_gradient(agent, agent.loss, policy, data, jax.random.key(0))[0]
 
 
-def outputs(agent: Any, policy: PolicyState, data: Dataset) -> tuple[jax.Array, jax.Array]:
+def outputs(agent: Any, policy: PolicyState, data: Batch) -> tuple[jax.Array, jax.Array]:
     found = agent.forward(policy, data.obs, None)
-    return found.policy.log_prob(data.samples.action), found.value
+    return found.policy.log_prob(data.action), found.value
 
 
 def count_flops(job: Job) -> dict[str, float]:

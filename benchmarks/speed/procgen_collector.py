@@ -15,13 +15,13 @@ from benchmarks.speed.options import BenchmarkOptions
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.adapters.envpool_batch import import_envpool
 from envs.procgen import SPEC, task_id
-from jaxrl.parts.estimators import UGTC
 from jaxrl.config.factory import make_agent
 from jaxrl.config.groups import Config
 from jaxrl.core.distributions import Categorical
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.outputs import Outputs
+from jaxrl.parts.estimators import UGTC
 from jaxrl.runners.hosted import HostedTrainer
 from jaxrl.runners.pools import environment_seeds
 
