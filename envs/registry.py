@@ -33,7 +33,8 @@ from jaxrl.core.settings import (
     refuse_unused,
     values_of,
 )
-from jaxrl.core.spaces import READING, Box, Spec
+from jaxrl.core.readings import READING
+from jaxrl.core.spaces import Box, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +69,9 @@ class Entry:
 def _attach(env: Environment, options: Any, **attributes: Any) -> None:
     """Through its dict, since a user's class may be frozen. One of ours keeps its own options."""
     if isinstance(options, LibraryOptions):
-        attributes["task_files"] = tuple(dict.fromkeys((*env.task_files, *options.files)))
+        inner = [x for x in vars(env).values() if isinstance(x, Environment)]
+        files = [*options.files, *(name for each in (env, *inner) for name in each.task_files)]
+        attributes["task_files"] = tuple(dict.fromkeys(files))
     if isinstance(env.options, NoOptions | type(options)):
         attributes["options"] = options
     vars(env).update(attributes)
@@ -300,7 +303,7 @@ def as_environment(env: Any) -> Any:
         preset = _outside_entry(env.name, lambda _: env, env).preset(None)
         cls = type(env)
         name = reference_to(cls) if env.name == f"{cls.__module__}:{cls.__name__}" else env.name
-        _attach(env, own.arguments_of(env), name=name, preset=preset)
+        _attach(env, own.arguments_of(env), name=name, preset=preset, set_afterwards=own.set_afterwards(env))
     return env
 
 

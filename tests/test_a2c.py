@@ -14,7 +14,6 @@ import jaxrl
 from envs.pyre.curriculum import Stages
 from envs.pyre.episodes import Evacuations
 from envs.pyre.options import PyreOptions
-from jaxrl import Batch
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import default_config
 from jaxrl.config.presets import lay_over, preset_for
@@ -37,7 +36,7 @@ def test_the_loss_is_the_references():
     agent = make_agent(probes.configure("a2c", entropy_coef=0), probes.MaskedBandit(), Kernels())
     policy = Categorical(jnp.log(jnp.array([[1.0, 3, 100]])), jnp.array([[True, True, False]]))
     one = jnp.ones(1)
-    samples = Batch(action=jnp.array([1]), log_prob=-one, advantage=2 * one, target=3 * one[None])
+    samples = jaxrl.Batch(action=jnp.array([1]), log_prob=-one, advantage=2 * one, target=3 * one[None])
     loss, metrics = agent.loss(None, jaxrl.Outputs(policy, one[None]), samples, None)
     assert loss == pytest.approx(-2 * np.log(0.75) + 0.5 * 0.5 * 2**2)
     assert metrics["entropy"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))

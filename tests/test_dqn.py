@@ -133,7 +133,7 @@ def test_draws_follow_priorities_and_never_pick_a_zero():
 def test_new_priorities_keep_their_blocks_sums_up_to_date():
     ring = ring_of(140, 1, 1)
     replay = ring.reprioritise(ring.init(2), jnp.array([0, 31, 69, 102]), jnp.arange(1.0, 5))
-    assert replay.block_sums.round(3).tolist() == [[3, 0, 3], [0, 4, 0]]
+    np.testing.assert_allclose(replay.block_sums, [[3, 0, 3], [0, 4, 0]], atol=1e-4)
     indices, chances = priorities.draw(replay.priority, jnp.full(10, 0.5), replay.block_sums)
     assert indices.tolist() == [0] + [31] * 2 + [69] * 3 + [102] * 4
     assert chances[-1] == pytest.approx(0.4, rel=1e-4)

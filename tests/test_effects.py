@@ -198,3 +198,22 @@ def test_defaults_follow_the_spaces_that_the_options_give():
     steered = envs.make("test_effects:make", steered=True)
     assert steered.preset == envs.make("probes:Target").preset
     assert values_of(steered.options) == {"env_options": ("steered=True",)}
+
+
+def test_a_field_that_only_a_callback_reads_is_accepted():
+    class Counting(jaxrl.PPO):
+        bonus: str = "none"
+
+        def update(self, state, rollout, key):
+            jax.debug.callback(lambda: self.bonus)
+            return super().update(state, rollout, key)
+
+    assert jaxrl.make_train(Lottery(), Counting, bonus="count").agent.bonus == "count"
+
+
+def test_a_setting_of_the_run_is_no_attribute_of_an_agent():
+    class Brief(jaxrl.PPO):
+        total_steps = 256
+
+    with pytest.raises(jaxrl.UserError, match='Write defaults = {"total_steps"'):
+        jaxrl.make_train(Lottery(), Brief)

@@ -11,7 +11,7 @@ from probes import Cue, Ladder, OnHost
 
 import jaxrl
 from jaxrl.parts.demonstrations.file import Demonstrations
-from jaxrl.run.storage.migrations import up_to_date
+from jaxrl.config.formats import up_to_date
 from train import evaluate, study, trainer
 from train.studies.grid import read_grid
 

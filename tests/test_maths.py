@@ -189,11 +189,7 @@ def test_reward_scale_by_step_is_vec_normalizes():
         expected.append(np.clip(reward_t / np.std(seen), -10, 10))
         returns = returns * ~ended_t
     ones = jnp.ones((9, 4))
-    rollout = Rollout(*[None] * len(Rollout._fields))._replace(
-        reward=jnp.array(reward), terminated=ended, truncated=ended & False, valid=ones
-    )
-    agent = PPO(None, PPO.Settings(reward_norm_gamma=0.9, reward_norm_every="step"), GAE())
-    scale, scaled = agent._scale_rewards(RewardScale.start(4), rollout, 0.1 * ones)
+    scale, scaled = RewardScale.start(4).apply_by_step(reward, 0.9 * ones, ended, ones)
     np.testing.assert_allclose(scaled, expected, 1e-5)
     np.testing.assert_allclose(scale.returns, returns, 1e-5)
 

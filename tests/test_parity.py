@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from jaxrl.agents.estimators import UGTC
+from jaxrl.parts.estimators import UGTC
 
 from envs.procgen import SPEC
 from envs.registry import find

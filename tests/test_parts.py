@@ -95,7 +95,7 @@ def test_demonstrations_fill_a_replay_and_a_time_limit_is_no_true_end(tmp_path):
     assert batch.obs.tolist() == batch.reward.tolist() == [1, 2, 4, 5, 6]
     assert batch.discount.tolist() == [0.5, 0.5, 0.5, 0.5, 0]
     assert batch.next_obs[:4].tolist() == [2, 3, 5, 6]
-    with pytest.raises(jaxrl.UserError, match="needs a replay of 7 steps"):
+    with pytest.raises(jaxrl.UserError, match="needs a replay of 6 steps"):
         (small := jaxrl.Replay(SPEC, 4)).fill(small.init(1), tmp_path / "data.zip", 0.5)
 
 

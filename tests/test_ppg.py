@@ -64,8 +64,8 @@ def test_only_the_auxiliary_phase_teaches_the_policys_network_values():
     trainer, state, history = probes.fit(env, 79, "ppg", **settings, **phases)
 
     def values(state):
-        own, critic = trainer.agent.both_networks(state.agent.policy, cells)
-        return np.array(own.value[:, 0]), np.array(critic[:, 0])
+        outputs = trainer.agent.forward(state.agent.policy, cells)
+        return np.array(outputs.extra[:, 0]), np.array(outputs.value[:, 0])
 
     auxiliary, critic = values(state)
     np.testing.assert_allclose(critic, [1.5, 1], atol=0.1)

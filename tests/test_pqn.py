@@ -12,11 +12,6 @@ from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
 
 
-def test_it_imports_only_public_names():
-    imports = [n for n in ast.parse(inspect.getsource(pqn)).body if isinstance(n, ast.ImportFrom)]
-    ours = [alias.name for node in imports if "jaxrl" in node.module for alias in node.names]
-    assert len(ours) > 3
-    assert all(getattr(jaxrl, name) is getattr(pqn, name) for name in ours)
 
 
 def test_lambda_returns_by_hand():

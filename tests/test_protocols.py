@@ -13,7 +13,7 @@ from test_report import table, written_run
 import envs
 import jaxrl
 from envs.procgen import GAMES, published
-from jaxrl.config.presets import LATER_SETTINGS
+from jaxrl.config.formats import LATER_SETTINGS
 from jaxrl.config.yaml_file import format_settings
 from jaxrl.run.logging.curves import draw_band
 from jaxrl.run.storage.folder import RunFolder

@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.run.storage import replay_file
 from jaxrl.run.storage.folder import saved_steps
 from jaxrl.run.storage.replay_file import ReplayFiles
+from jaxrl.run.training import make_request
 
 SAC = {"num_envs": 2, "num_steps": 16, "learning_starts": 16, "batch_size": 8, "replay_size": 512}
 SAC |= {"head_sizes": [4], "total_steps": 192, "checkpoint_interval": 64, "log_interval": 64}
@@ -100,3 +101,10 @@ def test_init_from_brings_the_critics_the_targets_and_the_temperature(whole, tmp
     said = capsys.readouterr().err
     assert "critics, target_critics, actor_optimiser, critic_optimiser, ticks and own." in said
     assert "Started afresh: steps_learnt." in said
+
+
+def test_a_child_computes_what_its_parent_did(whole):
+    child = make_request(Target(), "ppo", {"init_from": str(whole)}).config
+    assert (child.network.activation, child.update.obs_norm) == ("relu", False)
+    with pytest.raises(jaxrl.UserError, match="temperature would change nothing"):
+        jaxrl.train(Target(), "sac", init_from=str(whole), temperature=0.01)

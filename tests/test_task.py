@@ -12,6 +12,7 @@ from probes import Corridor, Lottery, OnHost, Target
 import jaxrl
 from jaxrl import envs
 from jaxrl.config.yaml_file import read_settings
+from jaxrl.parts.demonstrations import file
 from jaxrl.run.storage import task_files
 from train import evaluate, record, study, trainer
 
@@ -21,8 +22,8 @@ TRACK = "waypoints: [[450, 500], [150, 500], [150, 100], [750, 100], [750, 500]]
 class Paying(Target):
     """It pays what a file says, times `factor`."""
 
-    def __init__(self, file="pay.txt", factor=1, noise=None):
-        self.task_files, self.pay = (file,), factor * np.loadtxt(file)
+    def __init__(self, path="pay.txt", factor=1, noise=None):
+        self.task_files, self.pay = (path,), factor * np.loadtxt(path)
 
     def step(self, key, state, action):
         return state, jaxrl.Outcome(state, self.pay + 0 * action[0], True)
@@ -53,8 +54,8 @@ class Tithed(OnHost):
 @pytest.fixture
 def pay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (file := tmp_path / "pay.txt").write_text("2")
-    return file
+    (path := tmp_path / "pay.txt").write_text("2")
+    return path
 
 
 def test_only_an_environment_with_test_levels_has_a_score_on_them(tmp_path):
@@ -165,3 +166,36 @@ def test_a_mask_that_the_spec_does_not_declare_is_refused():
 
     with pytest.raises(jaxrl.UserError, match="masked=True"):
         jaxrl.make_train(Masking())
+
+
+class Wrapper(OnHost):
+    def __init__(self, env):
+        self.env, self.spec = env, env.spec
+
+    def with_split(self, split):
+        return Wrapper(self.env.with_split(split))
+
+
+def test_a_wrapper_has_test_levels_if_what_it_wraps_does():
+    inner = [envs.make("maze", preset=name) for name in ("generalisation", "easy")]
+    assert [Wrapper(env).has_test_levels for env in (*inner, Target())] == [True, False, False]
+
+
+def test_an_object_is_never_swapped_for_another_task(pay):
+    (env := Paying()).pay = 5.0
+    jaxrl.train(env, run_dir="set", **TINY)
+    with pytest.raises(jaxrl.UserError, match="whose pay had been set"):
+        evaluate.main(["set"])
+    jaxrl.train(OnHost(Paying(factor=3)), run_dir="wrapped", **TINY)
+    with pytest.raises(jaxrl.UserError, match="cannot resume with"):
+        jaxrl.train(OnHost(Paying(factor=8)), resume="wrapped")
+
+
+def test_demonstrations_are_not_scored_on_an_edited_task(pay):
+    class Filed(Lottery):
+        task_files = ("pay.txt",)
+
+    file.write(pay.parent / "data.zip", Filed(), [file.Episode(np.zeros((1, 1)), None, np.zeros(1), np.ones(1))])
+    pay.write_text("7")
+    with pytest.raises(jaxrl.UserError, match=r"pay\.txt has changed since data\.zip"):
+        jaxrl.train(Filed(), "bc", data="data.zip")

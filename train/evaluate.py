@@ -92,6 +92,8 @@ def main(argv: list[str]) -> dict[str, Any]:
     select_device(
         override(groups["options"], {"device": flags.single(words, "device") or "auto"}).device
     )
+    if is_run and "env" not in words:
+        task_files.require_remakable(RunFolder(home))
     import_named({"env": name}, paths[0], chosen=words)
     if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
         stored.pop("env_options", None)
@@ -111,7 +113,7 @@ def main(argv: list[str]) -> dict[str, Any]:
     if is_run and not words.keys() & {"env", *values_of(env_options)}:
         task_files.require_unchanged(RunFolder(home), env)
     if not env.has_test_levels:
-        if options.levels == "both" and "levels" in words:
+        if options.levels != "train" and "levels" in words:
             raise UserError(f"{env} has no test levels apart from its training levels.")
         options = dataclasses.replace(options, levels="train")
     env = env.with_split("train" if options.levels == "train" else "test")

@@ -28,7 +28,7 @@ from jaxrl.core.settings import (
 from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.loading import load
-from jaxrl.run.storage.task_files import stored_settings
+from jaxrl.run.storage.task_files import require_remakable, stored_settings
 from jaxrl.runners.env_checks import check_declarations
 from jaxrl.runners.recording import oracle_of, play_episodes
 from train import flags
@@ -69,6 +69,7 @@ def main(argv: list[str]) -> Demonstrations:
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
     if would_import:
+        require_remakable(RunFolder(runs[0]))
         import_named({"env": name}, RunFolder(runs[0]).path)
     if runs and "preset" in words:
         raise no_effect("preset", f"the environment takes its options from {runs[0]}")

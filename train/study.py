@@ -12,7 +12,7 @@ from jaxrl.core.progress import say
 from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_text
-from jaxrl.run.storage.task_files import checksums
+from jaxrl.core.files import checksums
 from jaxrl.run.together import sweep_of, train_together
 from jaxrl.run.training import Request, run_training
 from train import flags, report
@@ -144,7 +144,7 @@ class Study:
     def _request(self, part: Cell) -> Request:
         folder = self.results.folder(part)
         resume = folder.path if folder.identity_file.exists() else None
-        require_same_files("the study", part.files, checksums(part.request.env))
+        require_same_files("the study", part.files, checksums(part.request.env.task_files))
         return dataclasses.replace(part.request, run_dir=folder.path, resume=resume, plan=None)
 
     def _train(self, requests: list[Request]) -> list[Diverged | None]:

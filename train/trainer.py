@@ -14,7 +14,8 @@ from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import ALGORITHMS, default_config, refuse_foreign
 from jaxrl.config.named_code import import_named, without_code
-from jaxrl.config.presets import predates_later_settings, preset_for
+from jaxrl.config.presets import preset_for
+from jaxrl.config.formats import predates_later_settings
 from jaxrl.config.resolve import Plan, Sources, choose_method, resolve
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.errors import UserError
@@ -29,10 +30,10 @@ from jaxrl.core.settings import (
     settings,
     values_of,
 )
-from jaxrl.core.spaces import READING
+from jaxrl.core.readings import READING
 from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.storage.task_files import stored_settings, with_copies
+from jaxrl.run.storage.task_files import require_remakable, stored_settings, with_copies
 from jaxrl.run.training import Request, run_training, stored_reading
 from jaxrl.runners.devices.hosts import HostSettings, join, together
 from jaxrl.runners.devices.plan import select_device
@@ -54,7 +55,7 @@ LEADING = (
     *("num_steps", "epochs", "num_minibatches", "entropy_coef", "clip", "gae_lambda"),
     *("record_episodes", "weight_decay", "num_seeds", "eval_episodes", "head_sizes"),
 )
-ORIGINS = {"data": "the data", "run": "the run", "file": "the file", "given": "a flag"}
+ORIGINS = {"parent": "the parent", "data": "the data", "run": "the run", "file": "the file", "given": "a flag"}
 
 
 @settings
@@ -148,6 +149,8 @@ def _resolve(
     if config_file and (beside := RunFolder(local_path(config_file).parent)).identity_file.exists():
         import_named(from_file, beside.path, chosen=first)
         from_file = with_copies(beside, from_file)
+    if resume and not {"env", "help"} & words.keys():
+        require_remakable(RunFolder(resume))
     named = stored | from_file | first
 
     selection = override((Selection if algo else AgentSelection)(env=default_env), named)

@@ -49,7 +49,7 @@ class Atari(EnvPoolTask):
 
     def with_reading(self, reading: int) -> EnvPoolTask:
         env = super().with_reading(reading)
-        if reading < 2:  # Those runs' replays hold whole stacks.
+        if not env.spec.rules.stores_single_frames:
             env.frame_stack = 1
         return env
 

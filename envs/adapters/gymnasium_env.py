@@ -24,7 +24,8 @@ from jaxrl.core.cores import cpu_count
 from jaxrl.core.environment import Pool
 from jaxrl.core.errors import UserError
 from jaxrl.core.progress import say
-from jaxrl.core.spaces import READING, Box, Spec
+from jaxrl.core.readings import READING
+from jaxrl.core.spaces import Box, Spec
 from jaxrl.runners.pools import SeededByIndex, environment_seeds
 
 __all__ = ["GymnasiumEnv", "GymnasiumPool", "from_id"]
@@ -77,8 +78,7 @@ class GymnasiumEnv(SeededByIndex):
 
     def open_seeded(self, seeds: list[int]) -> Pool:
         copies, asked = (self.name, self._factory, self.spec, seeds), self.workers is not None
-        # The first reading shares the global generators among all copies.
-        slow = self.spec.reading > 1 and self._trial and self._trial.seconds >= SLOW_STEP_SECONDS
+        slow = self.spec.rules.isolates_copies and self._trial and self._trial.seconds >= SLOW_STEP_SECONDS
         count = min(len(seeds), self.workers if self.workers is not None else cpu_count())
         if (asked and count) or (slow and count > 1):
             try:
@@ -100,14 +100,15 @@ class GymnasiumEnv(SeededByIndex):
 
     def _read(self, sample: gymnasium.Env, reading: int) -> None:
         spaces, self.remarks = (sample.observation_space, sample.action_space), ()
+        self.task_files = tuple(getattr(sample.unwrapped, "task_files", ()))
         spec = read_spaces(self.name, *spaces, reading=reading)
         (masked,) = OwnGenerators([0]).map(
             lambda env: _has_separate_mask(env, _first_info(self.name, env), spec), [sample]
         )
         self.spec = read_spaces(self.name, *spaces, masked, reading)
-        if reading > 1 and tap_raw_reward(sample):
+        if self.spec.rules.isolates_copies and tap_raw_reward(sample):
             self.remarks += ("Returns are reported as they are before NormalizeReward.",)
-        if reading > 1 and normalises_observations(sample):
+        if self.spec.rules.isolates_copies and normalises_observations(sample):
             self.remarks += ("NormalizeObservation is bypassed, in favour of obs_norm.",)
 
 
@@ -159,7 +160,7 @@ def _has_separate_mask(env: gymnasium.Env, first_info: dict[str, Any], spec: Spe
         return True
     # Some give theirs only from the first step on. Training will meet any error again.
     with contextlib.suppress(Exception):
-        if spec.reading > 1 and spec.translation:
+        if spec.rules.knows_conventions and spec.translation:
             (action,) = spec.translation.actions(np.zeros((1, *spec.action.shape), int))
             info = env.step(action if action.ndim else int(action))[-1]
             return separate_mask(env, info, spec.reading) is not None

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+from jaxrl.core.readings import rules_of
 
 from envs.adapters.gymnasium_spaces import MASK, MASK_NAMES
 from envs.adapters.gymnasium_state import (
@@ -27,7 +28,7 @@ class GymnasiumPool(Pool):
         assert spec.translation
         self._seeds: list[Any] = seeds
         self.num_envs, self._spec, self._translation = len(seeds), spec, spec.translation
-        isolated = spec.reading > 1
+        isolated = spec.rules.isolates_copies
         self._generators = OwnGenerators(seeds) if isolated else None
         with contextlib.ExitStack() as made:  # One copy's error leaves no other open.
             self._envs = self._for_each(
@@ -104,10 +105,10 @@ class GymnasiumPool(Pool):
 
 
 def separate_mask(env: gymnasium.Env, info: dict[str, Any], reading: int) -> Any:
-    for name in MASK_NAMES if reading > 1 else (MASK,):
+    for name in MASK_NAMES if rules_of(reading).knows_conventions else (MASK,):
         if name in info:
             return info[name]
-    for name in MASK_NAMES if reading > 1 else ("action_masks",):
+    for name in MASK_NAMES if rules_of(reading).knows_conventions else ("action_masks",):
         if env.has_wrapper_attr(name):
             found = env.get_wrapper_attr(name)
             return found() if callable(found) else found

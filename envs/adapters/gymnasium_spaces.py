@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxrl.core.readings import rules_of
 from gymnasium import spaces
 
 from envs.adapters.image_layouts import image_layout
 from jaxrl.core.errors import UserError
-from jaxrl.core.spaces import READING, Box, Discrete, MultiDiscrete, Space, Spec
+from jaxrl.core.readings import READING
+from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
 from jaxrl.core.translation import Keys, Part, Translation
 
 MASK = "action_mask"
@@ -37,7 +39,7 @@ def read_spaces(
     translation = Translation(
         parts=tuple(part for part, _ in read),
         action_shape=action.shape,
-        action_dtype=action.dtype.name if reading > 1 else ours.dtype,
+        action_dtype=action.dtype.name if rules_of(reading).keeps_types else ours.dtype,
         action_start=start,
         mask_keys=mask_keys,
         dropped=tuple(".".join(map(str, keys)) for keys in text),
@@ -80,16 +82,16 @@ def _read_part(name: str, keys: Keys, space: Any, reading: int) -> tuple[Part, S
         height, width, *channels = (space.shape[axis] for axis in layout.axes)
         shape = height, width, math.prod(channels)
         axes = () if layout.axes == tuple(sorted(layout.axes)) else layout.axes
-        bounds = (0, 255) if layout.factor or reading < 2 else (low.min(), high.max())
+        bounds = (0, 255) if layout.factor or not rules_of(reading).uses_bounds else (low.min(), high.max())
         part = Part(
             keys, space.shape, shape, "uint8", axes, factor=layout.factor, their_dtype=dtype.name
         )
         return part, Box(shape, "uint8", *bounds)
     limits = np.iinfo(np.int32)
     integers = dtype.kind in "iu" and not isinstance(space, spaces.MultiBinary)
-    fits = reading > 1 and integers and limits.min <= low.min() and high.max() <= limits.max
+    fits = rules_of(reading).keeps_types and integers and limits.min <= low.min() and high.max() <= limits.max
     ours = "int32" if fits else "float32"
-    if dtype == np.uint8 and (reading < 2 or high.max() == 255):  # Bytes, more likely than ids.
+    if dtype == np.uint8 and (not rules_of(reading).keeps_types or high.max() == 255):  # Bytes, more likely than ids.
         ours = "uint8"
     part = Part(keys, space.shape, space.shape, ours, their_dtype=dtype.name)
     return part, Box(space.shape, ours, low, high)
@@ -104,7 +106,7 @@ def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_mask(keys: Keys, space: Any, action: Space, reading: int) -> bool:
-    named = bool(keys) and keys[-1] in MASK_NAMES if reading > 1 else keys == (MASK,)
+    named = bool(keys) and keys[-1] in MASK_NAMES if rules_of(reading).knows_conventions else keys == (MASK,)
     return named and not isinstance(action, Box) and space.shape == (sum(action.sizes),)
 
 

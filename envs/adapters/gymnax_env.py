@@ -12,6 +12,7 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxrl.core.readings import rules_of
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
@@ -64,7 +65,7 @@ class OwnGymnaxEnv(GymnaxEnv):
 
     def __init__(self, env: Any, params: Any) -> None:
         super().__init__(env, params)
-        self._as_floats = self.spec
+        self._as_floats, self.task_files = self.spec, tuple(getattr(env, "task_files", ()))
         _, given = jax.eval_shape(self.reset, jax.random.key(0))
         with contextlib.suppress(ValueError):  # `check_declarations` names a mismatch.
             observation = jax.tree.map(_with_type, self.spec.observation, given)
@@ -73,7 +74,7 @@ class OwnGymnaxEnv(GymnaxEnv):
     def with_reading(self, reading: int) -> "OwnGymnaxEnv":
         env = copy.copy(self)
         env.spec = dataclasses.replace(
-            self.spec if reading > 1 else self._as_floats, reading=reading
+            self.spec if rules_of(reading).keeps_types else self._as_floats, reading=reading
         )
         return env
 

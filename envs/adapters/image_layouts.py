@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxrl.core.readings import rules_of
 
 MOST_CHANNELS, MOST_COLOURS = 16, 4
 # Smaller arrays with no channels, or of floats, are more often tables or boards.
@@ -18,7 +19,7 @@ class ImageLayout(NamedTuple):
 
 def image_layout(space: Any, reading: int) -> ImageLayout | None:
     shape = space.shape
-    if reading < 2:
+    if not rules_of(reading).knows_conventions:
         if space.dtype != np.uint8 or len(shape) != 3:
             return None
         return ImageLayout((1, 2, 0) if shape[0] <= MOST_CHANNELS < min(shape[1:]) else (0, 1, 2))

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
+
 from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.settings import is_traced, read_value, settings
 
@@ -37,7 +39,8 @@ class LibraryOptions:
     @property
     def files(self) -> tuple[str, ...]:
         """The values that name a file, such as a MuJoCo model."""
-        return tuple(text for text in self._texts().values() if os.path.isfile(text))
+        values = jax.tree.leaves([_read(text) for text in self._texts().values()])
+        return tuple(x for x in values if isinstance(x, str) and os.path.isfile(x))
 
     def _texts(self) -> dict[str, str]:
         texts = {}

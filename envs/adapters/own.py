@@ -8,11 +8,12 @@ import sys
 from typing import Any
 
 from envs.adapters.library_options import LibraryOptions, as_entries
+from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
 from jaxrl.core.references import resolve
 
-UNSTORED = re.compile(r"<a \w+>")
+UNSTORED = re.compile(r"<a .+>")
 
 
 def arguments_of(env: Environment) -> LibraryOptions:
@@ -26,10 +27,22 @@ def arguments_of(env: Environment) -> LibraryOptions:
             if parameter.kind == parameter.VAR_KEYWORD:
                 entries += [_entry(*item) for item in value.items()]
             elif parameter.kind == parameter.VAR_POSITIONAL:
-                entries.append(f"{name}=<a tuple>")
+                entries.append(f"{name}=<a {summary(value)}>")
             elif value is not parameter.default:
                 entries += {_entry(name, value)} - {_entry(name, parameter.default, "")}
     return LibraryOptions(env_options=tuple(entries))
+
+
+def set_afterwards(env: Environment) -> tuple[str, ...]:
+    """Its numbers and text that a new object lacks. What differs in each new one does not count."""
+    args, kwargs = env.made_with
+    plain = {k: x for k, x in attributes(env).items() if isinstance(x, int | float | str | tuple)}
+    try:
+        twins = [type(env)(*args, **kwargs) for _ in range(2 if plain else 0)]
+    except Exception:  # Then the commands cannot make it either, and say so.
+        return ()
+    fresh = {name: {summary(getattr(twin, name, None)) for twin in twins} for name in plain}
+    return tuple(k for k, x in plain.items() if len(fresh[k]) == 1 and summary(x) not in fresh[k])
 
 
 def _entry(name: str, value: Any, unstored: str | None = None) -> str:
@@ -37,7 +50,7 @@ def _entry(name: str, value: Any, unstored: str | None = None) -> str:
     if not getattr(value, "shape", None):
         with contextlib.suppress(ValueError):
             return as_entries({name: value})[0]
-    return f"{name}=<a {type(value).__name__}>" if unstored is None else unstored
+    return f"{name}=<a {summary(value)}>" if unstored is None else unstored
 
 
 def from_factory(reference: str, options: LibraryOptions) -> Environment:
@@ -48,7 +61,7 @@ def from_factory(reference: str, options: LibraryOptions) -> Environment:
     for name, value in passed.items():
         if isinstance(value, str) and UNSTORED.fullmatch(value):
             raise UserError(
-                f"{reference} was made in Python with {value[1:-1]} as its {name}, which a run "
+                f"{reference} was made in Python with {value[3:-1]} as its {name}, which a run "
                 "cannot store. Use it from Python, or name a function that makes it with --env."
             )
     try:

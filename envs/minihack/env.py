@@ -58,6 +58,10 @@ step, and -0.01 more for one that takes no game time.
         other._use(split)
         return other
 
+    @property
+    def has_test_levels(self) -> bool:
+        return True
+
     def with_oracle(self) -> "MiniHack":
         other = copy.copy(self)
         other._rules = self._rules._replace(oracle_plays=True)

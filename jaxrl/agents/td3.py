@@ -42,6 +42,9 @@ class TD3(rl.OffPolicy):
         noise = self.exploration_noise * jax.random.normal(key, policy.action.shape)
         return policy.action + self.half_width * noise
 
+    def unused_settings(self) -> dict[str, str]:
+        return {} if self.target_noise else {"target_noise_clip": "target_noise is 0"}
+
     def actor_loss(self, state: Any, outputs: rl.Outputs, batch: rl.Batch) -> jax.Array:
         return -self.critic_values(state.critics, outputs.features, outputs.policy.action)[0].mean()
 

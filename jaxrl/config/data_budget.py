@@ -9,6 +9,7 @@ from jaxrl.config.groups import Config
 from jaxrl.core.cache import cache_dir
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError, counted
+from jaxrl.core.files import checksums
 from jaxrl.core.progress import say
 from jaxrl.core.settings import values_of
 from jaxrl.parts.demonstrations.file import FORMAT_VERSION, Demonstrations, write
@@ -34,7 +35,8 @@ def find_data(config: Config, env: Environment) -> Demonstrations:
     oracle, count = oracle_of(env.with_split("train")), config.update.record_episodes
     free = getattr(env.options, "free_on_resume", ())
     options = {name: value for name, value in values_of(env.options).items() if name not in free}
-    name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count)).encode()).hexdigest()
+    files = checksums(env.task_files).values()
+    name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count, *files)).encode()).hexdigest()
     if not _is_whole(path := cache_dir("demonstrations") / f"{name[:16]}.zip"):
         say(f"Recording {counted(count, 'episode')} of the oracle into {path}, once.")
         write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.success_stat)))
@@ -57,6 +59,9 @@ def fit_to_data(config: Config, env: Environment) -> Config:
             f"{data.path} was recorded on {data.settings.get('env')}, with {data.spec.outline()}, "
             f"and {env.name} has {env.spec.outline()}."
         )
+    for name, checksum in checksums(env.task_files).items():
+        if data.files.get(name, checksum) != checksum:
+            raise UserError(f"{name} has changed since {data.path} was recorded on it.")
     for _ in data.read():
         pass
     per_look = min(BATCHES_BETWEEN_LOOKS, math.ceil(data.steps / options.batch_size))

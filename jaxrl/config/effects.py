@@ -77,6 +77,8 @@ def without_effect(plan: Plan, env: Environment, names: Collection[str]) -> dict
         lowered |= {name for group in groups for name in option_types(group)} - READ_BY_THE_RUN
         lowered -= {*READ_WITH_THE_DATA} if config.offline else set()
     unused |= {name: reason for name, reason in listed.items() if name not in lowered}
+    if config.run.init_from and config.values().get("learn_temperature"):
+        unused["temperature"] = "init_from brings the parent's, and it is learnt from there"
     programs = [network_program, *[agent_program] * own_code]
     comparisons = [_comparison(program, config, env) for program in programs]
     for name in filter(lowered.__contains__, changed):
@@ -110,7 +112,8 @@ def _comparison(
     chosen = functools.cache(lambda: program(config, env))
 
     def differs(name: str, value: Any) -> bool:
-        ours = chosen()
+        if "callback" in (ours := chosen()):  # What Python reads while it runs is out of sight.
+            return True
         try:
             return program(config.override({name: value}), env) != ours
         except Exception:  # The other settings depend on this one.

@@ -44,20 +44,6 @@ INCIDENTAL = frozenset(
     ]
 )
 FREE_ON_RESUME = INCIDENTAL | {"total_steps", "precision"}
-# What SAC computed before it had this setting.
-FIRST_SAC = {"sac_form": "stable-baselines3"}
-
-
-def written_by_a_run(values: Mapping[str, Any]) -> bool:
-    return {"channels", "keep_checkpoints", "wandb_id"} <= values.keys()
-
-
-def brought_up_to_date(values: dict[str, Any]) -> dict[str, Any]:
-    """A run's own config.yaml keeps its method: no default or preset that came later changes it."""
-    if not written_by_a_run(values):
-        return values
-    first_sac = FIRST_SAC if "learn_temperature" in values else {}
-    return values_of(NetworkSettings()) | first_sac | values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -88,6 +88,12 @@ def default_config(
     defaults: dict[str, Any] = {}
     for cls in reversed(agent.__mro__):
         defaults |= vars(cls).get("defaults", {})
+        for name in vars(cls).keys() & (option_types(config.run) | option_types(config.network)):
+            if not isinstance(vars(cls)[name], property) and not callable(vars(cls)[name]):
+                raise UserError(
+                    f"{cls.__name__}.{name} is a setting of the run or the network, so it would "
+                    f'not be read there. Write defaults = {{"{name}": ...}}.'
+                )
     refuse_unknown(defaults, *config.groups.values(), where=f" in {agent.__name__}.defaults")
     return config.override(defaults)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl.agents.ppo import PPO
-from jaxrl.config.groups import Config, written_by_a_run
+from jaxrl.config.groups import Config
 from jaxrl.core.settings import option_types
 from jaxrl.parts.agent import Agent
 
@@ -13,29 +13,6 @@ PPO_SETTINGS = frozenset(option_types(PPO.Settings))
 TUNED_FOR_PPO = (PPO_SETTINGS | {"num_steps"}) - {
     *("gamma", "reward_norm", "obs_norm", "bootstrap_time_limits")
 }
-
-# Presets set these, and the first release did not have them.
-LATER_SETTINGS = frozenset(
-    [
-        *("layer_norm", "pool_padding", "adam_form", "kl_estimate"),
-        *("reward_norm_gamma", "reward_norm_every"),
-    ]
-)
-
-
-def predates_later_settings(stored: Mapping[str, Any]) -> bool:
-    return written_by_a_run(stored) and not LATER_SETTINGS & stored.keys()
-
-
-def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
-    """`preset` as it was for the run that wrote `stored`, so that its method stays the same."""
-    if not predates_later_settings(stored):
-        return dict(preset)
-    return {
-        name: as_known_to(stored, value) if isinstance(value, Mapping) else value
-        for name, value in preset.items()
-        if name not in LATER_SETTINGS
-    }
 
 
 def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:

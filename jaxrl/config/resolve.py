@@ -5,15 +5,24 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from jaxrl.config.data_budget import refuse_derived
-from jaxrl.config.groups import Config, brought_up_to_date, written_by_a_run
+from jaxrl.config.groups import Config
+from jaxrl.config.formats import brought_up_to_date, written_by_a_run
 from jaxrl.config.methods import Algo, default_config, is_built_in, memory_settings, refuse_replaced
-from jaxrl.config.presets import as_known_to, preset_for
+from jaxrl.config.presets import preset_for
+from jaxrl.config.formats import as_known_to
+from jaxrl.config.yaml_file import read_settings
+from jaxrl.core.files import local_path
 from jaxrl.core.environment import Environment
 from jaxrl.imports.shadowed import import_ours
 from jaxrl.networks.options import CONVOLUTION_SETTINGS
 
-type Origin = Literal["preset", "data", "run", "file", "given"]
+type Origin = Literal["preset", "parent", "data", "run", "file", "given"]
 USERS_OWN = ("file", "given")
+# These change what a parent's weights compute, though not their shapes.
+FROM_THE_PARENT = (
+    *("activation", "encoder_activation", "obs_norm", "pool_padding"),
+    *("block_norm", "contrast_filters", "embedding_balance"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +86,7 @@ def resolve(defaults: Config, sources: Sources) -> Plan:
         preset.pop("unread_parts", None)
     layers: list[tuple[Origin, Mapping[str, Any]]] = [
         ("preset", preset),
+        ("parent", {} if stored else _from_parent(asked.get("init_from"))),
         ("data", sources.recorded),
         ("run", stored),
         ("preset", preset_for(method, as_known_to(sources.stored, sources.named_preset))),
@@ -89,3 +99,10 @@ def resolve(defaults: Config, sources: Sources) -> Plan:
         origins |= dict.fromkeys(layer, origin)
         usual |= {} if origin in USERS_OWN else layer
     return Plan(defaults.override(values), values, origins, usual, sources)
+
+
+def _from_parent(run: Any) -> dict[str, Any]:
+    """A folder that is no run is refused later, by whatever reads its weights."""
+    if not (run and (config := local_path(run) / "config.yaml").is_file()):
+        return {}
+    return {name: x for name, x in read_settings(config).items() if name in FROM_THE_PARENT}

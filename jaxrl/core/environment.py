@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
 from jaxrl.core.settings import settings
@@ -114,6 +115,8 @@ class Environment:
     """From `envs.make`: the same call, with options in place of its defaults and of its own."""
     held_out: bool = False
     """Whether `envs.make` was asked for its test levels, on which no run may train."""
+    set_afterwards: tuple[str, ...] = ()
+    """Attributes of an object that its class and its arguments do not give it."""
     made_with: tuple[tuple[Any, ...], dict[str, Any]]
     """Its class's arguments, which a run stores so that the commands can make it again."""
 
@@ -133,7 +136,16 @@ class Environment:
     @property
     def has_test_levels(self) -> bool:
         """Whether `with_split` gives other episodes for testing than for training."""
-        return self.with_split("test") is not self
+        train, test = self.with_split("train"), self.with_split("test")
+        if type(train) is not type(test) or attributes(train).keys() != attributes(test).keys():
+            return True
+
+        def differs(one: Any, other: Any) -> bool:
+            if isinstance(one, Environment):  # A wrapper has them if what it wraps does.
+                return one is not other and (one.has_test_levels or summary(one) != summary(other))
+            return summary(one) != summary(other)
+
+        return any(differs(x, vars(test)[name]) for name, x in attributes(train).items())
 
     def with_reading(self, reading: int) -> "Environment":
         """The same environment, read by the rules that a stored run was trained with."""

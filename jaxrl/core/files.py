@@ -1,9 +1,11 @@
 """Paths that users give, and the JSON that we write."""
 
+import hashlib
 import json
 import math
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,3 +39,28 @@ def as_json(data: Any, **options: Any) -> str:
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     return json.dumps(finite(data), allow_nan=False, **options)
+
+
+def task_path(name: PathLike) -> Path:
+    return Path(str(name).strip()).expanduser()
+
+
+def checksums(names: Iterable[PathLike]) -> dict[str, str]:
+    """Of a task's files, by the names that the user gave. A folder stands for the files in it."""
+    found = {}
+    for name in names:
+        inside = sorted(filter(Path.is_file, task_path(name).rglob("*")))
+        for file in map(str, inside or [name]):
+            if not (checksum := checksum_of(file)):
+                raise UserError(f"{file} is among the task's files, and cannot be read.")
+            found[file] = checksum
+    return found
+
+
+def checksum_of(name: PathLike) -> str:
+    """Empty if there is no such file."""
+    try:
+        with task_path(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return ""

@@ -7,16 +7,11 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from jaxrl.core.readings import READING, Rules, rules_of
 from jaxrl.core.translation import Translation
 
-# The version of the rules by which an environment is read. A run keeps the one that it began with.
-# The first ignored images' and actions' bounds, and knew fewer of other libraries' conventions.
-# The second took bounds of a million or more for none.
-READING = 3
 # Box actions within these half-widths, and within reach of 0, suit a standard normal as they are.
 NEAR_UNIT = 0.25, 4.0
-# A bound this near to float32's largest number, 3.4e38, is a way of saying that there is none.
-NO_BOUND, NO_BOUND_IN_READING_2 = 1e37, 1e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +89,7 @@ class Box:
     def is_bounded(self) -> bool:
         """Whether every dimension has real, finite bounds, the lower below the upper."""
         low, high = self.bounds
-        return bool(((low > -NO_BOUND) & (low < high) & (high < NO_BOUND)).all())
+        return bool(((low > -Rules().no_bound) & (low < high) & (high < Rules().no_bound)).all())
 
     @property
     def middle(self) -> np.ndarray:
@@ -123,6 +118,10 @@ class Spec:
     reading: int = dataclasses.field(default=READING, compare=False)
     translation: Translation | None = dataclasses.field(default=None, compare=False, repr=False)
     """From and to the spaces of the library that the environment was written for."""
+
+    @property
+    def rules(self) -> Rules:
+        return rules_of(self.reading)
 
     def observation_shapes(self, *batch: int) -> Any:
         return jax.tree.map(lambda space: shape_of(space, *batch), self.observation)
@@ -197,17 +196,17 @@ class Spec:
 
     def image_range(self, space: Space) -> tuple[float, float] | None:
         """An image's declared bounds, if they leave part of 0 to 255 unused."""
-        if self.reading < 2 or not (isinstance(space, Box) and is_image(space)):
+        if not self.rules.uses_bounds or not (isinstance(space, Box) and is_image(space)):
             return None
         low, high = max(0.0, float(space.bounds[0].min())), min(255.0, float(space.bounds[1].max()))
         return (low, high) if 0 < high - low < 255 else None
 
     def action_scale(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The middle and half-width of each Box action, if a standard normal would miss any."""
-        if self.reading < 2 or not isinstance(self.action, Box):
+        if not self.rules.uses_bounds or not isinstance(self.action, Box):
             return None
         low, high = (bound.ravel().astype(float) for bound in self.action.bounds)
-        limit = np.float32(NO_BOUND if self.reading > 2 else NO_BOUND_IN_READING_2)
+        limit = np.float32(self.rules.no_bound)
         bounded = (low > -limit) & (high < limit) & (low < high)
         half = np.where(bounded, high, 2) / 2 - np.where(bounded, low, 0) / 2
         middle = np.where(bounded, low + half, np.where(low > 0, low + 1, np.minimum(high, 1) - 1))

@@ -98,9 +98,8 @@ class Torso(nn.Module):
 
     @nn.nowrap
     def _as_trained(self, x: jax.Array, part: str) -> jax.Array:
-        """Before reading 3, plain convolutions divided an altered image by 255 a second time."""
         plain = self.options.convolutions(part) and not self.options.sparse_images
-        divided = self.spec.reading < 3 and plain and is_image(self.spec.parts[part])
+        divided = not self.spec.rules.scales_images_once and plain and is_image(self.spec.parts[part])
         return x / 255 if divided and x.dtype != jnp.uint8 else x
 
 

@@ -110,9 +110,8 @@ def _is_kept(name: str) -> bool:
 
 def _sorted_terms(loss: Loss, result: Any, rows: int) -> tuple[Metrics, Metrics]:
     """Those with a number for each row, and any tuples and dicts, which are passed on whole."""
-    method = getattr(loss, "__name__", "loss")
-    if owner := getattr(loss, "__self__", None):
-        method = f"{type(owner).__name__}.{method}"
+    owner = getattr(loss, "__self__", None)
+    method = f"{type(owner).__name__}.loss" if owner else "A loss"
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise UserError(f"{method} must return (loss, a dict of metrics).")
     terms = {**result[1], "loss": result[0]}

@@ -28,6 +28,7 @@ from jaxrl.config.yaml_file import format_settings
 from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import RunFailed, UserError, counted
+from jaxrl.core.files import checksums
 from jaxrl.core.program import repeatable
 from jaxrl.core.progress import say, silence
 from jaxrl.core.settings import refuse_unknown, values_of
@@ -315,7 +316,8 @@ def _prepare(
         if before is None and hosts.is_leader():
             facts: dict[str, Any] = {"reading": request.env.spec.reading}
             facts |= {"code": code} if (code := fingerprints(request.config, request.env)) else {}
-            facts |= {"files": files} if (files := task_files.checksums(request.env)) else {}
+            facts |= {"files": files} if (files := checksums(request.env.task_files)) else {}
+            facts |= {"set_afterwards": x} if (x := request.env.set_afterwards) else {}
             folder.initialise(request.config.algo, text, parent and parent.record(), **facts)
             folder.videos.mkdir(exist_ok=True)
             task_files.keep_copies(folder, request.env)

@@ -81,7 +81,7 @@ class Batch(NamedTuple):
             action_mask=self._masks(state),
             episode_return=jnp.zeros(len(keys), jnp.float32),
             episode_length=jnp.zeros(len(keys), jnp.int32),
-            return_error=jnp.zeros(len(keys), jnp.float32) if self.env.spec.reading > 1 else None,
+            return_error=jnp.zeros(len(keys), jnp.float32) if self.env.spec.rules.compensates_sums else None,
         )
 
     def randomness(self, key: jax.Array, num_steps: int) -> StepRandomness:

@@ -19,7 +19,10 @@ from jaxrl.runners.time_limits import EARLY_TIME_LIMIT, breaks_promise
 def check_declarations(env: Any) -> None:
     """What can be checked without taking a step: the spec, and a JAX environment's shapes."""
     if not isinstance(env, JaxEnv | HostEnv):
-        raise UserError(f"env must be an environment, such as envs.make('bigfish'), not {env!r}.")
+        raise UserError(
+            f"env must be an environment, such as envs.make('bigfish'), not {env!r}. For one of "
+            "Gymnasium or gymnax, give its class, or name a function that makes it."
+        )
     spec = getattr(env, "spec", None)
     if not isinstance(spec, Spec):
         raise UserError(f"{env.name} needs a `spec = jaxrl.Spec(observation, action)`.")

@@ -62,7 +62,7 @@ class Policy:
         self._require_no_memory("`player()`")
         obs, mask, batched = self._as_batch(obs, mask)
         for part, space in zip(jax.tree.leaves(obs), self.spec.parts.values(), strict=True):
-            if not isinstance(space, Discrete) or self.spec.reading < 2:
+            if not isinstance(space, Discrete) or not self.spec.rules.uses_bounds:
                 continue
             if ((part < 0) | (part >= space.n)).any():
                 raise UserError(f"An observation is not one of its {space.n} declared categories.")

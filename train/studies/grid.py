@@ -16,7 +16,7 @@ from jaxrl.config.effects import changed_settings, without_effect
 from jaxrl.config.factory import check_fit, check_own_code
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
-from jaxrl.config.presets import as_known_to
+from jaxrl.config.formats import as_known_to
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
@@ -30,10 +30,10 @@ from jaxrl.core.settings import (
     settings,
     unused_settings,
 )
-from jaxrl.core.spaces import READING
+from jaxrl.core.readings import READING
 from jaxrl.networks.options import TORSO_SETTINGS
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.storage.task_files import checksums
+from jaxrl.core.files import checksums
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
@@ -195,6 +195,8 @@ def _spell_out(values: dict[str, Any], begun: Beginning) -> Grid:
         _require_distinct([cell.choice for cell in cells], "values to tune")
     untuned: dict[str, Container[str]] = dict.fromkeys(methods, ())
     if begun.reading == READING:  # What an earlier release accepted still opens.
+        for name in [x for own in (tune, *own_tunes.values()) for x in own if x in INCIDENTAL]:
+            raise UserError(f"{name} does not change what is learnt, so it cannot be tuned.")
         by_method = {
             m: [x for cells in candidates for x in cells if x.method == m] for m in methods
         }
@@ -319,7 +321,7 @@ def _cell(
     parts = ("tuning", task.name, method, words) if tunes else ("runs", task.name, method)
     mode = resolved.get("distribution_mode") if task.name == entry.name in GAMES else None
     title, chosen = f"{task.name} {mode}" if mode else task.name, {x: resolved[x] for x in choice}
-    name, files = "/".join(map(_slug, parts)), checksums(request.env)
+    name, files = "/".join(map(_slug, parts)), checksums(request.env.task_files)
     return Cell(name, method, words, request, asked, title, chosen, files)
 
 

@@ -14,7 +14,7 @@ from jaxrl.core.errors import UserError
 from jaxrl.core.files import as_json
 from jaxrl.core.references import is_reference
 from jaxrl.core.settings import override
-from jaxrl.core.spaces import READING
+from jaxrl.core.readings import READING
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, check_format, write_text
 from jaxrl.run.storage.resume import settings_then_and_now
@@ -129,7 +129,7 @@ class Results:
         scores = {seed for part in self.parts(cell) for seed in self._cells[part.name]["scores"]}
         return [seed for seed in cell.request.config.run.seeds if str(seed) not in scores]
 
-    def changed_code(self, cells: Iterable[Cell]) -> list[str]:
+    def changed_code(self, cells: list[Cell]) -> list[str]:
         """A sentence for each method whose own code is no longer what its cells ran."""
         changes = {}
         own = [c for c in cells if c.request.config.sources or is_reference(c.request.env.name)]
@@ -147,6 +147,12 @@ class Results:
                         "ran. Their scores are those of the old code: choose another --out to "
                         "train them again."
                     )
+        for cell in [part for c in cells if c.files for part in self.parts(c)]:
+            if cell.name in self._cells and "files" not in self._cells[cell.name]:
+                changes["files", ""] = (
+                    "Some cells were stored with no checksum of their task's files, which may "
+                    "have been edited since."
+                )
         return list(changes.values())
 
     def runs(self, cells: Iterable[Cell], column: str = "episode_return") -> list[Run]:
@@ -196,7 +202,7 @@ class Results:
         return {
             "asked": cell.asked,
             **({"code": code} if (code := folder.identity().get("code")) else {}),
-            **({"files": cell.files} if cell.files else {}),
+            **({"files": files} if (files := folder.identity().get("files")) else {}),
             "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
             **({"train_scores": held_out} if held_out else {}),

@@ -19,7 +19,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment
 from jaxrl.core.errors import UserError
-from jaxrl.core.files import as_json, local_path
+from jaxrl.core.files import as_json, checksums, local_path
 from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Discrete, Spec, shape_of
 
@@ -62,6 +62,7 @@ def write(path: Path, env: Environment, episodes: Iterable[Episode]) -> None:
         "kind": KIND,
         "format_version": FORMAT_VERSION,
         "goal": env.success_stat,
+        "files": checksums(env.task_files),
     }
     header |= {"spec": env.spec.to_json(), "settings": {"env": env.name, **values_of(env.options)}}
     returns, largest, steps, count = [], 0.0, 0, 0
@@ -131,6 +132,8 @@ class Demonstrations:
     mean_return: float
     best_return: float
     largest_return: float
+    files: dict[str, str]
+    """The checksums of the task's files."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Demonstrations":
@@ -145,6 +148,7 @@ class Demonstrations:
                 )
             sums = sorted((member.filename, member.CRC) for member in archive.infolist())
             checksum = hashlib.sha256(str([s for s in sums if s[0] != HEADER]).encode()).hexdigest()
+            header = {"files": {}} | header
             header |= {"path": path, "checksum": checksum[:16]}
             header["settings"] = {**header["settings"]}
             header["spec"] = Spec.from_json(header["spec"])

@@ -15,7 +15,7 @@ from typing import Any
 
 from jaxrl.core.errors import UserError
 from jaxrl.core.files import PathLike, as_json, local_path
-from jaxrl.core.spaces import READING
+from jaxrl.core.readings import READING
 
 FORMAT_VERSION = 1
 

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from jaxrl.config.factory import make_network, make_torso
-from jaxrl.config.groups import Config, brought_up_to_date
+from jaxrl.config.groups import Config
+from jaxrl.config.formats import brought_up_to_date
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
 from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings

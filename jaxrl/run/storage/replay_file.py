@@ -23,7 +23,7 @@ import zstandard
 
 from jaxrl.core.errors import UserError
 from jaxrl.run.storage.folder import saved_steps
-from jaxrl.run.storage.migrations import replay_up_to_date
+from jaxrl.config.formats import replay_up_to_date
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 from jaxrl.runners.devices import hosts
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.config.groups import FREE_ON_RESUME, Config, brought_up_to_date
+from jaxrl.config.groups import FREE_ON_RESUME, Config
+from jaxrl.config.formats import brought_up_to_date
 from jaxrl.config.methods import ALGORITHMS
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment

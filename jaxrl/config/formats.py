@@ -1,4 +1,4 @@
-"""Brings a checkpoint of an earlier format up to date as it is read. Its files never change."""
+"""Turns what earlier releases stored into today's settings and arrays. No file is changed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +7,50 @@ import numpy as np
 
 from jaxrl.parts import packing
 from jaxrl.parts.priorities import block_sums
-from jaxrl.run.storage.named_arrays import Arrays
+from jaxrl.core.settings import values_of
+from jaxrl.networks.options import NetworkSettings
+
+type Arrays = dict[str, np.ndarray]
 
 CHECKPOINT_VERSION = 3
 RENAMED_IN_2 = {"env:seat": "env:curriculum", "curriculum:lesson": "curriculum:state"}
 ONE_VECTOR_IN_1 = ("agent:optimiser:1:mu", "agent:optimiser:1:nu")
+# What SAC computed before it had this setting.
+FIRST_SAC = {"sac_form": "stable-baselines3"}
+# Presets set these, and the first release did not have them.
+LATER_SETTINGS = frozenset(
+    [
+        *("layer_norm", "pool_padding", "adam_form", "kl_estimate"),
+        *("reward_norm_gamma", "reward_norm_every"),
+    ]
+)
+
+
+def written_by_a_run(values: Mapping[str, Any]) -> bool:
+    return {"channels", "keep_checkpoints", "wandb_id"} <= values.keys()
+
+
+def brought_up_to_date(values: dict[str, Any]) -> dict[str, Any]:
+    """A run's own config.yaml keeps its method: no default or preset that came later changes it."""
+    if not written_by_a_run(values):
+        return values
+    first_sac = FIRST_SAC if "learn_temperature" in values else {}
+    return values_of(NetworkSettings()) | first_sac | values
+
+
+def predates_later_settings(stored: Mapping[str, Any]) -> bool:
+    return written_by_a_run(stored) and not LATER_SETTINGS & stored.keys()
+
+
+def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:
+    """`preset` as it was for the run that wrote `stored`, so that its method stays the same."""
+    if not predates_later_settings(stored):
+        return dict(preset)
+    return {
+        name: as_known_to(stored, value) if isinstance(value, Mapping) else value
+        for name, value in preset.items()
+        if name not in LATER_SETTINGS
+    }
 
 
 def up_to_date(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
