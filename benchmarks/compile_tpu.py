@@ -16,19 +16,19 @@ from benchmarks.failures import last_line
 from benchmarks.speed.options import writable
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
+from jaxrl.backend.cache import cache_dir
+from jaxrl.backend.program import Program
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
-from jaxrl.core.cache import cache_dir
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.program import Program
-from jaxrl.core.progress import Progress, say
-from jaxrl.core.settings import settings
 from jaxrl.kernels.paths import Kernels
 from jaxrl.parts.estimators import UGTC
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.runners.devices.plan import plan
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import Progress, say
+from jaxrl.support.settings import settings
 from train import flags
 from train.command import run
 from train.markdown import table

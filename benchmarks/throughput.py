@@ -28,10 +28,10 @@ from benchmarks.speed import (
 )
 from benchmarks.speed.hardware import hardware
 from benchmarks.speed.options import BenchmarkOptions, writable
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.progress import say
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.progress import say
 from train import flags
 from train.command import run
 from train.markdown import table

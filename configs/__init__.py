@@ -16,8 +16,8 @@ import yaml
 
 from jaxrl.config.formats import FIRST_SAC
 from jaxrl.config.presets import lay_over
-from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.readings import READING
+from jaxrl.support.errors import UserError, suggestion
 
 # A user's own `configs` folder without an __init__.py would otherwise be hidden by this package.
 __path__ = pkgutil.extend_path(__path__, __name__)

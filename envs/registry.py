@@ -23,9 +23,11 @@ from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
 from jaxrl.core.environment import Environment, NoOptions, Split
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.references import is_reference, reference_to
-from jaxrl.core.settings import (
+from jaxrl.core.readings import READING
+from jaxrl.core.spaces import Box, Spec
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.references import is_reference, reference_to
+from jaxrl.support.settings import (
     is_traced,
     option_types,
     override,
@@ -33,8 +35,6 @@ from jaxrl.core.settings import (
     refuse_unused,
     values_of,
 )
-from jaxrl.core.readings import READING
-from jaxrl.core.spaces import Box, Spec
 
 
 @dataclasses.dataclass(frozen=True)
@@ -303,7 +303,13 @@ def as_environment(env: Any) -> Any:
         preset = _outside_entry(env.name, lambda _: env, env).preset(None)
         cls = type(env)
         name = reference_to(cls) if env.name == f"{cls.__module__}:{cls.__name__}" else env.name
-        _attach(env, own.arguments_of(env), name=name, preset=preset, set_afterwards=own.set_afterwards(env))
+        _attach(
+            env,
+            own.arguments_of(env),
+            name=name,
+            preset=preset,
+            set_afterwards=own.set_afterwards(env),
+        )
     return env
 
 

@@ -1,12 +1,10 @@
 """Reinforcement learning in JAX. These names, and those of `envs`, are the public interface."""
 
+from jaxrl.backend.platforms import repeat_if
 from jaxrl.core.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Published, Step
-from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.experience import Rollout
 from jaxrl.core.normalisers import Moments, RewardScale, explained_variance, standardise
-from jaxrl.core.platforms import repeat_if
-from jaxrl.core.settings import Count, Fraction, Index, NonNegative, Positive, Range
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.outputs import Outputs
@@ -27,6 +25,8 @@ from jaxrl.parts.optimisers import clipped_optimiser
 from jaxrl.parts.replay import Replay
 from jaxrl.parts.replay_agent import ReplayAgent
 from jaxrl.parts.targets import update_target
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.settings import Count, Fraction, Index, NonNegative, Positive, Range
 
 # isort: split
 # The agents are written on the names above, as a user's are, and some on the next two.
@@ -44,7 +44,7 @@ from jaxrl.agents.td3 import TD3
 from jaxrl.config.pure import Training, make_train
 from jaxrl.run.storage.loading import load
 from jaxrl.run.training import train
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
 
 __all__ = [
     "A2C",

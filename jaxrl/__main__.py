@@ -3,8 +3,8 @@
 import os
 import sys
 
-from jaxrl.core.errors import suggestion
 from jaxrl.imports.shadowed import run_ours
+from jaxrl.support.errors import suggestion
 
 COMMANDS = {
     "ppo": "train PPO",

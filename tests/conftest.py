@@ -29,7 +29,7 @@ LONGEST_FILES = {"procgen_jax", "resume", "stops", "study"}
 
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait for a process of their own."""
-    from jaxrl.core.cores import cpu_count
+    from jaxrl.backend.cores import cpu_count
 
     return cpu_count() + 1
 
@@ -42,7 +42,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _compilation_cache():
     import train  # noqa: F401 - for its quicker garbage collection
-    from jaxrl.core.cache import enable_compilation_cache
+    from jaxrl.backend.cache import enable_compilation_cache
 
     enable_compilation_cache()
 
@@ -94,7 +94,7 @@ def cuda(monkeypatch, request):
 @pytest.fixture
 def optimised(monkeypatch):
     """For a test that spends longer training than compiling."""
-    from jaxrl.core.program import CPU_OPTIONS
+    from jaxrl.backend.program import CPU_OPTIONS
 
     monkeypatch.setitem(CPU_OPTIONS, "xla_backend_optimization_level", 1)
 
@@ -106,7 +106,7 @@ def compiled_on_use(monkeypatch):
     def postponed(compile_now, options):
         return mock.Mock(result=functools.cache(lambda: compile_now(options)))
 
-    monkeypatch.setattr("jaxrl.core.program._compilers.submit", postponed)
+    monkeypatch.setattr("jaxrl.backend.program._compilers.submit", postponed)
 
 
 @pytest.fixture

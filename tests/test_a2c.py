@@ -22,7 +22,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import init_policy
 from jaxrl.parts.minibatches import real_first
 from jaxrl.run.logging.tables import read_columns
-from jaxrl.runners.batch import Batch
+from jaxrl.runners.compiled.vector_env import VectorEnv
 from train import evaluate, trainer
 
 SMALL = (
@@ -36,7 +36,9 @@ def test_the_loss_is_the_references():
     agent = make_agent(probes.configure("a2c", entropy_coef=0), probes.MaskedBandit(), Kernels())
     policy = Categorical(jnp.log(jnp.array([[1.0, 3, 100]])), jnp.array([[True, True, False]]))
     one = jnp.ones(1)
-    samples = jaxrl.Batch(action=jnp.array([1]), log_prob=-one, advantage=2 * one, target=3 * one[None])
+    samples = jaxrl.Batch(
+        action=jnp.array([1]), log_prob=-one, advantage=2 * one, target=3 * one[None]
+    )
     loss, metrics = agent.loss(None, jaxrl.Outputs(policy, one[None]), samples, None)
     assert loss == pytest.approx(-2 * np.log(0.75) + 0.5 * 0.5 * 2**2)
     assert metrics["entropy"] == pytest.approx(-0.25 * np.log(0.25) - 0.75 * np.log(0.75))
@@ -85,7 +87,7 @@ def test_resetting_only_where_episodes_ended_gives_the_same_steps():
     def play(costly):
         env = probes.MaskedBandit()
         env.costly_reset = costly
-        batch, key = Batch(env, 40), jax.random.key(0)
+        batch, key = VectorEnv(env, 40), jax.random.key(0)
         ended = jax.random.bernoulli(key, 0.3, (40,))
         return batch._replace_ended(batch.reset(key), ended, jax.random.split(key, 41)[1:], None)
 

@@ -12,7 +12,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.policy import init_policy
 from jaxrl.run.storage.named_arrays import flatten
-from jaxrl.runners.evaluation import Evaluator
+from jaxrl.runners.play.evaluation import Evaluator
 
 both_kinds = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 

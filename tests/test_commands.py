@@ -17,11 +17,11 @@ from envs.registry import ENTRIES
 from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.config.presets import preset_for
-from jaxrl.core.progress import Progress
-from jaxrl.core.settings import refuse_unknown
 from jaxrl.kernels.paths import Kernels
 from jaxrl.parts.estimators import ESTIMATORS
 from jaxrl.run.logging.tables import read_rows
+from jaxrl.support.progress import Progress
+from jaxrl.support.settings import refuse_unknown
 from train import trainer
 
 
@@ -222,7 +222,7 @@ def test_a_folder_with_anything_in_it_is_left_alone(tmp_path):
 
 
 def test_the_bar_moves_during_an_update_but_not_past_its_end(monkeypatch):
-    monkeypatch.setattr("jaxrl.core.progress.time.monotonic", lambda: 0.0)
+    monkeypatch.setattr("jaxrl.support.progress.time.monotonic", lambda: 0.0)
     progress = Progress(total=10_000, stride=1000)
     progress.update(2000, steps_per_sec=100)
     assert progress.status(now=4) == (2400, "2,400/10,000 steps, 100 steps/s, 01:16 left")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from jaxrl import UserError
 from jaxrl.config.yaml_file import format_settings, read_settings
-from jaxrl.core.settings import read_value
+from jaxrl.support.settings import read_value
 
 TEXT = "# réglages\nenv: BigFish\ntotal-steps: 25M\nlearning_rate: 3e-4\nlabel: Größe\nseed: 010\n"
 TEXT += "advantage_norm: off\nanneal_lr: No\nhead_sizes:\n  - &width 32\n  - *width\ntarget_kl:\n"

@@ -10,11 +10,11 @@ from probes import OnHost, Target, configure
 
 import envs
 import jaxrl
+from jaxrl.backend.program import Program
 from jaxrl.config.factory import make_trainer
-from jaxrl.core.program import Program
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import apply_network
-from jaxrl.runners import hosted
+from jaxrl.runners.host import trainer as hosted
 
 PIXELS = {"channels": (16,), "image_features": 8}
 

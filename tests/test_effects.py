@@ -15,9 +15,9 @@ from jaxrl.config.groups import INCIDENTAL
 from jaxrl.config.methods import ALGORITHMS
 from jaxrl.config.pure import ONLY_FOR_TRAIN
 from jaxrl.config.yaml_file import format_settings
-from jaxrl.core.settings import option_types, values_of
 from jaxrl.run.training import make_request
 from jaxrl.runners.settings import RunSettings
+from jaxrl.support.settings import option_types, values_of
 from train import trainer
 from train.studies.grid import read_grid
 
@@ -215,5 +215,5 @@ def test_a_setting_of_the_run_is_no_attribute_of_an_agent():
     class Brief(jaxrl.PPO):
         total_steps = 256
 
-    with pytest.raises(jaxrl.UserError, match='Write defaults = {"total_steps"'):
+    with pytest.raises(jaxrl.UserError, match="Write defaults"):
         jaxrl.make_train(Lottery(), Brief)

@@ -7,7 +7,7 @@ import pytest
 from helpers import logged
 
 import jaxrl
-from jaxrl.core.references import resolve
+from jaxrl.support.references import resolve
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

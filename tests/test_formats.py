@@ -10,8 +10,8 @@ from helpers import final_state, logged, rewound
 from probes import Cue, Ladder, OnHost
 
 import jaxrl
-from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.config.formats import up_to_date
+from jaxrl.parts.demonstrations.file import Demonstrations
 from train import evaluate, study, trainer
 from train.studies.grid import read_grid
 

@@ -15,14 +15,14 @@ from envs.adapters.gymnasium_view import GymnasiumView
 from envs.adapters.gymnax_ids import CONTINUOUS, IDS
 from envs.adapters.lazy_imports import import_deferring
 from jaxrl import Box, Spec
+from jaxrl.backend.hashed_random import hashing_key
 from jaxrl.config.factory import make_agent
-from jaxrl.core.hashed_random import hashing_key
 from jaxrl.kernels.paths import Kernels
-from jaxrl.runners import batch as batch_module
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.env_checks import check_declarations
+from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.runners.compiled import vector_env as batch_module
+from jaxrl.runners.compiled.scanned import ScannedRunner
+from jaxrl.runners.compiled.vector_env import VectorEnv
 from jaxrl.runners.pools import open_pool
-from jaxrl.runners.scanned import ScannedRunner
 
 
 def test_ids_are_gymnaxs():
@@ -67,7 +67,7 @@ def test_pendulum_is_truncated():
 
 
 def test_resets_drawn_early_or_late_are_the_same(monkeypatch):
-    batch, key = Batch(envs.make("CartPole-v1"), 4), jax.random.key(0)
+    batch, key = VectorEnv(envs.make("CartPole-v1"), 4), jax.random.key(0)
 
     def observations():
         def one_step(state, randomness):

@@ -15,7 +15,8 @@ from jaxrl.networks.policy import apply_network, init_policy, next_memory
 from jaxrl.parts.demonstrations import file
 from jaxrl.parts.demonstrations.examples import Unpacked
 from jaxrl.parts.demonstrations.file import Demonstrations, Episode
-from jaxrl.runners.recording import play_episodes
+from jaxrl.parts.minibatches import flatten_batch
+from jaxrl.runners.play.recording import play_episodes
 from train import evaluate, record, trainer
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1" / "demonstrations.zip"
@@ -93,7 +94,7 @@ def transformer(tmp_path_factory):
         agent.network,
         policy,
         data,
-        lambda batch: jax.jit(agent.logits)(policy, batch, None)[0][0],
+        lambda batch: jax.jit(agent.outputs_for)(policy, flatten_batch(batch), None).policy.logits,
     )
 
 

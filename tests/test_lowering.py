@@ -10,14 +10,14 @@ from probes import Counter, OnHost, configure
 
 import envs
 from jaxrl import Transitions
+from jaxrl.backend import platforms, program
 from jaxrl.config.factory import make_trainer
 from jaxrl.config.methods import ALGORITHMS, default_config
-from jaxrl.core import platforms, program
 from jaxrl.kernels.paths import Kernels
 from jaxrl.parts.demonstrations import file
 from jaxrl.parts.estimators.gae import gae
 from jaxrl.run.training import make_request
-from jaxrl.runners.evaluation import Evaluator
+from jaxrl.runners.play.evaluation import Evaluator
 
 pytestmark = pytest.mark.usefixtures("compiled_on_use")
 

@@ -12,8 +12,8 @@ from probes import Corridor, Counter, Ladder, MaskedBandit, OnHost, playable
 import envs
 import jaxrl
 from jaxrl.config.methods import ALGORITHMS
-from jaxrl.core.settings import option_types
 from jaxrl.run.storage.named_arrays import flatten
+from jaxrl.support.settings import option_types
 
 
 def test_it_gives_the_commands_numbers_under_their_names(tmp_path):

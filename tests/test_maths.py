@@ -13,7 +13,6 @@ from scipy import stats
 from jaxrl import Batch, Discrete, Outputs
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.distributions import Categorical, Gaussian, action_noise
-from jaxrl.core.experience import Rollout
 from jaxrl.core.normalisers import Moments, RewardScale, standardise
 from jaxrl.parts import packing
 from jaxrl.parts.estimators import GAE, UGTC

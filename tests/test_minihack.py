@@ -15,9 +15,9 @@ from jaxrl.config.methods import default_config
 from jaxrl.config.presets import preset_for
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import init_policy
-from jaxrl.runners.evaluation import turns
-from jaxrl.runners.player import RandomPlayer
-from jaxrl.runners.recording import play_episodes
+from jaxrl.runners.play.evaluation import turns
+from jaxrl.runners.play.player import RandomPlayer
+from jaxrl.runners.play.recording import play_episodes
 from train import minihack as suite
 
 ROOM, MAZE = "Room-Random-5x5", "MazeWalk-9x9"

@@ -13,7 +13,7 @@ import envs
 import jaxrl
 from jaxrl import Batch
 from jaxrl.agents.sac import SquashedGaussian
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 from jaxrl.kernels.native import rectified
 
 SMALL = {"head_sizes": [32, 32], "batch_size": 32, "learning_starts": 100, "replay_size": 4000}

@@ -14,7 +14,7 @@ from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.config.presets import preset_for
 from jaxrl.kernels.paths import Kernels
-from jaxrl.runners.agent_checks import check_agent
+from jaxrl.runners.checks.agent import check_agent
 from train import agent as train_agent
 from train import evaluate, report
 
@@ -128,7 +128,9 @@ BROKEN = {
 
 @pytest.mark.parametrize("message", BROKEN)
 def test_a_broken_one_gets_one_sentence_before_anything_compiles(message, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.core.program.Program.__init__", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr(
+        "jaxrl.backend.program.Program.__init__", lambda *_: pytest.fail("compiled")
+    )
     with pytest.raises(jaxrl.UserError, match=message):
         jaxrl.train(Counter(), BROKEN[message], run_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()

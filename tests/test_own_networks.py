@@ -164,7 +164,9 @@ def module(call=lambda self, obs: obs, **fields):
     ],
 )
 def test_a_broken_one_gets_one_sentence(network, settings, message, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxrl.core.program.Program.__init__", lambda *_: pytest.fail("compiled"))
+    monkeypatch.setattr(
+        "jaxrl.backend.program.Program.__init__", lambda *_: pytest.fail("compiled")
+    )
     with pytest.raises(jaxrl.UserError, match=message):
         jaxrl.train(Counter(), network=network, run_dir=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()

@@ -18,7 +18,7 @@ import envs
 import jaxrl
 from envs.adapters.gymnasium_env import GymnasiumEnv
 from jaxrl import Box, Discrete, Spec
-from jaxrl.runners.env_checks import play_randomly
+from jaxrl.runners.checks.environment import play_randomly
 from train import describe, evaluate
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from jaxrl.parts.estimators import UGTC
 
 from envs.procgen import SPEC
 from envs.registry import find
@@ -16,6 +15,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.reference_weights import from_reference
 from jaxrl.parts.descent import loss_gradient
+from jaxrl.parts.estimators import UGTC
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 
 PATHS = ["xla", "portable", "native"]

@@ -17,10 +17,10 @@ from probes import Counter, Cue, Lottery, OnHost, Target
 import jaxrl
 from jaxrl import envs
 from jaxrl.config.effects import agent_program
-from jaxrl.core.references import resolve
 from jaxrl.parts.demonstrations import file
 from jaxrl.run.storage.folder import saved_steps
 from jaxrl.run.training import make_request
+from jaxrl.support.references import resolve
 from train import evaluate, record
 
 AGENTS = ("PPO", "A2C", "PPG", "DQN", "PQN", "SAC", "TD3", "BC", "DT")

@@ -1,6 +1,3 @@
-import ast
-import inspect
-
 import jax.numpy as jnp
 import numpy as np
 import probes
@@ -10,8 +7,6 @@ import jaxrl
 from jaxrl.agents import pqn
 from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
-
-
 
 
 def test_lambda_returns_by_hand():

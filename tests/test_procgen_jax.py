@@ -25,11 +25,11 @@ from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES, miner
+from jaxrl.backend.program import Program
 from jaxrl.config.factory import make_trainer
-from jaxrl.core.program import Program
 from jaxrl.kernels.native.build import BuildError
 from jaxrl.kernels.paths import Kernels
-from jaxrl.runners.batch import Batch
+from jaxrl.runners.compiled.vector_env import VectorEnv
 
 IDLE, RIGHT_AND_UP = 4, 8
 SAME_SCENE = 14  # Of 255, on average. EnvPool places sprites a little differently.
@@ -223,7 +223,7 @@ def test_videos_are_drawn_large_from_the_same_state():
 def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_tpu():
     env = envs.make("caveflyer", engine="jax", distribution_mode="easy")
     config = configure(num_envs=2, num_steps=4, channels=(16,), bootstrap_time_limits=False)
-    with mock.patch.object(Batch, "_replace_ended", lambda _, state, *rest: state):
+    with mock.patch.object(VectorEnv, "_replace_ended", lambda _, state, *rest: state):
         # The one branch in a step is whether an environment has run out of spare levels.
         assert read_by_the_host(make_trainer(config, env, Kernels())) == []
     trainer = make_trainer(config, env, Kernels())

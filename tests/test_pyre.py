@@ -17,8 +17,8 @@ from envs.pyre.plan_files import BUILT_IN, read_plans
 from envs.pyre.plans import Building
 from envs.pyre.world import Conditions, World, start
 from jaxrl import UserError
-from jaxrl.core.hashed_random import uniform
-from jaxrl.core.program import Program
+from jaxrl.backend.hashed_random import uniform
+from jaxrl.backend.program import Program
 
 REFERENCE_PLANS = GOLDEN.parent / "specs" / "pyre_floorplans.json"
 MOVE_NORTH, MOVE_SOUTH, MOVE_WEST, MOVE_EAST = range(4)

@@ -12,11 +12,11 @@ from envs.racer.raster import DRIVABLE, PAINT_BITS, ground
 from envs.racer.senses import COLOURS
 from envs.racer.tracks import LEVELS
 from jaxrl import UserError
-from jaxrl.core.settings import override
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic, NetworkSettings
 from jaxrl.networks.policy import init_policy
-from jaxrl.runners.env_checks import play_randomly
+from jaxrl.runners.checks.environment import play_randomly
+from jaxrl.support.settings import override
 
 KEY = 0
 SQUARE = "width: 60\nwaypoints: [[100, 100], [100, 500], [800, 500], [800, 100]]\n"

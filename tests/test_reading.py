@@ -121,7 +121,9 @@ def test_several_choices_have_the_distribution_of_their_product():
     ],
 )
 def test_actions_arrive_in_their_own_space(action):
-    jaxrl.runners.env_checks.play_randomly(adapted(action=action), 2, 12)  # `Echo` asserts it.
+    jaxrl.runners.checks.environment.play_randomly(
+        adapted(action=action), 2, 12
+    )  # `Echo` asserts it.
     pool, *_ = started(env := adapted(action=action))
     assert pool.step(np.zeros((1, *env.spec.action.shape), int)).episode_length == 1
 
@@ -234,7 +236,7 @@ def test_long_episodes_add_up_without_drift():
         def step(self, key, state, action):
             return state, jaxrl.Outcome(self.reset(key)[1], 0.1, False)
 
-    batch, key = jaxrl.runners.batch.Batch(Tenths(), 1), jax.random.key(0)
+    batch, key = jaxrl.runners.compiled.vector_env.Batch(Tenths(), 1), jax.random.key(0)
     last = jax.lax.fori_loop(
         0, 20_000, lambda _, s: batch.step_with_key(key, s, jnp.zeros(1, int))[0], batch.reset(key)
     )

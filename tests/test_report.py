@@ -7,9 +7,9 @@ from helpers import TINY
 import envs
 import jaxrl
 from jaxrl.config.yaml_file import format_settings
-from jaxrl.core import statistics
 from jaxrl.run.logging.tables import append_row
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support import statistics
 from train import report
 from train.reporting import aggregates
 

@@ -11,7 +11,7 @@ from processes import command, launch, wait_until
 import envs
 import jaxrl
 from jaxrl.run.storage.folder import saved_steps
-from jaxrl.runners.evaluation import Episodes, Evaluator
+from jaxrl.runners.play.evaluation import Episodes, Evaluator
 from train import report, trainer
 
 CARTPOLE = TINY | {"env": "CartPole-v1", "total_steps": 32_000, "checkpoint_interval": 3000}

@@ -15,10 +15,10 @@ from probes import Counter
 
 import envs
 import jaxrl
-from jaxrl.core.files import as_json
 from jaxrl.kernels.native import build
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run.storage.folder import saved_steps
+from jaxrl.support.files import as_json
 from train import report, study
 
 DQN = {name: value for name, value in TINY.items() if name != "num_minibatches"}

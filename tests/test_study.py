@@ -14,7 +14,7 @@ from test_report import written_run
 import envs
 import jaxrl
 from jaxrl import UserError
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 from train import study
 from train.studies.grid import read_grid
 

@@ -195,7 +195,11 @@ def test_demonstrations_are_not_scored_on_an_edited_task(pay):
     class Filed(Lottery):
         task_files = ("pay.txt",)
 
-    file.write(pay.parent / "data.zip", Filed(), [file.Episode(np.zeros((1, 1)), None, np.zeros(1), np.ones(1))])
+    file.write(
+        pay.parent / "data.zip",
+        Filed(),
+        [file.Episode(np.zeros((1, 1)), None, np.zeros(1), np.ones(1))],
+    )
     pay.write_text("7")
     with pytest.raises(jaxrl.UserError, match=r"pay\.txt has changed since data\.zip"):
         jaxrl.train(Filed(), "bc", data="data.zip")

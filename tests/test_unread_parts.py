@@ -15,7 +15,7 @@ from jaxrl.config.yaml_file import format_settings
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run import training
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
 from train.studies.grid import read_grid
 
 KEY = jax.random.key(0)

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
 from jaxrl.run.signals import Stopped
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
 
 
 def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:

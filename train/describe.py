@@ -4,10 +4,10 @@ import statistics
 
 from envs import registry
 from jaxrl.core.environment import Environment, JaxEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Count, override, settings, values_of
 from jaxrl.core.spaces import Box, is_image
-from jaxrl.runners.env_checks import check_declarations, play_randomly
+from jaxrl.runners.checks.environment import check_declarations, play_randomly
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Count, override, settings, values_of
 from train import flags
 from train.command import run
 

@@ -11,22 +11,22 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from envs import registry
+from jaxrl.backend.cache import enable_compilation_cache
 from jaxrl.config.named_code import import_named, names_code
-from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError, counted
-from jaxrl.core.files import as_json
-from jaxrl.core.progress import Progress, say
-from jaxrl.core.settings import Index, Range, override, refuse_unused, settings, values_of
-from jaxrl.core.statistics import mean_interval
 from jaxrl.run.logging.video import film, import_av
 from jaxrl.run.storage import task_files
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
+from jaxrl.runners.checks.environment import check_declarations
 from jaxrl.runners.devices.plan import select_device
-from jaxrl.runners.env_checks import check_declarations
-from jaxrl.runners.evaluation import Evaluator
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.evaluation import Evaluator
+from jaxrl.runners.play.policy import Policy
+from jaxrl.support.errors import UserError, counted
+from jaxrl.support.files import as_json
+from jaxrl.support.progress import Progress, say
+from jaxrl.support.settings import Index, Range, override, refuse_unused, settings, values_of
+from jaxrl.support.statistics import mean_interval
 from train import flags, pyre_model, reference_model
 from train.command import run
 from train.reference_flags import renamed

@@ -8,15 +8,15 @@ from typing import Literal
 from envs import registry
 from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import as_json, local_path
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Index, override, settings, values_of
 from jaxrl.core.spaces import Spec
 from jaxrl.export.formats import FORMATS, Graph
 from jaxrl.run.storage.folder import RunFolder, replacing
 from jaxrl.run.storage.loading import load
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import as_json, local_path
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Index, override, settings, values_of
 from train import flags
 from train.command import run
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
-from jaxrl.core.declared_settings import field_docstrings
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.files import local_path
-from jaxrl.core.settings import option_types, override
+from jaxrl.support.declared_settings import field_docstrings
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.files import local_path
+from jaxrl.support.settings import option_types, override
 from train.reference_flags import RENAMED, REPLACED
 
 

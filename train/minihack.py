@@ -9,13 +9,13 @@ import jaxrl
 from envs.minihack import protocol
 from envs.minihack.maps import SPLITS
 from jaxrl.core.environment import HostEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import local_path
-from jaxrl.core.progress import Progress
-from jaxrl.core.settings import Count, Index, settings, values_of
-from jaxrl.core.statistics import mean_interval
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import RunFolder, write_json
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import local_path
+from jaxrl.support.progress import Progress
+from jaxrl.support.settings import Count, Index, settings, values_of
+from jaxrl.support.statistics import mean_interval
 from train import flags, markdown
 from train.command import run
 

@@ -11,10 +11,10 @@ import numpy as np
 from envs import registry
 from envs.pyre.frames import REFERENCE_FRAME
 from envs.pyre.rules import NUM_ACTIONS
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.run.storage.loading import build_policy
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
+from jaxrl.support.errors import UserError
 
 LAYERS = {
     "1": "encoder:dense:hidden_0",

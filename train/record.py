@@ -10,13 +10,19 @@ from typing import Annotated, Literal
 import jax
 
 from envs import registry
+from jaxrl.backend.cache import enable_compilation_cache
 from jaxrl.config.named_code import import_named, names_code
-from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError, counted
-from jaxrl.core.files import local_path
-from jaxrl.core.progress import say
-from jaxrl.core.settings import (
+from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.loading import load
+from jaxrl.run.storage.task_files import require_remakable, stored_settings
+from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.runners.play.recording import oracle_of, play_episodes
+from jaxrl.support.errors import UserError, counted
+from jaxrl.support.files import local_path
+from jaxrl.support.progress import say
+from jaxrl.support.settings import (
     Index,
     Range,
     no_effect,
@@ -25,12 +31,6 @@ from jaxrl.core.settings import (
     settings,
     values_of,
 )
-from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
-from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.storage.loading import load
-from jaxrl.run.storage.task_files import require_remakable, stored_settings
-from jaxrl.runners.env_checks import check_declarations
-from jaxrl.runners.recording import oracle_of, play_episodes
 from train import flags
 from train.command import run
 

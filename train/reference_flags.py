@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 # A pure rename just works.
 RENAMED = {

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from envs.procgen import GAMES, SPEC
-from jaxrl.core.errors import UserError
 from jaxrl.networks.reference_weights import count, from_reference
 from jaxrl.run.storage.loading import build_policy
 from jaxrl.run.storage.torch_file import read_torch_file
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
+from jaxrl.support.errors import UserError
 
 KEPT_SETTINGS = ("env_name", "distribution_mode", "num_levels", "start_level")
 

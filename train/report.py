@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import local_path
-from jaxrl.core.progress import say
-from jaxrl.core.settings import settings
 from jaxrl.run.storage.folder import RunFolder, write_text
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import local_path
+from jaxrl.support.progress import say
+from jaxrl.support.settings import settings
 from train import flags
 from train.command import run
 from train.reporting import latex, tables

@@ -6,15 +6,14 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxrl.core.errors import Diverged, RunFailed, UserError, counted
-from jaxrl.core.files import local_path
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Index, settings
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_text
-from jaxrl.core.files import checksums
 from jaxrl.run.together import sweep_of, train_together
 from jaxrl.run.training import Request, run_training
+from jaxrl.support.errors import Diverged, RunFailed, UserError, counted
+from jaxrl.support.files import checksums, local_path
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Index, settings
 from train import flags, report
 from train.command import run
 from train.markdown import escaped

@@ -11,17 +11,26 @@ from envs import registry
 from jaxrl.config.data_budget import DERIVED
 from jaxrl.config.factory import check_fit
 from jaxrl.config.field_names import check_field_names
+from jaxrl.config.formats import predates_later_settings
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import ALGORITHMS, default_config, refuse_foreign
 from jaxrl.config.named_code import import_named, without_code
 from jaxrl.config.presets import preset_for
-from jaxrl.config.formats import predates_later_settings
 from jaxrl.config.resolve import Plan, Sources, choose_method, resolve
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import local_path
-from jaxrl.core.progress import say
-from jaxrl.core.settings import (
+from jaxrl.core.readings import READING
+from jaxrl.parts.demonstrations.file import Demonstrations
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.storage.task_files import require_remakable, stored_settings, with_copies
+from jaxrl.run.training import Request, run_training, stored_reading
+from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.runners.devices.hosts import HostSettings, join, together
+from jaxrl.runners.devices.plan import select_device
+from jaxrl.runners.settings import RunSettings
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import local_path
+from jaxrl.support.progress import say
+from jaxrl.support.settings import (
     Count,
     no_effect,
     option_types,
@@ -30,15 +39,6 @@ from jaxrl.core.settings import (
     settings,
     values_of,
 )
-from jaxrl.core.readings import READING
-from jaxrl.parts.demonstrations.file import Demonstrations
-from jaxrl.run.storage.folder import RunFolder
-from jaxrl.run.storage.task_files import require_remakable, stored_settings, with_copies
-from jaxrl.run.training import Request, run_training, stored_reading
-from jaxrl.runners.devices.hosts import HostSettings, join, together
-from jaxrl.runners.devices.plan import select_device
-from jaxrl.runners.env_checks import check_declarations
-from jaxrl.runners.settings import RunSettings
 from train import describe, flags
 from train.reference_flags import REPLACED, renamed
 
@@ -55,7 +55,13 @@ LEADING = (
     *("num_steps", "epochs", "num_minibatches", "entropy_coef", "clip", "gae_lambda"),
     *("record_episodes", "weight_decay", "num_seeds", "eval_episodes", "head_sizes"),
 )
-ORIGINS = {"parent": "the parent", "data": "the data", "run": "the run", "file": "the file", "given": "a flag"}
+ORIGINS = {
+    "parent": "the parent",
+    "data": "the data",
+    "run": "the run",
+    "file": "the file",
+    "given": "a flag",
+}
 
 
 @settings

@@ -11,11 +11,11 @@ from benchmarks.accelerator import jobs, report
 from benchmarks.accelerator.waves import run_waves
 from benchmarks.speed.hardware import hardware
 from benchmarks.speed.options import writable
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Positive, settings
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Positive, settings
 from train import flags
 from train.command import run
 

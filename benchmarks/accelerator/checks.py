@@ -16,7 +16,7 @@ from benchmarks.speed.our_contender import Job
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.procgen.engine.painter import paint
 from envs.procgen.jax_env import FRAME_SIDE
-from jaxrl.core.platforms import exact_products
+from jaxrl.backend.platforms import exact_products
 from jaxrl.run.storage.checkpoints import read_latest
 from jaxrl.run.storage.folder import RunFolder
 

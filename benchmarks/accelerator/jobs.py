@@ -7,8 +7,8 @@ import envs
 from benchmarks.accelerator.network import count_flops
 from benchmarks.speed.our_contender import Job
 from envs.registry import find
-from jaxrl.core.errors import UserError
 from jaxrl.kernels.cuda import build as cuda_build
+from jaxrl.support.errors import UserError
 
 # Each part's weight in sharing out the time.
 PARTS = {"checks": 4, "network": 2, "main": 3, "seeds": 2, "gymnax": 2, "pytorch": 3}

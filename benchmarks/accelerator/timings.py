@@ -13,7 +13,7 @@ from benchmarks.accelerator.jobs import CALLS_IN_A_ROUND
 from benchmarks.accelerator.network import agent_for, gradient, random_minibatch
 from benchmarks.speed.our_contender import Job, Rounds, set_up
 from benchmarks.speed.timing import PEERS, Contender, race, spread
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 from jaxrl.runners.pools import open_pool
 
 ROUNDS = 3

@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.accelerator import checks, timings
 from benchmarks.peers.worker import read_job
 from benchmarks.speed.our_contender import Job
-from jaxrl.core.cache import enable_compilation_cache
+from jaxrl.backend.cache import enable_compilation_cache
 
 CHECKS = {
     "parity": checks.parity,

@@ -8,10 +8,10 @@ from benchmarks.agreement.side_by_side import compare
 from benchmarks.speed.options import writable
 from envs.procgen.engine import arithmetic
 from envs.procgen.options import GAMES
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.settings import Count, Index, settings
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.settings import Count, Index, settings
 from train import flags
 from train.command import run
 

@@ -15,9 +15,9 @@ import envs
 from benchmarks.failures import last_line
 from benchmarks.speed.options import writable
 from benchmarks.speed.timing import PEERS
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.settings import Count, settings
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.settings import Count, settings
 from train import flags
 from train.command import run
 

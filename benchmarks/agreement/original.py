@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.speed.timing import PEERS
 from envs.procgen.options import FRAME
-from jaxrl.core.errors import RunFailed
+from jaxrl.support.errors import RunFailed
 
 
 class Theirs(NamedTuple):

@@ -13,8 +13,8 @@ from benchmarks.speed.options import writable
 from envs.procgen.engine.painter import paint
 from envs.procgen.jax_env import FRAME_SIDE
 from envs.procgen.options import GAMES
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Count, Index, settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Count, Index, settings
 from train import flags
 from train.command import run
 

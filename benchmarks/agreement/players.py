@@ -11,7 +11,7 @@ from envs.procgen.jax_env import JaxProcgen, State
 ACTIONS = 15
 # The first few games follow a plan: to win, or to stay alive and gain nothing.
 APPETITES = (1, 1, 1, -1)
-COPIES, STRETCH = 64, 8
+COPIES, CHUNK = 64, 8
 
 
 class Players:
@@ -38,12 +38,12 @@ class Players:
 
 
 class Planner:
-    """Copies of a game act at random. After each stretch, the richer take the others' places."""
+    """Copies of a game act at random. After each chunk, the richer take the others' places."""
 
     def __init__(self, env: JaxProcgen, rng: np.random.Generator) -> None:
         self._env, self._rng = env, rng
         self._copy = jax.jit(lambda states, which: jax.tree.map(lambda x: x[which], states))
-        self._play = jax.jit(jax.vmap(self._play_stretch))
+        self._play = jax.jit(jax.vmap(self._play_chunk))
 
     def plan(self, states: State, index: int, appetite: int) -> np.ndarray:
         """Actions for one of the games, to a win or for as long as any copy lasted."""
@@ -63,7 +63,7 @@ class Planner:
             if plans.shape[1] >= self._env.game.time_limit:
                 return plans[0]
 
-    def _play_stretch(self, state: State, actions: jax.Array) -> tuple[State, list[jax.Array]]:
+    def _play_chunk(self, state: State, actions: jax.Array) -> tuple[State, list[jax.Array]]:
         state, results = jax.lax.scan(self._env.advance, state, actions)
         playing = results.over.cumsum() - results.over == 0
         return state, [
@@ -73,9 +73,9 @@ class Planner:
         ]
 
     def _sticky_actions(self) -> np.ndarray:
-        shape = COPIES, STRETCH
+        shape = COPIES, CHUNK
         changes = self._rng.random(shape) < 0.3
-        latest_change = np.maximum.accumulate(changes * np.arange(STRETCH), axis=1)
+        latest_change = np.maximum.accumulate(changes * np.arange(CHUNK), axis=1)
         drawn = self._rng.integers(ACTIONS, size=shape, dtype=np.int32)
         return np.take_along_axis(drawn, latest_change, axis=1)
 

@@ -13,7 +13,7 @@ from benchmarks.agreement.original import Original, Theirs
 from benchmarks.agreement.players import Players
 from envs.procgen.engine.entities import Entities
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 
 GAMES_AT_ONCE = 32
 PATIENCE = 20  # Times the episodes asked for, at most.

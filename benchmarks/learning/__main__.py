@@ -32,10 +32,10 @@ from benchmarks.learning import (
     supported_pairs,
 )
 from benchmarks.speed.upkeep import measure
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import settings
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import settings
 from train import flags
 from train.command import run
 

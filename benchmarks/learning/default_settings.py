@@ -13,8 +13,8 @@ from jaxrl.config.methods import ALGORITHMS
 from jaxrl.core.environment import JaxEnv
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.run.logging.machine import provenance
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.evaluation import play_out
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.play.evaluation import play_out
 
 # MNISTBandit downloads its data.
 TASKS = [
@@ -52,4 +52,4 @@ def _random_return(env: JaxEnv) -> float:
         assert isinstance(space, Box)
         return jax.random.uniform(now, shape, "float32", *space.bounds)
 
-    return statistics.fmean(play_out(Batch(env, RANDOM_EPISODES), act, key).returns.tolist())
+    return statistics.fmean(play_out(VectorEnv(env, RANDOM_EPISODES), act, key).returns.tolist())

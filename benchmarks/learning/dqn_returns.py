@@ -13,15 +13,15 @@ from benchmarks.learning.runs import KEPT, finished_run, over_seeds
 from envs.slither.opponents import choose_actions
 from envs.slither.options import SlitherOptions
 from envs.slither.snakes import TURNS
+from jaxrl.backend.program import Program
 from jaxrl.core.environment import Environment
-from jaxrl.core.program import Program
-from jaxrl.core.statistics import mean_interval
 from jaxrl.networks.policy import choose_action
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.evaluation import Episodes, play_out
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.play.evaluation import Episodes, play_out
+from jaxrl.support.statistics import mean_interval
 
 SEEDS, EPISODES, TRAINING_TAIL = (1, 2, 3), 200, 0.1
 SCORES = ("steps", "food", "final_length")
@@ -108,7 +108,9 @@ def _play(env: Any, act: Callable[[jax.Array, Any], jax.Array]) -> dict[str, Any
     def play(key: jax.Array) -> Episodes:
         act_key, key = jax.random.split(key)
         return play_out(
-            Batch(env, EPISODES), lambda games, t: act(jax.random.fold_in(act_key, t), games), key
+            VectorEnv(env, EPISODES),
+            lambda games, t: act(jax.random.fold_in(act_key, t), games),
+            key,
         )
 
     episodes = jax.device_get(Program(play, jax.random.key(0))(jax.random.key(2024)))

@@ -16,13 +16,13 @@ import envs
 from benchmarks.learning.runs import finished_run
 from benchmarks.speed.minihack_training import PEER
 from benchmarks.speed.timing import PEERS, Contender, ContenderFailed, Running
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.training import make_request
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
 
 type Rows = list[dict[str, float]]
 

@@ -14,11 +14,11 @@ from benchmarks.failures import last_line
 from benchmarks.learning.runs import KEPT, finished_run
 from benchmarks.speed.pqn_training import GAMES
 from benchmarks.speed.timing import PEERS
-from jaxrl.core.errors import RunFailed
-from jaxrl.core.progress import say
 from jaxrl.networks.policy import choose_action
 from jaxrl.run.storage.folder import write_text
-from jaxrl.runners.batch import Batch
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.support.errors import RunFailed
+from jaxrl.support.progress import say
 
 SEEDS, STEPS = (1, 2, 3), 5_000_000
 # How purejaxql evaluates: the mean over all greedy episodes that end within these steps.
@@ -48,7 +48,7 @@ def _ours(runs: Path, game: str, seed: int) -> dict[str, Any]:
 
 
 def _as_purejaxql_tests(env: jaxrl.JaxEnv, network: Any, state: Any) -> jax.Array:
-    batch, keys = Batch(env, TEST_ENVS), jax.random.split(jax.random.key(0), TEST_STEPS + 1)
+    batch, keys = VectorEnv(env, TEST_ENVS), jax.random.split(jax.random.key(0), TEST_STEPS + 1)
 
     def one_step(games: Any, key: jax.Array) -> tuple[Any, jax.Array]:
         action = choose_action(network, state, games.obs, None, None)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from envs.procgen import GAMES, published
-from jaxrl.core.errors import UserError
 from jaxrl.run.logging.tables import append_row, read_columns
 from jaxrl.run.storage.folder import write_text
+from jaxrl.support.errors import UserError
 
 SOURCE = (
     "Cobbe et al., arXiv:1912.01588: train_procgen/results in github.com/openai/train-procgen at "

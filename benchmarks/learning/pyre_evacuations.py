@@ -17,13 +17,13 @@ from envs.pyre.fire import BURNING, burn, ignition_chance
 from envs.pyre.options import DIFFICULTIES
 from envs.pyre.oracle import shortest_path_action
 from envs.pyre.world import TIME_LIMITS
-from jaxrl.core.hashed_random import uniform
+from jaxrl.backend.hashed_random import uniform
 from jaxrl.networks.policy import choose_action
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_columns, read_rows
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.evaluation import play_out
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.play.evaluation import play_out
 
 EPISODES, BASELINE_EPISODES, REFERENCE_SEEDS = 500, 1200, range(7, 12)
 MANY = 5000
@@ -124,7 +124,9 @@ def _trained(run: Path, env: Any, algo: str, seed: int, plans: str | None) -> di
 def _many_hard(act: Callable[[Any], jax.Array], exit_distance: bool) -> float:
     """500 episodes leave a standard error of 1.7 points. Every policy gets the same buildings."""
     env: Any = envs.make("pyre", difficulty=["hard"], exit_distance=exit_distance)
-    play = jax.jit(functools.partial(play_out, Batch(env, EPISODES), lambda games, _: act(games)))
+    play = jax.jit(
+        functools.partial(play_out, VectorEnv(env, EPISODES), lambda games, _: act(games))
+    )
     keys = jax.random.split(jax.random.key(2024), MANY // EPISODES)
     return round(float(np.mean([play(key).stats["evacuated"] for key in keys])), 4)
 

@@ -15,7 +15,7 @@ from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_json
-from jaxrl.runners.env_checks import play_randomly
+from jaxrl.runners.checks.environment import play_randomly
 
 SEEDS, REFERENCE_SEEDS = (0, 1, 2), (42, 43)
 PUBLISHED_STEPS, REFERENCE_STEPS = 1_300_000, 2_000_000

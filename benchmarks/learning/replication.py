@@ -14,8 +14,8 @@ import envs
 from benchmarks.learning import replication_figures, ugtc_curves
 from benchmarks.learning.published_logs import STEPS_PER_UPDATE
 from benchmarks.learning.runs import KEPT, finished_run, named_like
-from jaxrl.core.progress import say
 from jaxrl.run.storage.folder import RunFolder, write_json
+from jaxrl.support.progress import say
 
 # Each undoes one detail that the published PPO takes from its libraries.
 DETAILS_UNDONE: dict[str, dict[str, Any]] = {

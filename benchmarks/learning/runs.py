@@ -11,9 +11,9 @@ from typing import Any
 
 import jaxrl
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.statistics import mean_interval
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support.errors import UserError
+from jaxrl.support.statistics import mean_interval
 from train import evaluate
 
 KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.learning.runs import evaluated
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
 from train import record, trainer
 
 ENVIRONMENTS = (

@@ -15,14 +15,14 @@ import envs
 from benchmarks.learning.replication_figures import TITLES
 from benchmarks.speed.timing import PEERS, Contender, ContenderFailed, Running
 from jaxrl.config.factory import choose_kernels, make_trainer
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import append_row
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.devices.plan import plan
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
 
 GAME, UPDATES, SEED = "bigfish", 10, 1
 

@@ -11,9 +11,9 @@ import envs
 from benchmarks.peers.worker import read_job, serve
 from benchmarks.speed.options import BenchmarkOptions
 from benchmarks.speed.timing import Contender, race
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 from jaxrl.core.spaces import Discrete
-from jaxrl.runners.batch import Batch
+from jaxrl.runners.compiled.vector_env import VectorEnv
 
 STEPS, STEPS_A_CALL = 512, 8
 
@@ -51,7 +51,7 @@ def main() -> None:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     job = read_job()
     env: Any = envs.make(job["env"], **job["env_options"])
-    batch, space = Batch(env, job["num_envs"]), env.spec.action
+    batch, space = VectorEnv(env, job["num_envs"]), env.spec.action
 
     def random_actions(key: jax.Array, mask: Any) -> jax.Array:
         if isinstance(space, Discrete):

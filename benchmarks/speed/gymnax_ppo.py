@@ -22,8 +22,8 @@ from benchmarks.speed.timing import (
     spread,
 )
 from jaxrl.config.yaml_file import format_settings
-from jaxrl.core.progress import say
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.progress import say
 
 SHARED = {
     "num_steps": 128,

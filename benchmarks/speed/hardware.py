@@ -7,7 +7,7 @@ import sys
 from typing import NamedTuple
 
 from benchmarks.failures import last_line
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 PROBE = """
 import json, jax

@@ -7,9 +7,9 @@ from typing import Any
 
 from benchmarks.speed.peer_envs import PeerUnavailable, peer_python
 from benchmarks.speed.timing import PEERS
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Count, settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Count, settings
 
 OURS = [sys.executable, "-m", "benchmarks.speed.our_contender"]
 

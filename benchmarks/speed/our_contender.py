@@ -14,8 +14,8 @@ from jaxrl.config.groups import Config
 from jaxrl.config.methods import default_config
 from jaxrl.core.environment import Environment
 from jaxrl.run.schedule import Schedule
+from jaxrl.runners.compiled.chunks import Chunk
 from jaxrl.runners.devices.plan import plan
-from jaxrl.runners.stretch import Stretch
 
 type Job = dict[str, Any]
 
@@ -38,7 +38,7 @@ class Rounds:
         self._run = config.run
         kernels, _ = choose_kernels(config, env)
         self.trainer = make_trainer(config, env, kernels, plan(config.run, env)[0])
-        self._schedule = Schedule(config.run, self.trainer.longest_stretch)
+        self._schedule = Schedule(config.run, self.trainer.longest_chunk)
 
     def start(self) -> None:
         self._state = self.trainer.start(self._run.seed)
@@ -46,12 +46,12 @@ class Rounds:
     def one_round(self) -> dict[str, float]:
         """Returns the trainer's own timings."""
         run, done, started = self._run, 0, time.perf_counter()
-        running: collections.deque[Stretch] = collections.deque()
+        running: collections.deque[Chunk] = collections.deque()
         updates = []
         while done < run.total_updates:
             count, never_halting = self._schedule.length_after(done), [False] * run.num_seeds
-            self._state, stretch = self.trainer.launch(self._state, count, never_halting)
-            running.append(stretch)
+            self._state, chunk = self.trainer.launch(self._state, count, never_halting)
+            running.append(chunk)
             done += count
             while len(running) > (self.trainer.queues and done < run.total_updates):
                 updates += running.popleft().read()[0]

@@ -9,8 +9,8 @@ import jax
 
 from benchmarks.failures import last_line
 from benchmarks.speed.hardware import hardware
-from jaxrl.core.cache import cache_dir
-from jaxrl.core.progress import say
+from jaxrl.backend.cache import cache_dir
+from jaxrl.support.progress import say
 
 REQUIREMENTS = {
     "torch": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],

@@ -22,7 +22,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.outputs import Outputs
 from jaxrl.parts.estimators import UGTC
-from jaxrl.runners.hosted import HostedTrainer
+from jaxrl.runners.host.trainer import HostedTrainer
 from jaxrl.runners.pools import environment_seeds
 
 GAMES = ("bigfish", "coinrun")  # The quickest to step, and among the slowest.

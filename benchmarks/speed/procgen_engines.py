@@ -17,8 +17,8 @@ from benchmarks.speed.procgen_collector import bare_envpool
 from benchmarks.speed.procgen_ugtc import SHORTENED
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.procgen.games import GAMES
-from jaxrl.core.program import Program
-from jaxrl.runners.batch import Batch, StepRandomness, next_spare
+from jaxrl.backend.program import Program
+from jaxrl.runners.compiled.vector_env import StepRandomness, VectorEnv, next_spare
 
 ENVPOOL, JAX, MANY, SEEDS = "EnvPool", "jax", "4,096 games", "jax, 4 seeds"
 SIZES = {ENVPOOL: (64, 256), JAX: (64, 256), MANY: (4096, 32)}
@@ -60,7 +60,7 @@ def _main_job(options: BenchmarkOptions) -> dict[str, Any]:
 def _rollouts(job: dict[str, Any]) -> Callable[[], None]:
     """As training takes them, but like bare EnvPool it keeps only the latest frames."""
     env: Any = envs.make(job["env"], engine="jax", num_levels=job["num_levels"])
-    batch, shape = Batch(env, job["num_envs"]), (job["num_steps"], job["num_envs"])
+    batch, shape = VectorEnv(env, job["num_envs"]), (job["num_steps"], job["num_envs"])
 
     def rollout(games: Any, key: jax.Array) -> Any:
         key, spare_key, action_key, step_key = jax.random.split(key, 4)

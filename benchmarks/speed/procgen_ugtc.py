@@ -10,9 +10,9 @@ from benchmarks.speed.synthetic_frames import SyntheticFrames
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.registry import find
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
 
 REFERENCE = "PyTorch as the reference"
 PRECISIONS = ("float32", "bfloat16")

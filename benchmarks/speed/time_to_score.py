@@ -24,12 +24,12 @@ from benchmarks.speed.timing import cold_environment
 from envs.procgen import GAMES, published
 from envs.registry import find
 from jaxrl.config.methods import ALGORITHMS
-from jaxrl.core.errors import RunFailed, UserError, suggestion
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Count, Index, read_value, settings
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, write_json
+from jaxrl.support.errors import RunFailed, UserError, suggestion
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Count, Index, read_value, settings
 from train.markdown import table
 
 # The published returns are means over five updates of this many steps, and so are ours.

@@ -21,7 +21,7 @@ from typing import Any
 from benchmarks.failures import last_line
 from benchmarks.speed.hardware import hardware
 from jaxrl.core.environment import Pool
-from jaxrl.core.progress import say
+from jaxrl.support.progress import say
 
 PEERS = Path(__file__).parents[1] / "peers"
 

@@ -13,10 +13,10 @@ from typing import Any
 
 import psutil
 
-from jaxrl.core.errors import RunFailed
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.checkpoints import CheckpointWriter, read_latest
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support.errors import RunFailed
 
 # The first whole updates past 200,000 and 20,000 steps.
 STEPS, EARLY_STEPS = 212_992, 32_768

@@ -8,9 +8,9 @@ from envs.adapters.atari_options import AtariOptions
 from envs.adapters.envpool_batch import EnvPoolBatch
 from envs.adapters.envpool_tasks import EnvPoolTask
 from jaxrl.core.environment import Observation, Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Spec
 from jaxrl.runners.pools import EpisodeTotals
+from jaxrl.support.errors import UserError
 
 NOOP, FIRE, AFTER_FIRE = 0, 1, 2
 # The games whose minimal set of actions has no FIRE, according to ale-py 0.12.

@@ -5,8 +5,8 @@ from collections.abc import Container
 from typing import ClassVar, Literal
 
 from envs.adapters.library_options import LibraryOptions
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Count, Fraction, settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Count, Fraction, settings
 
 
 @settings

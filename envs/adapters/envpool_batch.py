@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Observation, Pool, Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Spec
 from jaxrl.runners.pools import EpisodeTotals, checked_actions
+from jaxrl.support.errors import UserError
 
 
 def import_envpool() -> ModuleType:

@@ -10,8 +10,8 @@ from typing import Any
 from envs.adapters.envpool_batch import EnvPoolBatch, import_envpool
 from envs.adapters.gymnasium_spaces import read_spaces
 from envs.adapters.library_options import LibraryOptions
-from jaxrl.core.errors import UserError
 from jaxrl.runners.pools import SeededByIndex, environment_seeds
+from jaxrl.support.errors import UserError
 
 # A task that lacks a file or a display ends its process, so a throwaway process tries it first.
 PROBE = """

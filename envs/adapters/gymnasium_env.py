@@ -20,13 +20,13 @@ from envs.adapters.gymnasium_state import (
 )
 from envs.adapters.gymnasium_workers import PoolOfWorkers, Trial, WorkersFailed, refusal, trial_run
 from envs.adapters.library_options import LibraryOptions
-from jaxrl.core.cores import cpu_count
+from jaxrl.backend.cores import cpu_count
 from jaxrl.core.environment import Pool
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
 from jaxrl.core.readings import READING
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.runners.pools import SeededByIndex, environment_seeds
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
 
 __all__ = ["GymnasiumEnv", "GymnasiumPool", "from_id"]
 
@@ -78,7 +78,11 @@ class GymnasiumEnv(SeededByIndex):
 
     def open_seeded(self, seeds: list[int]) -> Pool:
         copies, asked = (self.name, self._factory, self.spec, seeds), self.workers is not None
-        slow = self.spec.rules.isolates_copies and self._trial and self._trial.seconds >= SLOW_STEP_SECONDS
+        slow = (
+            self.spec.rules.isolates_copies
+            and self._trial
+            and self._trial.seconds >= SLOW_STEP_SECONDS
+        )
         count = min(len(seeds), self.workers if self.workers is not None else cpu_count())
         if (asked and count) or (slow and count > 1):
             try:

@@ -7,7 +7,6 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from jaxrl.core.readings import rules_of
 
 from envs.adapters.gymnasium_spaces import MASK, MASK_NAMES
 from envs.adapters.gymnasium_state import (
@@ -16,9 +15,10 @@ from envs.adapters.gymnasium_state import (
     tap_raw_reward,
 )
 from jaxrl.core.environment import Observation, Pool, Step
-from jaxrl.core.errors import UserError
+from jaxrl.core.readings import rules_of
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.runners.pools import EpisodeTotals, checked_actions
+from jaxrl.support.errors import UserError
 
 
 class GymnasiumPool(Pool):

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from jaxrl.core.readings import rules_of
 from gymnasium import spaces
 
 from envs.adapters.image_layouts import image_layout
-from jaxrl.core.errors import UserError
-from jaxrl.core.readings import READING
+from jaxrl.core.readings import READING, rules_of
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec
 from jaxrl.core.translation import Keys, Part, Translation
+from jaxrl.support.errors import UserError
 
 MASK = "action_mask"
 MASK_NAMES = MASK, "action_masks", "legal_action_mask", "legal_actions_mask", "valid_action_mask"
@@ -82,16 +81,27 @@ def _read_part(name: str, keys: Keys, space: Any, reading: int) -> tuple[Part, S
         height, width, *channels = (space.shape[axis] for axis in layout.axes)
         shape = height, width, math.prod(channels)
         axes = () if layout.axes == tuple(sorted(layout.axes)) else layout.axes
-        bounds = (0, 255) if layout.factor or not rules_of(reading).uses_bounds else (low.min(), high.max())
+        bounds = (
+            (0, 255)
+            if layout.factor or not rules_of(reading).uses_bounds
+            else (low.min(), high.max())
+        )
         part = Part(
             keys, space.shape, shape, "uint8", axes, factor=layout.factor, their_dtype=dtype.name
         )
         return part, Box(shape, "uint8", *bounds)
     limits = np.iinfo(np.int32)
     integers = dtype.kind in "iu" and not isinstance(space, spaces.MultiBinary)
-    fits = rules_of(reading).keeps_types and integers and limits.min <= low.min() and high.max() <= limits.max
+    fits = (
+        rules_of(reading).keeps_types
+        and integers
+        and limits.min <= low.min()
+        and high.max() <= limits.max
+    )
     ours = "int32" if fits else "float32"
-    if dtype == np.uint8 and (not rules_of(reading).keeps_types or high.max() == 255):  # Bytes, more likely than ids.
+    if dtype == np.uint8 and (
+        not rules_of(reading).keeps_types or high.max() == 255
+    ):  # Bytes, more likely than ids.
         ours = "uint8"
     part = Part(keys, space.shape, space.shape, ours, their_dtype=dtype.name)
     return part, Box(space.shape, ours, low, high)
@@ -106,7 +116,11 @@ def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_mask(keys: Keys, space: Any, action: Space, reading: int) -> bool:
-    named = bool(keys) and keys[-1] in MASK_NAMES if rules_of(reading).knows_conventions else keys == (MASK,)
+    named = (
+        bool(keys) and keys[-1] in MASK_NAMES
+        if rules_of(reading).knows_conventions
+        else keys == (MASK,)
+    )
     return named and not isinstance(action, Box) and space.shape == (sum(action.sizes),)
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from gymnasium import wrappers
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 global_generators = threading.RLock()
 

@@ -23,10 +23,10 @@ from envs.adapters.gymnasium_pool import GymnasiumPool
 from envs.adapters.gymnasium_state import OwnGenerators, global_generators
 from envs.adapters.worker_process import POLL_SECONDS, WorkerEnded, WorkerProcess, close_all, shares
 from jaxrl.core.environment import Observation, Pool, Step
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
 from jaxrl.core.spaces import Spec
 from jaxrl.runners.pools import checked_actions
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
 
 TRIAL_STEPS = 4
 # Workers may take this long to start, and this many times what their copies would take here.

@@ -12,16 +12,16 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxrl.core.readings import rules_of
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
 from envs.adapters.gymnax_ids import MinAtarOptions
 from envs.adapters.library_options import LibraryOptions
+from jaxrl.backend.hashed_random import hashing_key
 from jaxrl.core.environment import JaxEnv, Observation, Outcome
-from jaxrl.core.errors import UserError
-from jaxrl.core.hashed_random import hashing_key
+from jaxrl.core.readings import rules_of
 from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.support.errors import UserError
 
 
 class GymnaxEnv(JaxEnv):

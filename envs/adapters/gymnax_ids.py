@@ -3,7 +3,7 @@
 from typing import Any
 
 from envs.adapters.library_options import LibraryOptions
-from jaxrl.core.settings import settings
+from jaxrl.support.settings import settings
 
 _BY_SUFFIX = {
     "v1": "CartPole Pendulum Acrobot",

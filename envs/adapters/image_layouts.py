@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from jaxrl.core.readings import rules_of
 
 MOST_CHANNELS, MOST_COLOURS = 16, 4

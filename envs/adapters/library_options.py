@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.settings import is_traced, read_value, settings
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.settings import is_traced, read_value, settings
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 

@@ -10,8 +10,8 @@ from typing import Any
 from envs.adapters.library_options import LibraryOptions, as_entries
 from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.references import resolve
+from jaxrl.support.errors import UserError
+from jaxrl.support.references import resolve
 
 UNSTORED = re.compile(r"<a .+>")
 

@@ -10,11 +10,11 @@ from envs.minihack.game import Rules
 from envs.minihack.options import MiniHackOptions
 from envs.minihack.pool import MiniHackPool, stat_names
 from envs.minihack.worker import Route
-from jaxrl.core.cores import cpu_count
+from jaxrl.backend.cores import cpu_count
 from jaxrl.core.environment import HostEnv, Split
-from jaxrl.core.errors import UserError, suggestion
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.runners.pools import environment_seeds
+from jaxrl.support.errors import UserError, suggestion
 
 FOX = 13
 INSTALL = 'pip install minihack==1.0.2 nle==1.3.0 "setuptools<82"'

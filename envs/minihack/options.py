@@ -3,7 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 from envs.minihack.maps import EVALUATION_EPISODES
-from jaxrl.core.settings import Count, Range, settings
+from jaxrl.support.settings import Count, Range, settings
 
 
 @settings

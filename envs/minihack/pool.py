@@ -9,9 +9,9 @@ from envs.minihack.game import Rules
 from envs.minihack.maps import ACTIONS, MAPS, metric
 from envs.minihack.worker import RESTING, Route
 from jaxrl.core.environment import Observation, Pool, Step
-from jaxrl.core.errors import RunFailed, UserError
 from jaxrl.core.spaces import Discrete
 from jaxrl.runners.pools import EpisodeTotals, checked_actions
+from jaxrl.support.errors import RunFailed, UserError
 
 
 class Worker(WorkerProcess):

@@ -7,13 +7,13 @@ from typing import Any
 
 from envs.minihack.maps import SPLITS
 from jaxrl.core.environment import HostEnv
-from jaxrl.core.errors import counted
-from jaxrl.core.progress import Progress, say
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
-from jaxrl.runners.evaluation import Episodes, Evaluator, play_hosted
-from jaxrl.runners.player import RandomPlayer
-from jaxrl.runners.recording import oracle_of
+from jaxrl.runners.play.evaluation import Episodes, Evaluator, play_hosted
+from jaxrl.runners.play.player import RandomPlayer
+from jaxrl.runners.play.recording import oracle_of
+from jaxrl.support.errors import counted
+from jaxrl.support.progress import Progress, say
 
 MODES = ("greedy", "sampled")
 type Metrics = dict[str, float]

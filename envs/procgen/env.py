@@ -4,8 +4,8 @@ from pathlib import Path
 
 from envs.adapters.envpool_batch import EnvPoolBatch, import_envpool
 from envs.procgen.options import GAMES, SPEC, ProcgenOptions, ProcgenTask
-from jaxrl.core.errors import UserError
 from jaxrl.runners.pools import SeededByIndex
+from jaxrl.support.errors import UserError
 
 __all__ = ["GAMES", "SPEC", "Procgen", "ProcgenOptions", "task_id"]
 

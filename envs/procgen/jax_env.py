@@ -13,10 +13,10 @@ from envs.procgen.engine.painter import paint
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES
 from envs.procgen.options import ACTIONS, FRAME, ProcgenOptions, ProcgenTask
+from jaxrl.backend.platforms import in_32_bits
 from jaxrl.core.environment import JaxEnv, Outcome
-from jaxrl.core.errors import UserError
-from jaxrl.core.platforms import in_32_bits
-from jaxrl.core.settings import INT32_MAX
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX
 
 FRAME_SIDE, VIDEO_SIDE = FRAME.shape[0], 512
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from envs.procgen import published
 from jaxrl.core.environment import Environment, Published, Split
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import INT32_MAX, Index, settings
 from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX, Index, settings
 
 _EXTRA_MODES = {
     "bigfish": "",

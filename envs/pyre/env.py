@@ -17,11 +17,11 @@ from envs.pyre.options import DIFFICULTIES, PyreOptions
 from envs.pyre.picture import from_above
 from envs.pyre.plan_files import BUILT_IN, read_plans
 from envs.pyre.world import World, start
+from jaxrl.backend.hashed_random import uniform
 from jaxrl.core.environment import JaxEnv, Observation, Outcome, Split
-from jaxrl.core.errors import UserError
-from jaxrl.core.hashed_random import uniform
-from jaxrl.core.settings import INT32_MAX
 from jaxrl.core.spaces import Box, Discrete, Spec
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX
 
 HARD = DIFFICULTIES.index("hard")
 RULES = """\

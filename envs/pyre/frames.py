@@ -7,7 +7,7 @@ import numpy as np
 from envs.pyre import grid
 from envs.pyre.options import PyreOptions
 from envs.pyre.world import FULL_HEALTH, MOST_SOURCES, World
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 RADIUS, PLANES, SCALARS = 5, 7, 21
 REFERENCE_FRAME = 5782

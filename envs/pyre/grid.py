@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 SIDE = 24
 FLOOR, WALL, OPEN_DOOR, CLOSED_DOOR, EXIT, OBSTACLE = range(6)

@@ -10,8 +10,8 @@ from envs.pyre import grid
 from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, ZONES, Building, Plan
 from jaxrl.config.yaml_file import read_text
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Fraction, Index, Range, read_value
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Fraction, Index, Range, read_value
 
 BUILT_IN = Path(__file__).with_name("plans.txt")
 FIRE_EXIT_DISTANCE = 4

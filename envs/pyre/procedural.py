@@ -9,8 +9,8 @@ import numpy as np
 from envs.pyre import grid
 from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, ZONES, Building, Plan
-from jaxrl.core.hashed_random import uniform, whole
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.hashed_random import uniform, whole
+from jaxrl.backend.platforms import cpu_barrier
 
 WIDTH, HEIGHT = 20, 24
 FEWEST_ROOMS, MOST_ROOMS, TRIES = 6, 10, 200

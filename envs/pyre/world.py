@@ -9,7 +9,7 @@ import numpy as np
 from envs.pyre import grid
 from envs.pyre.grid import SIDE
 from envs.pyre.plans import DOOR_SLOTS, Building, Plan
-from jaxrl.core.hashed_random import uniform, whole
+from jaxrl.backend.hashed_random import uniform, whole
 
 FULL_HEALTH, SPARK, BLOCKS_EXIT = 100.0, 0.1, 0.5
 SMOKE_LEVELS = np.array([0.2, 0.5, 0.8], np.float32)

@@ -15,8 +15,8 @@ from envs.racer.raster import ground
 from envs.racer.senses import SIDE, View, cos_sin
 from envs.racer.tracks import FRICTION, MAX_STEPS, Track
 from jaxrl.core.environment import JaxEnv, Observation, Outcome, Split
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Box, Spec
+from jaxrl.support.errors import UserError
 
 TURN, ACCELERATION, BRAKING, TOP_REVERSE = 2.7, 0.13, 0.22, 0.4
 CRASH_REWARD, LAP_REWARD, WAYPOINT_REWARD, SPEED_REWARD, STEP_REWARD = -15, 10, 0.25, 0.1, -0.005

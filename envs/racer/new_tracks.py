@@ -21,8 +21,8 @@ from envs.racer.tracks import (
     resample,
 )
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Range, override, read_value, refuse_unknown, settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Range, override, read_value, refuse_unknown, settings
 
 SPACING = 8
 LEAST_GRASS = 4

@@ -2,7 +2,7 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from jaxrl.core.settings import Count, Fraction, Index, Range, settings
+from jaxrl.support.settings import Count, Fraction, Index, Range, settings
 
 
 @settings

@@ -9,7 +9,7 @@ import numpy as np
 
 from envs.racer.raster import DRIVABLE, OUTSIDE, PAINT_BITS
 from envs.racer.tracks import HEIGHT, WIDTH
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 SIDE, CROP = 64, 120
 RAY_ANGLES = np.array([-90, -45, 0, 45, 90], np.float32)

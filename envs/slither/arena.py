@@ -22,7 +22,7 @@ from envs.slither.snakes import (
     squared,
     unit,
 )
-from jaxrl.core.hashed_random import uniform
+from jaxrl.backend.hashed_random import uniform
 
 STRIDE, SPAWN_SHARE, SPAWN_CANDIDATES, HEAVIEST_SPAWN = 4, 2 / 3, 8, 60
 REMAINS_SPACING, REMAINS_SIZE, REMAINS_MASS = 4, 10, 2

@@ -18,8 +18,8 @@ from envs.slither.picture import from_above
 from envs.slither.senses import Surroundings, View
 from envs.slither.snakes import FIRST_BOOST, START_MASS, TURNS, Arena, unit
 from envs.slither.stages import Stage
+from jaxrl.backend.platforms import in_32_bits
 from jaxrl.core.environment import JaxEnv, Observation, Outcome
-from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.spaces import Box, Discrete, Spec
 
 RULES = """\

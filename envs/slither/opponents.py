@@ -16,7 +16,7 @@ from envs.slither.snakes import (
     turned,
     unit,
 )
-from jaxrl.core.hashed_random import uniform, whole
+from jaxrl.backend.hashed_random import uniform, whole
 
 WALL_FEAR, SNAKE_FEAR, HUNTING_RANGE, LEAD, ALIGNED = 400, 150, 800, 150, 0.3
 HARD_LEFT, HARD_RIGHT = 9, 10

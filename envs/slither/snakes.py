@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 TURNS = np.array(
     [0, -0.18, 0.18, -0.35, 0.35, -0.61, 0.61, -0.96, 0.96, -1.57, 1.57, 0, -0.18, 0.18], np.float32

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al., 2017): act, estimate, loss, epochs."""
 
+import functools
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import chex
@@ -188,9 +189,8 @@ class PPO(rl.Agent):
     def _blank_batch(self, state: PPOState) -> rl.Batch:
         if type(self).batch is not PPO.batch:
             return self.batch(state, self.blank_rollout(state, self.act))[1]
-        rollout = self.blank_rollout(
-            state, lambda *x: PPO.act_with_memory(self, *x, memory=None)[0]
-        )  # type: ignore[misc]
+        act = functools.partial(PPO.act_with_memory, self, memory=None)
+        rollout = self.blank_rollout(state, lambda *inputs: act(*inputs)[0])
         _, number, value = rollout.decision
         return rl.Batch.of(rollout, advantage=number, log_prob=number, value=value, target=value)
 

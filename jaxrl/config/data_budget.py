@@ -5,19 +5,19 @@ import math
 from collections.abc import Container
 from pathlib import Path
 
+from jaxrl.backend.cache import cache_dir
 from jaxrl.config.groups import Config
-from jaxrl.core.cache import cache_dir
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError, counted
-from jaxrl.core.files import checksums
-from jaxrl.core.progress import say
-from jaxrl.core.settings import values_of
 from jaxrl.parts.demonstrations.file import FORMAT_VERSION, Demonstrations, write
-from jaxrl.runners.recording import oracle_of, play_episodes
+from jaxrl.runners.play.recording import oracle_of, play_episodes
+from jaxrl.support.errors import UserError, counted
+from jaxrl.support.files import checksums
+from jaxrl.support.progress import say
+from jaxrl.support.settings import values_of
 
 # The run loop counts examples as steps, and a batch as its environments.
 DERIVED = ("total_steps", "num_envs", "num_steps", "whole_episodes", "data_checksum")
-BATCHES_BETWEEN_LOOKS = 20
+BATCHES_IN_AN_UPDATE = 20
 
 
 def refuse_derived(config: Config, names: Container[str]) -> None:
@@ -36,7 +36,9 @@ def find_data(config: Config, env: Environment) -> Demonstrations:
     free = getattr(env.options, "free_on_resume", ())
     options = {name: value for name, value in values_of(env.options).items() if name not in free}
     files = checksums(env.task_files).values()
-    name = hashlib.sha256(repr((FORMAT_VERSION, env.name, options, count, *files)).encode()).hexdigest()
+    name = hashlib.sha256(
+        repr((FORMAT_VERSION, env.name, options, count, *files)).encode()
+    ).hexdigest()
     if not _is_whole(path := cache_dir("demonstrations") / f"{name[:16]}.zip"):
         say(f"Recording {counted(count, 'episode')} of the oracle into {path}, once.")
         write(path, env, play_episodes(oracle, count, 0, successes_only=bool(env.success_stat)))
@@ -64,10 +66,10 @@ def fit_to_data(config: Config, env: Environment) -> Config:
             raise UserError(f"{name} has changed since {data.path} was recorded on it.")
     for _ in data.read():
         pass
-    per_look = min(BATCHES_BETWEEN_LOOKS, math.ceil(data.steps / options.batch_size))
-    stride = per_look * options.batch_size
+    per_update = min(BATCHES_IN_AN_UPDATE, math.ceil(data.steps / options.batch_size))
+    stride = per_update * options.batch_size
     total_steps = math.ceil(options.epochs * data.steps / stride) * stride
-    values = total_steps, options.batch_size, per_look, False, data.checksum
+    values = total_steps, options.batch_size, per_update, False, data.checksum
     unset = {"target_return": data.best_return, "return_scale": data.largest_return or 1}
     unset = {name: x for name, x in unset.items() if getattr(options, name, x) is None}
     sizes = {"episode": data.episodes, "step": data.steps, "epoch": options.epochs}

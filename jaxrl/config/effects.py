@@ -18,12 +18,15 @@ from jaxrl.config.factory import check_fit, make_agent
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import ALGORITHMS, RECURRENT, default_config
 from jaxrl.config.resolve import Plan, Sources, resolve
-from jaxrl.core.declared_settings import field_docstrings
 from jaxrl.core.environment import Environment, HostEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
-from jaxrl.core.references import is_reference
-from jaxrl.core.settings import (
+from jaxrl.kernels.paths import Kernels
+from jaxrl.networks.own_modules import noting_kernel_needs
+from jaxrl.runners.checks.agent import env_step_shapes, one_update
+from jaxrl.support.declared_settings import field_docstrings
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
+from jaxrl.support.references import is_reference
+from jaxrl.support.settings import (
     is_traced,
     no_effect,
     option_types,
@@ -31,9 +34,6 @@ from jaxrl.core.settings import (
     unused_settings,
     values_of,
 )
-from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.own_modules import noting_kernel_needs
-from jaxrl.runners.agent_checks import env_step_shapes, one_update
 
 # The runners read these from an agent, so its own program need not show them.
 READ_BY_THE_RUN = INCIDENTAL | {*DERIVED, "bootstrap_time_limits"}

@@ -5,13 +5,11 @@ import contextlib
 import flax.linen as nn
 import jax
 
+from jaxrl.backend.layout import Layout
 from jaxrl.config.data_budget import find_data
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.layout import Layout
-from jaxrl.core.settings import is_traced, values_of
 from jaxrl.core.spaces import Discrete, Spec, is_image
 from jaxrl.kernels.paths import Kernels, with_native_mlp
 from jaxrl.networks import policy
@@ -22,11 +20,13 @@ from jaxrl.networks.encoder import Torso
 from jaxrl.networks.own_modules import holds_ids
 from jaxrl.parts.agent import Agent, Setup
 from jaxrl.parts.demonstrations.examples import Unpacked
-from jaxrl.runners.agent_checks import check_agent
-from jaxrl.runners.hosted import HostedTrainer
+from jaxrl.runners.checks.agent import check_agent
+from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
+from jaxrl.runners.host.trainer import HostedTrainer
 from jaxrl.runners.offline import OfflineTrainer
-from jaxrl.runners.scanned_trainer import ScannedTrainer
 from jaxrl.runners.trainer import Trainer
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.settings import is_traced, values_of
 
 
 def make_torso(config: Config) -> nn.Module | None:

@@ -4,10 +4,10 @@ import inspect
 from typing import Any
 
 from jaxrl.config.groups import Config
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import option_types
 from jaxrl.parts.agent import Agent
 from jaxrl.runners.devices.hosts import HostSettings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import option_types
 
 # The trainers' flags that are in no group of a `Config`.
 COMMAND_FLAGS = (

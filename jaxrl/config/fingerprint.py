@@ -11,8 +11,8 @@ from typing import Any
 from jaxrl.config.groups import Config
 from jaxrl.config.named_code import INSTALLED
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.references import is_reference, resolve
+from jaxrl.support.errors import UserError
+from jaxrl.support.references import is_reference, resolve
 
 
 def fingerprints(config: Config, env: Environment) -> dict[str, str]:

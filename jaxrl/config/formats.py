@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.networks.options import NetworkSettings
 from jaxrl.parts import packing
 from jaxrl.parts.priorities import block_sums
-from jaxrl.core.settings import values_of
-from jaxrl.networks.options import NetworkSettings
+from jaxrl.support.settings import values_of
 
 type Arrays = dict[str, np.ndarray]
 

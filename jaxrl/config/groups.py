@@ -6,13 +6,13 @@ from typing import Any
 
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.environment import Environment, JaxEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import INT32_MAX, option_types, override, settings, values_of
 from jaxrl.networks.options import NetworkSettings
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.estimators import GAE, Estimator
-from jaxrl.runners.agent_checks import defines
+from jaxrl.runners.checks.agent import defines
 from jaxrl.runners.settings import RunSettings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX, option_types, override, settings, values_of
 
 
 @settings

@@ -17,16 +17,16 @@ from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
-from jaxrl.core.declared_settings import declared_settings, default_of, with_defaults
-from jaxrl.core.errors import UserError, listed
-from jaxrl.core.references import is_reference, reference_to, resolve
-from jaxrl.core.settings import option_types, refuse_unknown
 from jaxrl.networks.cells import make_cell
 from jaxrl.networks.options import TORSO_SETTINGS
 from jaxrl.parts import estimators
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.estimators import UGTC, Estimator, find_estimator
-from jaxrl.runners.agent_checks import check_agent_class
+from jaxrl.runners.checks.agent import check_agent_class
+from jaxrl.support.declared_settings import declared_settings, default_of, with_defaults
+from jaxrl.support.errors import UserError, listed
+from jaxrl.support.references import is_reference, reference_to, resolve
+from jaxrl.support.settings import option_types, refuse_unknown
 
 type Algo = str | type[Agent] | type[Estimator]
 type NetworkChoice = str | type[nn.Module] | nn.Module | None

@@ -13,9 +13,9 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
-from jaxrl.core.references import is_reference, resolve, was_handed_over
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
+from jaxrl.support.references import is_reference, resolve, was_handed_over
 
 # By name, since an environment's library is imported only by those who use it.
 BASES = {

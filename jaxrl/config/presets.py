@@ -5,8 +5,8 @@ from typing import Any
 
 from jaxrl.agents.ppo import PPO
 from jaxrl.config.groups import Config
-from jaxrl.core.settings import option_types
 from jaxrl.parts.agent import Agent
+from jaxrl.support.settings import option_types
 
 PPO_SETTINGS = frozenset(option_types(PPO.Settings))
 # A preset's top level is tuned for PPO. Other agents take from it only what describes the task.

@@ -20,16 +20,16 @@ from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
 from jaxrl.config.resolve import Sources, as_environment, choose_method, resolve
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import Environment, JaxEnv
-from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
-from jaxrl.core.settings import INT32_MAX, refuse_unknown
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.estimators import Estimator
-from jaxrl.runners.env_checks import check_declarations
-from jaxrl.runners.playing import played_state, player_of
-from jaxrl.runners.policy import Policy
-from jaxrl.runners.scanned import ScannedRunner
+from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.runners.compiled.scanned import ScannedRunner
+from jaxrl.runners.play.playing import played_state, player_of
+from jaxrl.runners.play.policy import Policy
 from jaxrl.runners.state import TrainState
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX, refuse_unknown
 
 # Settings of logs, evaluations and checkpoints are let through, and change nothing.
 ONLY_FOR_TRAIN = {

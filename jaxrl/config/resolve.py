@@ -5,16 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from jaxrl.config.data_budget import refuse_derived
+from jaxrl.config.formats import as_known_to, brought_up_to_date, written_by_a_run
 from jaxrl.config.groups import Config
-from jaxrl.config.formats import brought_up_to_date, written_by_a_run
 from jaxrl.config.methods import Algo, default_config, is_built_in, memory_settings, refuse_replaced
 from jaxrl.config.presets import preset_for
-from jaxrl.config.formats import as_known_to
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.files import local_path
 from jaxrl.core.environment import Environment
 from jaxrl.imports.shadowed import import_ours
 from jaxrl.networks.options import CONVOLUTION_SETTINGS
+from jaxrl.support.files import local_path
 
 type Origin = Literal["preset", "parent", "data", "run", "file", "given"]
 USERS_OWN = ("file", "given")

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import charset_normalizer
 import yaml
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 MAX_BYTES = 2**20
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]

@@ -1,1 +1,1 @@
-"""What all else is written in: spaces, the environment contract, experience, settings, errors."""
+"""The terms of reinforcement learning: spaces, environments, experience and distributions."""

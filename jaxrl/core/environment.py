@@ -13,8 +13,8 @@ import numpy as np
 from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
-from jaxrl.core.settings import settings
 from jaxrl.core.spaces import Spec
+from jaxrl.support.settings import settings
 
 type Array = jax.Array | np.ndarray
 type Observation = Any  # An array, or a dict of arrays.
@@ -175,7 +175,7 @@ class Environment:
 
 
 class JaxEnv(Environment, abc.ABC):
-    """One episode of one environment, as pure functions. `Batch` adds vmap, resets and totals."""
+    """One episode of one environment, as pure functions. We add vmap, resets and totals."""
 
     num_tasks: int | None = None
     """How many tasks `reset_task` can start. Evaluation plays them in turn."""

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.layout import psum
+from jaxrl.backend.platforms import light_scan
 from jaxrl.core.environment import Observation
-from jaxrl.core.layout import psum
-from jaxrl.core.platforms import light_scan
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 
 CLIP = 10.0

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 type Keys = tuple[Any, ...]
 

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import as_json
 from jaxrl.core.spaces import Box, Space, Spec
 from jaxrl.core.translation import Keys, nested
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import PolicyState
 from jaxrl.networks.transformer import DecisionTransformer
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import as_json
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 

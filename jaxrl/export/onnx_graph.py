@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from jaxrl.core.errors import UserError
 from jaxrl.export.onnx_rules import RULES, Tensor, onnx_type
+from jaxrl.support.errors import UserError
 
 OPSET, IR_VERSION = 18, 8  # Those of onnxruntime 1.14, so that old runtimes can load it.
 # These only wrap a function, which is the parameter named here.

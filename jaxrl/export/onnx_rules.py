@@ -9,7 +9,7 @@ import numpy as np
 from jax.lax import GatherScatterMode, RoundingMethod
 from onnx import helper
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 type Rule = Callable[..., Any]
 

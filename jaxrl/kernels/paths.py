@@ -7,12 +7,12 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.cores import cpu_count
-from jaxrl.core.errors import UserError
+from jaxrl.backend.cores import cpu_count
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.cuda import build as cuda_build
 from jaxrl.kernels.cuda import trunk as cuda_trunk
 from jaxrl.kernels.native import build, mlp, product, rectified, sparse, trunk
+from jaxrl.support.errors import UserError
 
 # On a smaller dense layer, such as IMPALA's, ours gains too little to be worth compiling.
 LARGE_KERNEL = 2**20

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from jaxrl.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from jaxrl.core.environment import Observation
-from jaxrl.core.errors import UserError, counted
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
@@ -18,6 +17,7 @@ from jaxrl.networks.encoder import encode
 from jaxrl.networks.layers import MLP, Scheme
 from jaxrl.networks.lstm import LSTM
 from jaxrl.networks.outputs import Outputs
+from jaxrl.support.errors import UserError, counted
 
 
 class ActorCritic(Network):

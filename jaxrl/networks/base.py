@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import flax.linen as nn
 
 from jaxrl.core.environment import Observation
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Spec
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import NetworkSettings
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.own_modules import call_own
+from jaxrl.support.errors import UserError
 
 
 class Network(nn.Module):

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.references import resolve
+from jaxrl.support.errors import UserError
+from jaxrl.support.references import resolve
 
 
 def make_cell(reference: str, size: int) -> Any:
@@ -21,7 +21,7 @@ def make_cell(reference: str, size: int) -> Any:
     ):
         raise UserError(f"memory must be a Flax recurrent cell, and {reference} is not one.")
     try:
-        return cls(features=size, parent=None)  # type: ignore[call-arg]
+        return cls(features=size, parent=None)
     except TypeError:
         raise UserError(
             f"{cls.__name__} needs a field `features`, and defaults for all others."

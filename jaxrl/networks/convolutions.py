@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.errors import UserError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.layers import Scheme, Weights
 from jaxrl.networks.own_modules import kernel_needs
+from jaxrl.support.errors import UserError
 
 
 class Convolutions(nn.Module):

@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.environment import Observation
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.settings import is_traced
 from jaxrl.core.spaces import Box, Discrete, Space, Spec, is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.convolutions import Convolutions
@@ -23,6 +21,8 @@ from jaxrl.networks.own_modules import (
     kernel_needs,
     with_full_range,
 )
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.settings import is_traced
 
 
 class Encoder(nn.Module):
@@ -99,7 +99,9 @@ class Torso(nn.Module):
     @nn.nowrap
     def _as_trained(self, x: jax.Array, part: str) -> jax.Array:
         plain = self.options.convolutions(part) and not self.options.sparse_images
-        divided = not self.spec.rules.scales_images_once and plain and is_image(self.spec.parts[part])
+        divided = (
+            not self.spec.rules.scales_images_once and plain and is_image(self.spec.parts[part])
+        )
         return x / 255 if divided and x.dtype != jnp.uint8 else x
 
 

@@ -7,12 +7,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.errors import UserError
 from jaxrl.kernels.cuda import trunk as cuda
 from jaxrl.kernels.native import trunk as native
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme, Weights
 from jaxrl.networks.own_modules import as_fractions, current_call, kernel_needs
+from jaxrl.support.errors import UserError
 
 CONVS_PER_BLOCK = 5  # As published.
 CONTRAST_GAIN, COLOUR_GAIN = 4.0, 0.4

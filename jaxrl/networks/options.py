@@ -4,13 +4,13 @@ import math
 import re
 from typing import Annotated, Literal
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import Count, Fraction, Index, Range, settings
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 from jaxrl.kernels.native import mlp, rectified
 from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Count, Fraction, Index, Range, settings
 
 ID_TYPES, MOST_IDS = ("int16", "int32"), 2**20
 type Layers = tuple[tuple[int, ...], ...]

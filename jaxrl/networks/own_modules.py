@@ -13,13 +13,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.environment import Observation
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import is_traced
 from jaxrl.core.spaces import Discrete, Space, Spec, is_image
 from jaxrl.kernels import portable
 from jaxrl.kernels.native.trunk import Design
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.options import ID_TYPES
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import is_traced
 
 TRAINING_FLAGS = ("train", "training", "is_training")
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.platforms import exact_products
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.normalisers import add_observations, normalise_observation, observation_moments
-from jaxrl.core.platforms import exact_products
 from jaxrl.core.spaces import Box, Space
 from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.base import Network, WholeNetwork

@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.platforms import in_32_bits
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Observation
 from jaxrl.core.normalisers import normalise_observation
-from jaxrl.core.platforms import in_32_bits
 from jaxrl.core.spaces import Discrete
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network

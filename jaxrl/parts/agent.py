@@ -11,14 +11,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.core.declared_settings import declared_settings
+from jaxrl.backend.layout import BY_STEP_AND_ENV, Layout
+from jaxrl.backend.platforms import in_32_bits
 from jaxrl.core.distributions import action_noise
 from jaxrl.core.environment import Observation, Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics, Rollout, value_of
-from jaxrl.core.layout import BY_STEP_AND_ENV, Layout
-from jaxrl.core.platforms import in_32_bits
-from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network
@@ -26,6 +23,9 @@ from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
 from jaxrl.parts.batch import Batch
 from jaxrl.parts.estimators import Estimator
+from jaxrl.support.declared_settings import declared_settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import values_of
 
 CALLED_BY_RUNNERS = ("init", "noise", "act", "act_with_memory", "observe", "update", "play")
 # Promises about a class's own code. A subclass that adds any starts from these instead.
@@ -221,7 +221,7 @@ class Agent:
         def mapped(columns: Any) -> Any:
             return jax.lax.map(lambda row: function(*row), columns)
 
-        return self.layout.on_each(mapped, (BY_STEP_AND_ENV,), BY_STEP_AND_ENV)(columns)
+        return self.layout.shard_map(mapped, (BY_STEP_AND_ENV,), BY_STEP_AND_ENV)(columns)
 
     def action_noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
         """What the built-in heads' `sample` takes in place of a key. None for other heads."""
@@ -231,7 +231,8 @@ class Agent:
     def blank_rollout(self, state: Any, act: Callable[..., Any]) -> Rollout:
         """One of zeros, in the shapes that `update` would be given after `act`."""
         rows, key = self.num_envs, jax.random.key(0)
-        obs, mask = self.spec.observation_shapes(rows), self.spec.mask_shape(rows)
+        obs = self.spec.observation_shapes(rows)
+        mask: Any = self.spec.mask_shape(rows)
         decision = jax.eval_shape(act, state, obs, mask, key)
         number, flag = jnp.zeros(rows), jnp.zeros(rows, bool)
         step = Rollout(obs, mask, decision, number, flag, flag, None, value_of(decision), number)

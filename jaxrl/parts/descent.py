@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.core.errors import UserError
+from jaxrl.backend.layout import pmax, pmean, psum
 from jaxrl.core.experience import Metrics
-from jaxrl.core.layout import pmax, pmean, psum
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.batch import Batch
 from jaxrl.parts.loss_layers import call_with_layers
 from jaxrl.parts.minibatches import flatten_batch, in_micro_batches, micro_batch_rows, take_rows
 from jaxrl.parts.packing import global_norm
+from jaxrl.support.errors import UserError
 
 type Loss = Callable[..., tuple[Any, Metrics]]
 

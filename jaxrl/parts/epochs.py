@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl.backend.layout import BY_STEP_AND_ENV, REPLICATED, device_key
 from jaxrl.core.experience import Metrics
-from jaxrl.core.layout import BY_STEP_AND_ENV, WHOLE, device_key
 from jaxrl.parts import minibatches as cutting
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.batch import Batch
@@ -58,14 +58,19 @@ def fit(
         @jax.jit  # So that it is traced once, not once more for its shapes.
         def step(learner: Any, indices: jax.Array, key: jax.Array) -> tuple[Any, Metrics]:
             batch = prepare(_minibatch(rest, indices))
-            found = loss_gradient(agent, loss, learner[0], batch, key, source)
-            *learner, metrics = descend(*learner, *found, transform, rate)
-            return tuple(learner), metrics
+            policy, opt_state = learner
+            gradient, metrics = loss_gradient(agent, loss, policy, batch, key, source)
+            policy, opt_state, metrics = descend(
+                policy, opt_state, gradient, metrics, transform, rate
+            )
+            return (policy, opt_state), metrics
 
         return _run_epochs(step, learner, order, count, key, stop)
 
-    on_each = agent.layout.on_each(on_one_device, (WHOLE, BY_STEP_AND_ENV, WHOLE), WHOLE)
-    (policy, opt_state), metrics = on_each((state.policy, state.optimiser), data, key)
+    shard_map = agent.layout.shard_map(
+        on_one_device, (REPLICATED, BY_STEP_AND_ENV, REPLICATED), REPLICATED
+    )
+    (policy, opt_state), metrics = shard_map((state.policy, state.optimiser), data, key)
     return state._replace(policy=policy, optimiser=opt_state), metrics
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.layout import psum, shards
-from jaxrl.core.platforms import by_platform
+from jaxrl.backend.layout import psum, shards
+from jaxrl.backend.platforms import by_platform
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.batch import Batch
+from jaxrl.support.errors import UserError
 
 
 def check_minibatches(

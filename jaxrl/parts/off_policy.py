@@ -11,9 +11,7 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxrl.core.environment import Observation
-from jaxrl.core.errors import UserError
 from jaxrl.core.experience import Metrics
-from jaxrl.core.settings import Count, Fraction, NonNegative
 from jaxrl.core.spaces import Box
 from jaxrl.networks.actor_and_critics import Actor, Critics
 from jaxrl.networks.policy import PolicyState
@@ -21,6 +19,8 @@ from jaxrl.parts.batch import Batch
 from jaxrl.parts.descent import gradient_step
 from jaxrl.parts.replay_agent import ReplayAgent
 from jaxrl.parts.targets import update_target
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import Count, Fraction, NonNegative
 
 JOINT = "|"  # Of a path of names, which may hold dots themselves.
 

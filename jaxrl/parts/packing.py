@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxrl.core.platforms import by_platform, cpu_barrier
+from jaxrl.backend.platforms import by_platform, cpu_barrier
 
 LARGE = 2**17  # Checkpoints hold the vectors, so another value would be another format.
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.layout import pmax
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.layout import pmax
+from jaxrl.backend.platforms import cpu_barrier
 
 FAN_OUT = 32
 PLACES = np.arange(FAN_OUT, dtype=np.int32)

@@ -13,15 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.backend.layout import shards
+from jaxrl.backend.platforms import cpu_barrier
 from jaxrl.core.environment import Observation, Step
-from jaxrl.core.errors import UserError
-from jaxrl.core.layout import shards
-from jaxrl.core.platforms import cpu_barrier
 from jaxrl.core.spaces import Box, Space, Spec, is_image
 from jaxrl.parts import priorities
 from jaxrl.parts.batch import Batch
 from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.parts.demonstrations.transitions import as_steps
+from jaxrl.support.errors import UserError
 
 
 class ReplayState(NamedTuple):
@@ -108,7 +108,7 @@ class Replay:
         replay: ReplayState,
         obs: Observation,
         mask: Any,
-        action: jax.Array,
+        action: Any,
         step: Step,
         gamma: Any,
         **extras: Any,
@@ -161,7 +161,8 @@ class Replay:
         """Adds a file of demonstrations, with an equal share for each environment."""
 
         def add(replay: ReplayState, row: Any) -> tuple[ReplayState, None]:
-            return self.add(replay, *row, gamma), None
+            obs, mask, action, step = row
+            return self.add(replay, obs, mask, action, step, gamma), None
 
         steps = as_steps(Demonstrations.open(path), self.spec, len(replay.head))
         if (count := steps[-1].reward.size + steps[-1].truncated.sum()) > self.size:

@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.layout import device_key
+from jaxrl.backend.platforms import repeat_if
 from jaxrl.core.environment import Step
 from jaxrl.core.experience import Metrics, Rollout, action_of
-from jaxrl.core.layout import device_key
-from jaxrl.core.platforms import repeat_if
-from jaxrl.core.settings import Count, Fraction, Index, Range
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.replay import Replay
+from jaxrl.support.settings import Count, Fraction, Index, Range
 
 PRIORITIES = ("priority", "block_sums")
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.core.platforms import repeat_if
+from jaxrl.backend.platforms import repeat_if
 
 MOMENTUM, DECAY = 0.9, 0.99
 FIRST_REFRESH, REFRESH_INTERVAL = 4, 20

@@ -4,7 +4,7 @@ from typing import Any
 
 import optax
 
-from jaxrl.core.platforms import repeat_if
+from jaxrl.backend.platforms import repeat_if
 
 
 def update_target(target: Any, weights: Any, *, tau: Any = None, due: Any = None) -> Any:

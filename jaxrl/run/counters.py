@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from jaxrl.run.logging.journal import Tally
+from jaxrl.run.logging.logger import Tally
 from jaxrl.runners.settings import RunSettings
 
 

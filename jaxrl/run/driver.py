@@ -10,16 +10,14 @@ from typing import Any
 
 import jax
 
+from jaxrl.backend.layout import Layout
 from jaxrl.config.factory import count_weights, make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import Diverged
-from jaxrl.core.layout import Layout
-from jaxrl.core.progress import Progress, say
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
-from jaxrl.run.logging.journal import Journal, Tally
+from jaxrl.run.logging.logger import Logger, Tally
 from jaxrl.run.logging.summary import plot, summarise
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.loop import Loop
@@ -32,9 +30,11 @@ from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.resume import Saved, keep_choice_of_pools, restore
 from jaxrl.runners.devices import hosts
-from jaxrl.runners.evaluation import Evaluator
-from jaxrl.runners.playing import player_of
+from jaxrl.runners.play.evaluation import Evaluator
+from jaxrl.runners.play.playing import player_of
 from jaxrl.runners.trainer import Trainer
+from jaxrl.support.errors import Diverged
+from jaxrl.support.progress import Progress, say
 
 
 @dataclasses.dataclass
@@ -43,7 +43,7 @@ class Driver:
     env: Environment
     kernels: Kernels
     layout: Layout
-    journal: Journal
+    logger: Logger
     saved: Saved
     fresh_episodes: bool
     parent: Parent | None = None
@@ -60,8 +60,8 @@ class Driver:
             try:
                 self._train_all(unfinished, all_counters)
             except Stopped:
-                if self.journal.writes:
-                    plot(self.journal.folder, self.config, self.env)
+                if self.logger.writes:
+                    plot(self.logger.folder, self.config, self.env)
                 raise
         else:
             self.begin()
@@ -69,7 +69,7 @@ class Driver:
                 say("The run has completed its curriculum.")
             else:
                 say("The run has used its budget. A larger --total-steps extends it.")
-        return hosts.exchange(self._summarise(all_counters) if self.journal.writes else None)[0]
+        return hosts.exchange(self._summarise(all_counters) if self.logger.writes else None)[0]
 
     def _train_all(self, groups: list[range], all_counters: dict[range, Counters]) -> None:
         trainers, evaluators = self._compile(min(self.config.run.seeds_at_once, len(groups)))
@@ -97,7 +97,7 @@ class Driver:
             return Counters([Tally() for _ in seeds])
         counters, run = Counters.from_note(checkpoint.note), self.config.run
         if counters.unevaluated:  # An earlier resume may have made up for them.
-            done = {(r["seed"], r["timesteps"]) for r in read_rows(self.journal.folder.eval_log)}
+            done = {(r["seed"], r["timesteps"]) for r in read_rows(self.logger.folder.eval_log)}
             owed = counters.unevaluated if run.eval_episodes else []
             counters.unevaluated = [s for s in owed if (s, counters.timesteps(s, run)) not in done]
         return counters
@@ -112,13 +112,13 @@ class Driver:
                 str(seed), counters.update * self.config.run.steps_per_update
             )
         if all(len(c.failed_at) == len(group) for group, c in all_counters.items()):
-            if self.journal.writes:
-                write_json(self.journal.folder.failure, {"reason": str(error)})
+            if self.logger.writes:
+                write_json(self.logger.folder.failure, {"reason": str(error)})
             raise error
         say(f"{error} The seed is recorded as failed, and the others go on.")
 
     def _summarise(self, all_counters: dict[range, Counters]) -> dict[str, Any]:
-        run, folder = self.config.run, self.journal.folder
+        run, folder = self.config.run, self.logger.folder
         plot(folder, self.config, self.env)
         train_sec = sum(each.train_sec - each.shared_sec for each in all_counters.values())
         steps = (
@@ -128,7 +128,7 @@ class Driver:
         ends = {seed: s.timesteps(seed, run) for seeds, s in all_counters.items() for seed in seeds}
         completed = {int(seed) for s in all_counters.values() for seed in s.completed_at}
         failed = {int(seed) for s in all_counters.values() for seed in s.failed_at}
-        seconds = self.journal.clock.totals()
+        seconds = self.logger.clock.totals()
         facts = {
             **seconds,
             "steps_per_sec": steps / train_sec,
@@ -147,7 +147,7 @@ class Driver:
         with Progress.waiting("compiling"):
             parts = self.config, self.env, self.kernels, self.layout
             trainer = self.shared[0] if self.shared else make_trainer(*parts)
-            if run.eval_episodes and self.journal.writes:
+            if run.eval_episodes and self.logger.writes:
                 player = player_of(trainer.agent), trainer.policy_shapes
                 games = run.eval_episodes, run.eval_actions == "greedy"
                 envs = map(self.env.with_split, run.eval_splits[: 1 + self.env.has_test_levels])
@@ -155,15 +155,15 @@ class Driver:
                 evaluators = [Evaluator(*player, env, *games, together) for env in envs]
                 trainer.programs += [evaluator.program for evaluator in evaluators]
             with hosts.together():  # While the compiler has the other cores.
-                if self.journal.writes:
-                    prove_usable(self.journal.folder.path)
+                if self.logger.writes:
+                    prove_usable(self.logger.folder.path)
             trainer.wait()
             # These find their programs in the cache.
             more = [make_trainer(*parts) for _ in range(1, count)]
         for each in (trainer, *more):
             each.wait()
             keep_choice_of_pools(each, self.saved)
-        self.journal.clock.compile_sec += time.perf_counter() - started
+        self.logger.clock.compile_sec += time.perf_counter() - started
         return [trainer, *more], evaluators
 
     def _train(
@@ -175,7 +175,7 @@ class Driver:
         traced: bool,
         shared_stop: StopRequest | None,
     ) -> None:
-        run, folder, checkpoint = self.config.run, self.journal.folder, self.saved[seeds]
+        run, folder, checkpoint = self.config.run, self.logger.folder, self.saved[seeds]
         if len(self.saved) > 1:
             say(f"Seed {seeds.start} ({seeds.start - run.seed + 1} of {run.num_seeds})")
         if checkpoint:
@@ -205,13 +205,13 @@ class Driver:
         unit += f" of seed {seeds.start}" if shared_stop and len(self.saved) > 1 else ""
         with self._hinting(seeds), contextlib.ExitStack() as stack:
             stop, writer, filmer = shared_stop or stack.enter_context(StopRequest()), None, None
-            if self.journal.writes:
+            if self.logger.writes:
                 kept = run.keep_checkpoints, [*folder.earlier_ends(), *counters.milestones]
                 writer = CheckpointWriter(folder.checkpoints_of(seeds), *kept)
                 writer.keep_for_now(counters.best_steps)
                 stack.callback(writer.close)
                 filmer = Filmer(player_of(trainer.agent), self.env, folder.videos)
-            profiler = Profiler(folder.path / "profile" if traced else None, self.journal.writes)
+            profiler = Profiler(folder.path / "profile" if traced else None, self.logger.writes)
             stack.callback(profiler.close)
             progress = Progress(stride * run.total_updates, stride, stride * counters.update, unit)
             env: Any = self.env if self.config.compiles(self.env) else None
@@ -225,7 +225,7 @@ class Driver:
                 evaluators=evaluators,
                 success_stat=self.env.success_stat,
                 filmer=filmer,
-                journal=self.journal,
+                logger=self.logger,
                 checkpoints=writer,
                 action_log=actions,
                 replay_files=replays,
@@ -234,7 +234,7 @@ class Driver:
                 loops_running=lambda: len(self._training),
             )
             loop.run(state, lambda: stop.signal_number)
-        self.journal.tracker.close(seeds)
+        self.logger.tracker.close(seeds)
         if signal_number := max(hosts.exchange(stop.signal_number)):
             where = f"step {loop.steps:,}" + f" of seed {seeds.start}" * (len(self.saved) > 1)
             message = f"Saved and stopped at {where}. {self._how_to_resume()}"
@@ -246,13 +246,13 @@ class Driver:
         try:
             yield
         except (Exception, SystemExit) as error:
-            steps = saved_steps(self.journal.folder.checkpoints_of(seeds))
+            steps = saved_steps(self.logger.folder.checkpoints_of(seeds))
             if steps and not isinstance(error, Diverged) and "--resume" not in str(error):
                 error.add_note(f"The run is saved at step {steps[-1]:,}. {self._how_to_resume()}")
             raise
 
     def _how_to_resume(self) -> str:
-        how = f"Carry on with --resume {shlex.quote(str(self.journal.folder.path))}"
+        how = f"Carry on with --resume {shlex.quote(str(self.logger.folder.path))}"
         if jax.process_count() > 1:
             how += ", on every host, with the same flags for hosts"
         return how

@@ -1,4 +1,4 @@
-"""The one run loop. Between stretches of updates it logs, evaluates and saves."""
+"""The one run loop. Between chunks of updates it logs, evaluates and saves."""
 
 import contextlib
 import dataclasses
@@ -14,12 +14,10 @@ from jax.profiler import TraceAnnotation
 from jaxrl.config.groups import Config
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
-from jaxrl.core.errors import Diverged, UserError
 from jaxrl.core.experience import Metrics
-from jaxrl.core.progress import Progress, say
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
-from jaxrl.run.logging.journal import Journal
+from jaxrl.run.logging.logger import Logger
 from jaxrl.run.profiling import Profiler
 from jaxrl.run.schedule import Schedule
 from jaxrl.run.storage.action_log import ActionLog
@@ -27,14 +25,16 @@ from jaxrl.run.storage.checkpoints import CheckpointWriter
 from jaxrl.run.storage.loading import describe_policy
 from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.run.storage.replay_file import ReplayFiles
+from jaxrl.runners.compiled.chunks import Chunk
+from jaxrl.runners.compiled.time_limits import EARLY_TIME_LIMIT
 from jaxrl.runners.devices import hosts
-from jaxrl.runners.evaluation import Episodes, Evaluator
-from jaxrl.runners.playing import has_own_play
+from jaxrl.runners.play.evaluation import Episodes, Evaluator
+from jaxrl.runners.play.playing import has_own_play
 from jaxrl.runners.pools import EMPTY_MASK
 from jaxrl.runners.state import TrainState
-from jaxrl.runners.stretch import Stretch
-from jaxrl.runners.time_limits import EARLY_TIME_LIMIT
 from jaxrl.runners.trainer import Trainer
+from jaxrl.support.errors import Diverged, UserError
+from jaxrl.support.progress import Progress, say
 
 
 @dataclasses.dataclass
@@ -50,7 +50,7 @@ class Loop:
     evaluators: list[Evaluator]
     """One for each of the run's `eval_splits`."""
     filmer: Filmer | None
-    journal: Journal
+    logger: Logger
     checkpoints: CheckpointWriter | None
     action_log: ActionLog | None
     replay_files: ReplayFiles | None
@@ -61,7 +61,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         self._saved_update, self._saved_at = self.counters.update, time.monotonic()
-        self._schedule = Schedule(self.config.run, self.trainer.longest_stretch)
+        self._schedule = Schedule(self.config.run, self.trainer.longest_chunk)
         self._stop = self._overdue = False
 
     @property
@@ -92,10 +92,10 @@ class Loop:
         self._save(state, exiting=True)
 
     def _train_to_a_pause(self, state: TrainState) -> tuple[TrainState, dict[int, int | None]]:
-        """Stretch after stretch, with the next running while the last is logged."""
+        """Chunk after chunk, with the next running while the last is logged."""
         schedule, counters, started = self._schedule, self.counters, time.perf_counter()
         with self._saving_on_error(state, self.trainer.before_advance):
-            state, stretch, end = self._launch(state, counters.update)
+            state, chunk, end = self._launch(state, counters.update)
         while True:
             queued = None
             waits = self._stop or self._overdue or self.profiler.pending
@@ -104,9 +104,9 @@ class Loop:
                 and schedule.may_queue_behind(counters.update, end)
                 and not waits
             ):
-                state, queued, end = self._launch(state, end, stretch)
+                state, queued, end = self._launch(state, end, chunk)
             with TraceAnnotation("wait for the device"):
-                updates, halted = stretch.read()
+                updates, halted = chunk.read()
             seconds, started = time.perf_counter() - started, time.perf_counter()
             schedule.seconds_per_update = seconds / len(updates)
             if halted or not queued:  # What was queued behind a halt leaves the state as it is.
@@ -114,12 +114,12 @@ class Loop:
                     return state, self._take(state, updates, seconds)
             self._take(state, updates, seconds)
             self._agree()
-            stretch = queued
+            chunk = queued
 
     def _launch(
-        self, state: TrainState, update: int, after: Stretch | None = None
-    ) -> tuple[TrainState, Stretch, int]:
-        """Also returns the update that the stretch should end with."""
+        self, state: TrainState, update: int, after: Chunk | None = None
+    ) -> tuple[TrainState, Chunk, int]:
+        """Also returns the update that the chunk should end with."""
         count = 1 if self.profiler.pending else self._schedule.length_after(update)
         learning = [str(seed) not in self.counters.ended_at for seed in self.seeds]
         with TraceAnnotation("train"):
@@ -128,7 +128,7 @@ class Loop:
     def _take(
         self, state: TrainState, updates: list[Metrics], seconds: float
     ) -> dict[int, int | None]:
-        """Logs a stretch. An update that failed halted it, so `state` is then the one to save."""
+        """Logs a chunk. An update that failed halted it, so `state` is then the one to save."""
         with TraceAnnotation("log"):
             for metrics in map(self._by_seed, updates):
                 with self._saving_on_error(state, self.trainer.before_advance, on_every_host=True):
@@ -140,7 +140,7 @@ class Loop:
         return frontiers
 
     def _agree(self) -> None:
-        """Every host must stop, save and cut its stretches at the same updates."""
+        """Every host must stop, save and cut its chunks at the same updates."""
         minutes = self.config.run.checkpoint_minutes
         overdue = 0 < minutes * 60 <= time.monotonic() - self._saved_at
         overdue |= self.steps in self.counters.best_steps
@@ -154,7 +154,7 @@ class Loop:
     def _bookkeeping(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.journal.clock.bookkeeping_sec += time.perf_counter() - started
+        self.logger.clock.bookkeeping_sec += time.perf_counter() - started
 
     @contextlib.contextmanager
     def _saving_on_error(
@@ -231,11 +231,11 @@ class Loop:
         for seed, values in metrics.items():
             tally, timesteps = counters.tallies[self.seeds.index(seed)], self._timesteps(seed)
             if self.episode_log and (table := values.pop("episode_table", None)):
-                self.journal.log_episodes(seed, timesteps, tally, table, self.episode_log)
+                self.logger.log_episodes(seed, timesteps, tally, table, self.episode_log)
             tally.take(values)
             if self._due(run.log_interval or 1, seed):
                 position = {"seed": seed, "update": counters.update, "timesteps": timesteps}
-                row = self.journal.log_training(position, tally, values, rate)
+                row = self.logger.log_training(position, tally, values, rate)
                 returns += [row["episode_return"]] if row["episodes"] else []
                 if self.config.estimator and (remark := self.config.estimator.remark(values)):
                     self.progress.say_once(remark)
@@ -249,7 +249,7 @@ class Loop:
             return None
         trial = values.pop("trial")
         if values.pop("reviewed"):
-            self.journal.log_trial(seed, self._timesteps(seed), trial, self.curriculum)
+            self.logger.log_trial(seed, self._timesteps(seed), trial, self.curriculum)
             if remark := self.curriculum.remark(trial):
                 who = f"Seed {seed}, step" if len(self.seeds) > 1 else "Step"
                 say(f"{who} {self._timesteps(seed):,}: {remark}")
@@ -276,7 +276,7 @@ class Loop:
             for seed in filmed:
                 shot = policies[seed], seed, self._timesteps(seed), frontiers[seed]
                 if self.filmer and (path := self.filmer.film(*shot)):
-                    self.journal.log_video(seed, self._timesteps(seed), path)
+                    self.logger.log_video(seed, self._timesteps(seed), path)
 
     def _evaluate(self, state: TrainState) -> None:
         policies = dict(zip(self.seeds, self.trainer.policies(state), strict=True))
@@ -285,7 +285,7 @@ class Loop:
             by_split = [evaluator.play_each(policies, wanted) for evaluator in self.evaluators]
         for seed in wanted if by_split else ():
             episodes, *others = (played[seed] for played in by_split)
-            self.journal.log_evaluation(seed, self._timesteps(seed), episodes, *others)
+            self.logger.log_evaluation(seed, self._timesteps(seed), episodes, *others)
             if np.isfinite(episodes.returns).all():
                 self._note_if_best(seed, episodes)
             else:
@@ -323,7 +323,7 @@ class Loop:
         network = (agent := self.trainer.agent).network
         note = {
             "counters": dataclasses.asdict(self.counters),
-            "clock": self.journal.clock.totals(),
+            "clock": self.logger.clock.totals(),
             "policy": describe_policy(network, state.agent.policy),
             "own_play": has_own_play(agent) and [agent.setup.frame_stack, agent.setup.has_goal],
             "kernels": dataclasses.asdict(network.kernels),

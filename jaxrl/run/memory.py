@@ -10,18 +10,18 @@ from typing import Any
 import jax
 import psutil
 
+from jaxrl.backend.layout import Layout
 from jaxrl.config.factory import make_agent
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.layout import Layout
 from jaxrl.core.spaces import is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.transformer import DecisionTransformer
-from jaxrl.runners.batch import spare_count
-from jaxrl.runners.evaluation import MAX_HOST_BATCH
+from jaxrl.runners.compiled.vector_env import spare_count
+from jaxrl.runners.play.evaluation import MAX_HOST_BATCH
 from jaxrl.runners.state import split_replay
+from jaxrl.support.errors import UserError
 
 PROCESS = Path("/proc/self")
 ENVIRONMENTS = "the environments (lower num_envs)"

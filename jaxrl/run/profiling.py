@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.core.progress import say
+from jaxrl.support.progress import say
 
 TRACED_UPDATES = 3
 

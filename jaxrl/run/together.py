@@ -7,18 +7,18 @@ from typing import Any
 
 import jax
 
+from jaxrl.backend.cache import enable_compilation_cache
+from jaxrl.backend.layout import Layout
+from jaxrl.backend.program import repeatable
 from jaxrl.config.factory import choose_kernels, make_agent
-from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import JaxEnv
-from jaxrl.core.errors import Diverged, UserError
-from jaxrl.core.layout import Layout
-from jaxrl.core.program import repeatable
-from jaxrl.core.progress import silence_this_thread
 from jaxrl.run.memory import check_memory
 from jaxrl.run.signals import Stopped, StopRequest
 from jaxrl.run.training import Request, as_first_read, run_training
+from jaxrl.runners.compiled.sweep import Sweep
 from jaxrl.runners.devices.plan import select_device
-from jaxrl.runners.sweep import Sweep
+from jaxrl.support.errors import Diverged, UserError
+from jaxrl.support.progress import silence_this_thread
 
 MOST_RUNS = 32  # Each takes a thread.
 

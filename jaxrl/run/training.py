@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from jaxrl.backend.cache import enable_compilation_cache
+from jaxrl.backend.program import repeatable
 from jaxrl.config.data_budget import fit_to_data
 from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
@@ -25,17 +27,11 @@ from jaxrl.config.methods import Algo, NetworkChoice, is_built_in, refuse_foreig
 from jaxrl.config.named_code import import_named
 from jaxrl.config.resolve import Plan, Sources, as_environment, choose_method, resolve
 from jaxrl.config.yaml_file import format_settings
-from jaxrl.core.cache import enable_compilation_cache
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import RunFailed, UserError, counted
-from jaxrl.core.files import checksums
-from jaxrl.core.program import repeatable
-from jaxrl.core.progress import say, silence
-from jaxrl.core.settings import refuse_unknown, values_of
 from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.parts.estimators import Estimator
 from jaxrl.run.driver import Driver
-from jaxrl.run.logging.journal import Callback, Clock, Journal
+from jaxrl.run.logging.logger import Callback, Clock, Logger
 from jaxrl.run.logging.tensorboard import require_writer
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
@@ -44,10 +40,14 @@ from jaxrl.run.storage import task_files
 from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
+from jaxrl.runners.checks.environment import check_declarations
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.devices.plan import plan, select_device
-from jaxrl.runners.env_checks import check_declarations
 from jaxrl.runners.trainer import Trainer
+from jaxrl.support.errors import RunFailed, UserError, counted
+from jaxrl.support.files import checksums
+from jaxrl.support.progress import say, silence
+from jaxrl.support.settings import refuse_unknown, values_of
 
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
@@ -213,14 +213,14 @@ def run_training(request: Request) -> dict[str, Any]:
             run_id = folder.identity()["id"] if writes else ""
             tracker = Tracker(config, folder.path, run_id, request.values())
             stack.callback(tracker.close)
-            journal = Journal(folder, tracker, clock, writes, request.callback)
+            logger = Logger(folder, tracker, clock, writes, request.callback)
             begin = functools.cache(lambda: _carry_on(folder, request, saved, before))
             driver = Driver(
                 config,
                 env,
                 kernels,
                 layout,
-                journal,
+                logger,
                 saved,
                 request.fresh_episodes,
                 parent,

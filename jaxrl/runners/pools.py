@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.backend.program import Program
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
-from jaxrl.core.errors import UserError
-from jaxrl.core.program import Program
 from jaxrl.core.spaces import Box, Discrete, Space, allows_an_action
-from jaxrl.runners.batch import Batch, BatchState
+from jaxrl.runners.compiled.vector_env import VectorEnv, VectorState
+from jaxrl.support.errors import UserError
 
 EMPTY_MASK = (
     "The environment's action mask left no action legal. It must allow one until the episode ends."
@@ -93,16 +93,16 @@ class JaxPool(Pool):
     """A batch of JAX environments, one compiled call a step."""
 
     def __init__(self, env: JaxEnv, num_envs: int, seed: int) -> None:
-        self._env, batch = env, Batch(env, num_envs)
+        self._env, batch = env, VectorEnv(env, num_envs)
 
-        def reset(key: jax.Array, task: jax.Array | None) -> tuple[jax.Array, BatchState]:
+        def reset(key: jax.Array, task: jax.Array | None) -> tuple[jax.Array, VectorState]:
             key, now = jax.random.split(key)
             tasks = None if task is None else jnp.full(num_envs, task)
             return key, batch.reset_each(jax.random.split(now, num_envs), tasks)
 
         def step(
-            key: jax.Array, state: BatchState, actions: Any
-        ) -> tuple[jax.Array, BatchState, Step]:
+            key: jax.Array, state: VectorState, actions: Any
+        ) -> tuple[jax.Array, VectorState, Step]:
             key, now = jax.random.split(key)
             return key, *batch.step_with_key(now, state, actions)
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 from jaxrl.core.environment import Split
-from jaxrl.core.settings import Count, Index, NonNegative, Range, Steps, settings
+from jaxrl.support.settings import Count, Index, NonNegative, Range, Steps, settings
 
 
 @settings
@@ -15,7 +15,7 @@ class RunSettings:
     num_envs: Count = 16
     """Environments stepped side by side."""
     num_steps: Count = 128
-    """Steps that each environment takes in a rollout; for DQN, between looks at the run."""
+    """Steps that each environment takes in a rollout; for DQN, between the run's logs."""
     whole_episodes: bool = False
     """Each rollout is one new episode in each JAX environment, padded or cut to num_steps."""
     seed: Index = 1

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.platforms import select
 from jaxrl.core.experience import Metrics
-from jaxrl.core.platforms import select
 
 
 class TrainState(NamedTuple):

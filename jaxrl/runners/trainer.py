@@ -9,26 +9,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.backend.layout import REPLICATED
+from jaxrl.backend.program import Program
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import HostEnv, Observation
-from jaxrl.core.layout import WHOLE
-from jaxrl.core.program import Program
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.agent import Agent
+from jaxrl.runners.compiled.chunks import Chunk
 from jaxrl.runners.devices.transfers import fetch, place
-from jaxrl.runners.playing import played_state
+from jaxrl.runners.play.playing import played_state
 from jaxrl.runners.state import TrainState
-from jaxrl.runners.stretch import Stretch
 
 
 class Trainer(abc.ABC):
     """An agent joined to a batch of environments. Making one starts its compilation."""
 
     state_shapes: TrainState
-    longest_stretch = 1
+    longest_chunk = 1
     """The most updates that `launch` takes."""
     queues = False
-    """Whether a stretch may be launched before the last has been read."""
+    """Whether a chunk may be launched before the last has been read."""
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.layout = jax.tree.map(np.float32, agent), agent.layout
@@ -38,7 +38,7 @@ class Trainer(abc.ABC):
     @functools.cached_property
     def placed_agent(self) -> Any:
         """On the devices, so that its numbers are not sent again with every call."""
-        sharding = self.layout.shardings(WHOLE)
+        sharding = self.layout.shardings(REPLICATED)
         return jax.tree.map(lambda x: place(np.asarray(x), sharding), self.agent)
 
     @abc.abstractmethod
@@ -54,11 +54,11 @@ class Trainer(abc.ABC):
         """
 
     def launch(
-        self, state: TrainState, count: int, learning: Sequence[bool], after: Stretch | None = None
-    ) -> tuple[TrainState, Stretch]:
-        """Starts `count` updates. `learning` has a flag for each seed: see `run_stretch`."""
+        self, state: TrainState, count: int, learning: Sequence[bool], after: Chunk | None = None
+    ) -> tuple[TrainState, Chunk]:
+        """Starts `count` updates. `learning` has a flag for each seed: see `run_chunk`."""
         state, metrics = self.advance(state)
-        return state, Stretch(lambda: ([jax.device_get(metrics)], False))
+        return state, Chunk(lambda: ([jax.device_get(metrics)], False))
 
     def before_advance(self, state: TrainState) -> TrainState | None:
         """What can be saved after an `advance` that raised, or whose update was thrown away.
@@ -96,8 +96,8 @@ class Trainer(abc.ABC):
 
     def _compile_whole(self, function: Any, *examples: Any, **options: Any) -> Program:
         """For a program whose arguments and results are on every device."""
-        inputs = ((example, WHOLE) for example in examples)
-        return self._compile(function, *inputs, outputs=WHOLE, **options)
+        inputs = ((example, REPLICATED) for example in examples)
+        return self._compile(function, *inputs, outputs=REPLICATED, **options)
 
 
 class PoolTrainer(Trainer):
@@ -126,4 +126,8 @@ class PoolTrainer(Trainer):
 
 
 def _fetched(x: jax.Array) -> Any:
-    return jax.random.wrap_key_data(fetch(jax.random.key_data(x))) if is_key(x) else fetch(x)
+    return (
+        jax.random.wrap_key_data(jnp.asarray(fetch(jax.random.key_data(x))))
+        if is_key(x)
+        else fetch(x)
+    )

@@ -5,8 +5,8 @@ import itertools
 
 import numpy as np
 
-from jaxrl.core import statistics
-from jaxrl.core.statistics import Interval
+from jaxrl.support import statistics
+from jaxrl.support.statistics import Interval
 from train.reporting.runs import Run
 
 

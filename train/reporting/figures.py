@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from jaxrl.core.statistics import Interval, mean_band
 from jaxrl.run.logging.curves import draw_band
 from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.storage.folder import replacing
+from jaxrl.support.statistics import Interval, mean_band
 from train.reporting import aggregates
 from train.reporting.comparison import Comparison, by_method, methods_of, tasks_of
 from train.reporting.runs import Run

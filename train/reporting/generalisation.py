@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl.core import statistics
-from jaxrl.core.statistics import Interval
+from jaxrl.support import statistics
+from jaxrl.support.statistics import Interval
 from train.reporting.comparison import by_method, tasks_of
 from train.reporting.runs import Run
 

@@ -18,12 +18,12 @@ from envs.registry import FAMILIES, options_for
 from jaxrl.config.groups import INCIDENTAL, RunSettings
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Published, Split
-from jaxrl.core.errors import UserError, counted
-from jaxrl.core.progress import say
-from jaxrl.core.settings import override, values_of
 from jaxrl.networks.options import TORSO_SETTINGS, NetworkSettings
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support.errors import UserError, counted
+from jaxrl.support.progress import say
+from jaxrl.support.settings import override, values_of
 
 # The training score is the mean return over this last share of the budget.
 TRAINING_TAIL = 0.1

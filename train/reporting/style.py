@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl.core.errors import UserError, suggestion
-from jaxrl.core.settings import Fraction, override, refuse_unknown, settings
+from jaxrl.support.errors import UserError, suggestion
+from jaxrl.support.settings import Fraction, override, refuse_unknown, settings
 from train.reporting.runs import Run
 
 # In a file, these hold names that are kept as they are written.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.statistics import RESAMPLES, Interval
+from jaxrl.support.statistics import RESAMPLES, Interval
 from train.markdown import escaped, table
 from train.reporting import networks
 from train.reporting.comparison import Comparison

@@ -14,13 +14,19 @@ from envs import registry
 from envs.procgen import GAMES
 from jaxrl.config.effects import changed_settings, without_effect
 from jaxrl.config.factory import check_fit, check_own_code
+from jaxrl.config.formats import as_known_to
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
-from jaxrl.config.formats import as_known_to
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import (
+from jaxrl.core.readings import READING
+from jaxrl.networks.options import TORSO_SETTINGS
+from jaxrl.run.storage.folder import RunFolder
+from jaxrl.run.training import Request, make_request
+from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import checksums
+from jaxrl.support.settings import (
     Count,
     Index,
     no_effect,
@@ -30,12 +36,6 @@ from jaxrl.core.settings import (
     settings,
     unused_settings,
 )
-from jaxrl.core.readings import READING
-from jaxrl.networks.options import TORSO_SETTINGS
-from jaxrl.run.storage.folder import RunFolder
-from jaxrl.core.files import checksums
-from jaxrl.run.training import Request, make_request
-from jaxrl.runners.env_checks import check_declarations
 from train.reference_flags import renamed
 from train.reporting.style import MAPPINGS, Style
 

@@ -10,16 +10,16 @@ import numpy as np
 from jaxrl.config.data_budget import DERIVED
 from jaxrl.config.fingerprint import fingerprints
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import as_json
-from jaxrl.core.references import is_reference
-from jaxrl.core.settings import override
 from jaxrl.core.readings import READING
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder, check_format, write_text
 from jaxrl.run.storage.resume import settings_then_and_now
 from jaxrl.run.training import Request
 from jaxrl.runners.settings import RunSettings
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import as_json
+from jaxrl.support.references import is_reference
+from jaxrl.support.settings import override
 from train.reporting.runs import Run, network_of, read_folder, task_options
 from train.studies.grid import UNASKED, Cell, Outline
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core import statistics
-from jaxrl.core.statistics import Interval
+from jaxrl.support import statistics
+from jaxrl.support.statistics import Interval
 from train.markdown import escaped, table
 from train.reporting.comparison import observed_range
 from train.studies.grid import Cell, Grid

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 ALIGNMENT = 64
 REMEDY = "`pip install --force-reinstall envpool-assets`, which needs neither EnvPool nor Qt"

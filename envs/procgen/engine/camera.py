@@ -16,7 +16,7 @@ from envs.procgen.engine.art import Art
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.grid import cell_at
 from envs.procgen.engine.painter import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles, row_starts
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 # Tiles overlap by this share of a cell, so that no gap shows.
 TILE_OVERLAP = np.float32(0.02)

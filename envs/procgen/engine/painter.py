@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 from jaxrl.kernels.cuda import painter as cuda
 from jaxrl.kernels.cuda.build import has_gpu, switched_on
 from jaxrl.kernels.native import painter as native

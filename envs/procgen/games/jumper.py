@@ -33,7 +33,7 @@ from envs.procgen.engine.movement import (
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.games.jumper_compass import compass, jump_cloud
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 Cell = enum.IntEnum("Cell", "AIR ROCK SURFACE", start=0)
 

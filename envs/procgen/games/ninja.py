@@ -39,7 +39,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.painter import Scene, colour
 from envs.procgen.engine.random_numbers import Draws
-from jaxrl.core.platforms import cpu_barrier
+from jaxrl.backend.platforms import cpu_barrier
 
 Cell = enum.IntEnum("Cell", "AIR WALL BOMB FLOOR_OF_BOMBS", start=0)
 Kind = enum.IntEnum("Kind", "STAR EXPLOSION", start=0)

@@ -144,8 +144,8 @@ def _backward(
     return (of_filters.reshape(filters.shape), of_bias), None if is_frames else of_x
 
 
-def _blocks(x: jax.Array, on_each: int) -> int:
-    return min(len(x) * math.ceil(x.shape[1] / STRIP_ROWS), on_each * build.multiprocessors())
+def _blocks(x: jax.Array, shard_map: int) -> int:
+    return min(len(x) * math.ceil(x.shape[1] / STRIP_ROWS), shard_map * build.multiprocessors())
 
 
 def _nothing() -> jax.Array:

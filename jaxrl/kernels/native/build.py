@@ -15,7 +15,7 @@ from pathlib import Path
 import jax
 import jaxlib
 
-from jaxrl.core.cache import cache_dir
+from jaxrl.backend.cache import cache_dir
 
 SOURCES = Path(__file__).parent
 CHECKSUM_BYTES = hashlib.sha256().digest_size

@@ -11,8 +11,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.errors import UserError, counted
 from jaxrl.kernels.native import build
+from jaxrl.support.errors import UserError, counted
 
 CHANNEL_MULTIPLE = 16
 # Images whose gradients one thread adds up in a row: fewer balance better, more add up less.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.core.cache import cache_dir
-from jaxrl.core.errors import UserError
+from jaxrl.backend.cache import cache_dir
 from jaxrl.parts.demonstrations.file import Demonstrations, returns_to_go
+from jaxrl.support.errors import UserError
 
 
 class Examples(NamedTuple):

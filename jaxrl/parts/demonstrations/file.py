@@ -18,10 +18,10 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import as_json, checksums, local_path
-from jaxrl.core.settings import values_of
 from jaxrl.core.spaces import Discrete, Spec, shape_of
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import as_json, checksums, local_path
+from jaxrl.support.settings import values_of
 
 KIND, FORMAT_VERSION, HEADER = "jaxrl demonstrations", 1, "header.json"
 CHUNK_BYTES = 2**24

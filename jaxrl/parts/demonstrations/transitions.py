@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Spec
 from jaxrl.parts.demonstrations.file import Demonstrations
+from jaxrl.support.errors import UserError
 
 
 def as_steps(data: Demonstrations, spec: Spec, num_envs: int) -> tuple[Any, Any, Any, Step]:

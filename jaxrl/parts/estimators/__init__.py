@@ -1,11 +1,11 @@
 """Advantage estimators, each with its value heads. Any on-policy agent can use any of them."""
 
-from jaxrl.core import references
-from jaxrl.core.errors import UserError
-from jaxrl.core.references import is_reference, resolve
 from jaxrl.parts.estimators.base import Estimator
 from jaxrl.parts.estimators.gae import GAE
 from jaxrl.parts.estimators.ugtc import UGTC
+from jaxrl.support import references
+from jaxrl.support.errors import UserError
+from jaxrl.support.references import is_reference, resolve
 
 ESTIMATORS: dict[str, type[Estimator]] = {"ppo": GAE, "ugtc": UGTC}
 NAMES: dict[str, type[Estimator]] = {"gae": GAE, **ESTIMATORS}

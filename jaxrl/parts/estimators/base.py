@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 import jax
 
-from jaxrl.core.settings import settings
+from jaxrl.support.settings import settings
 
 
 class Transitions(NamedTuple):

@@ -6,9 +6,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.platforms import light_scan
-from jaxrl.core.settings import Fraction
+from jaxrl.backend.platforms import light_scan
 from jaxrl.parts.estimators.base import Estimate, Estimator, Transitions
+from jaxrl.support.settings import Fraction
 
 
 def gae(steps: Transitions, value: jax.Array, next_value: jax.Array, lam: float) -> jax.Array:

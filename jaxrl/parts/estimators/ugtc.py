@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.normalisers import weighted_mean
-from jaxrl.core.settings import Fraction, NonNegative, Range
 from jaxrl.parts.estimators.base import Estimate, Estimator, Transitions
 from jaxrl.parts.estimators.gae import gae
+from jaxrl.support.settings import Fraction, NonNegative, Range
 
 SATURATED = 0.95
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import jax
 
 from jaxrl.core.environment import Environment, JaxEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import say
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState
 from jaxrl.run.logging.video import encode, film, pictures
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
 from jaxrl.runners.pools import JaxPool
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
 
 
 class Filmer:

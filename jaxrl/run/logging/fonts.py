@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jaxrl.core.progress import say
+from jaxrl.support.progress import say
 
 _drawing = threading.RLock()  # Matplotlib's settings are global.
 

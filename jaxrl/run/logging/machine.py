@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.core.cores import cpu_count
+from jaxrl.backend.cores import cpu_count
 
 PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "envpool")
 

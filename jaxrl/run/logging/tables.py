@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import UserError
 from jaxrl.run.storage.folder import write_text
+from jaxrl.support.errors import UserError
 
 POSITION = ("seed", "timesteps")
 

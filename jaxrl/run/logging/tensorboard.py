@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import UserError
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support.errors import UserError
 
 FOLDER = "tensorboard"
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.config.groups import Config, TrackingSettings
-from jaxrl.core.progress import say
 from jaxrl.run.logging.tensorboard import Boards
+from jaxrl.support.progress import say
 
 STEP = "global_step"
 NAMES = {

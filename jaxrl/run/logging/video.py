@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, Pool
-from jaxrl.core.errors import UserError
 from jaxrl.run.storage.folder import replacing
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.policy import Policy
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import UserError
 
 MAX_STEPS = 6000
 LEAST_SIDE = 384

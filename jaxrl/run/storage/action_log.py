@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import Progress, say
 from jaxrl.core.spaces import Box, Space
-from jaxrl.runners.collector import observation_checksum
 from jaxrl.runners.devices import hosts
+from jaxrl.runners.host.collector import observation_checksum
 from jaxrl.runners.trainer import PoolTrainer
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import Progress, say
 
 WAY_OUT = "Add --fresh-episodes to resume with new episodes instead."
 

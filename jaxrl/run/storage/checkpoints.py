@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
-from jaxrl.run.storage.folder import check_format, saved_steps
 from jaxrl.config.formats import CHECKPOINT_VERSION, up_to_date
+from jaxrl.run.storage.folder import check_format, saved_steps
 from jaxrl.run.storage.named_arrays import Arrays
 from jaxrl.run.storage.orbax_paths import plainly_named, readable_state
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
 
 FULL_DISK = "No space left on device", "Disk quota exceeded", "File too large"
 

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.files import PathLike, as_json, local_path
 from jaxrl.core.readings import READING
+from jaxrl.support.errors import UserError
+from jaxrl.support.files import PathLike, as_json, local_path
 
 FORMAT_VERSION = 1
 

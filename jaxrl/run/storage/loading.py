@@ -7,14 +7,11 @@ from typing import Any
 import jax
 
 from jaxrl.config.factory import make_network, make_torso
-from jaxrl.config.groups import Config
 from jaxrl.config.formats import brought_up_to_date
+from jaxrl.config.groups import Config
 from jaxrl.config.methods import Algo, NetworkChoice, default_config, with_network
 from jaxrl.config.named_code import import_named
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.errors import UserError, listed
-from jaxrl.core.progress import say
-from jaxrl.core.settings import override, values_of
 from jaxrl.core.spaces import Spec
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
@@ -26,9 +23,12 @@ from jaxrl.parts.agent import Setup
 from jaxrl.run.storage.checkpoints import read_latest, read_step
 from jaxrl.run.storage.folder import PathLike, RunFolder
 from jaxrl.run.storage.named_arrays import Arrays, unflatten
-from jaxrl.runners.playing import player_of
-from jaxrl.runners.policy import Policy
+from jaxrl.runners.play.playing import player_of
+from jaxrl.runners.play.policy import Policy
 from jaxrl.runners.state import TrainState
+from jaxrl.support.errors import UserError, listed
+from jaxrl.support.progress import say
+from jaxrl.support.settings import override, values_of
 
 
 def describe_policy(network: Network, policy: PolicyState) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxrl.core.distributions import is_key
-from jaxrl.core.errors import UserError
 from jaxrl.runners.devices.transfers import fetch, place
+from jaxrl.support.errors import UserError
 
 type Arrays = dict[str, np.ndarray]
 

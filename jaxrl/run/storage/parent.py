@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core.errors import UserError, listed
-from jaxrl.core.progress import say
 from jaxrl.run.storage.checkpoints import Checkpoint, read_latest
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.named_arrays import Arrays, flatten, is_like, unflatten
 from jaxrl.runners.state import TrainState
+from jaxrl.support.errors import UserError, listed
+from jaxrl.support.progress import say
 
 WEIGHTS, TARGET = "policy:params:", "target:"
 OPTIMISER = re.compile(r"(.*?(optimi[sz]er|opt_state|(^|[:_])opt)s?)(:|$)")

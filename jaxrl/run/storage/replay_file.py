@@ -21,11 +21,11 @@ import numpy as np
 import xxhash
 import zstandard
 
-from jaxrl.core.errors import UserError
-from jaxrl.run.storage.folder import saved_steps
 from jaxrl.config.formats import replay_up_to_date
+from jaxrl.run.storage.folder import saved_steps
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 from jaxrl.runners.devices import hosts
+from jaxrl.support.errors import UserError
 
 BLOCK_BYTES = 2**17
 INDEX = "index.json"

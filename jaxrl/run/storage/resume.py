@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.config.groups import FREE_ON_RESUME, Config
 from jaxrl.config.formats import brought_up_to_date
+from jaxrl.config.groups import FREE_ON_RESUME, Config
 from jaxrl.config.methods import ALGORITHMS
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError, counted
-from jaxrl.core.progress import say
-from jaxrl.core.references import is_same
-from jaxrl.core.settings import override, values_of
 from jaxrl.core.spaces import Space
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run.counters import Counters
@@ -27,6 +23,10 @@ from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.task_files import stored_settings
 from jaxrl.runners.state import TrainState
 from jaxrl.runners.trainer import PoolTrainer, Trainer
+from jaxrl.support.errors import UserError, counted
+from jaxrl.support.progress import say
+from jaxrl.support.references import is_same
+from jaxrl.support.settings import override, values_of
 
 type Saved = dict[range, Checkpoint | None]
 

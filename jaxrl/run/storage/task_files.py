@@ -8,9 +8,9 @@ from typing import Any
 from jaxrl.config.fingerprint import source_files
 from jaxrl.config.yaml_file import read_settings
 from jaxrl.core.environment import Environment
-from jaxrl.core.errors import UserError, listed
-from jaxrl.core.files import checksum_of, checksums, task_path
 from jaxrl.run.storage.folder import RunFolder
+from jaxrl.support.errors import UserError, listed
+from jaxrl.support.files import checksum_of, checksums, task_path
 
 LARGEST_COPY_BYTES = 2**24
 

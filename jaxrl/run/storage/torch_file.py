@@ -15,7 +15,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 MAX_BYTES = 2**30
 STORAGE_TYPES = {

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxrl.core.errors import RunFailed, UserError
-from jaxrl.core.progress import say
-from jaxrl.core.settings import Count, Index, settings
+from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.support.progress import say
+from jaxrl.support.settings import Count, Index, settings
 
 MESSAGE_BYTES = 256
 JOIN_SECONDS = 300

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax
 
+from jaxrl.backend.layout import Layout
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.layout import Layout
 from jaxrl.runners.settings import RunSettings
+from jaxrl.support.errors import UserError
 
 
 def select_device(name: str) -> None:

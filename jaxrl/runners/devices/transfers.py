@@ -7,7 +7,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Sharding
 
-from jaxrl.core.layout import BY_STEP_AND_ENV, WHOLE, Layout
+from jaxrl.backend.layout import BY_STEP_AND_ENV, REPLICATED, Layout
 
 
 def fetch(array: Any, copy: bool = True) -> np.ndarray:
@@ -32,10 +32,10 @@ def place(array: np.ndarray, sharding: Sharding | None) -> jax.Array:
 def to_actors(layout: Layout, replicated: Any) -> Any:
     """The same arrays on the devices where this host acts, so that acting involves no other."""
     if layout.on_this_host.devices != layout.devices:
-        local = layout.on_this_host.shardings(WHOLE)
+        local = layout.on_this_host.shardings(REPLICATED)
         replicated = jax.tree.map(lambda x: _relabel(x, x.shape, local), replicated)
     if layout.acting_devices:
-        return jax.device_put(replicated, layout.acting.shardings(WHOLE))
+        return jax.device_put(replicated, layout.acting.shardings(REPLICATED))
     return replicated
 
 

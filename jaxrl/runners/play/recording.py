@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv
-from jaxrl.core.errors import UserError
-from jaxrl.core.progress import Progress
 from jaxrl.parts.demonstrations.file import Episode
-from jaxrl.runners.evaluation import turns
-from jaxrl.runners.player import Player, RandomPlayer
+from jaxrl.runners.play.evaluation import turns
+from jaxrl.runners.play.player import Player, RandomPlayer
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import Progress
 
 AT_ONCE = 32
 STREAM = 0x524543  # Keeps these episodes apart from those that a run of the same seed plays.

@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Observation, Step
-from jaxrl.core.spaces import NO_BOUND, Box, Space
+from jaxrl.core.readings import Rules
+from jaxrl.core.spaces import Box, Space
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_from_memory, reset_memory
 
@@ -36,7 +37,7 @@ class RandomPlayer(Player):
             choices = np.split(draws, np.cumsum(space.sizes)[:-1], axis=1)
             return np.stack([x.argmax(axis=1) for x in choices], 1).reshape(count, *space.shape)
         low, high = space.bounds
-        bounded = (low > -NO_BOUND) & (high < NO_BOUND)
+        bounded = (low > -Rules().no_bound) & (high < Rules().no_bound)
         return self._random.uniform(
             np.where(bounded, low, -1), np.where(bounded, high, 1), (count, *space.shape)
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core.errors import UserError
+from jaxrl.support.errors import UserError
 
 type PathLike = str | os.PathLike[str]
 
@@ -49,8 +49,8 @@ def checksums(names: Iterable[PathLike]) -> dict[str, str]:
     """Of a task's files, by the names that the user gave. A folder stands for the files in it."""
     found = {}
     for name in names:
-        inside = sorted(filter(Path.is_file, task_path(name).rglob("*")))
-        for file in map(str, inside or [name]):
+        inside = sorted(str(path) for path in task_path(name).rglob("*") if path.is_file())
+        for file in inside or [str(name)]:
             if not (checksum := checksum_of(file)):
                 raise UserError(f"{file} is among the task's files, and cannot be read.")
             found[file] = checksum

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxrl.core.platforms import exact_products
+from jaxrl.backend.platforms import exact_products
 
 # Worth about 15% on small networks: wider vectors, and an order of work that stays in cache.
 CPU_OPTIONS = {

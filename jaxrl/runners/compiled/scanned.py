@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.layout import BY_ENV, BY_STEP_AND_ENV, REPLICATED, psum
+from jaxrl.backend.platforms import by_platform, exact_products
 from jaxrl.core.environment import JaxEnv, Step
 from jaxrl.core.experience import (
     Metrics,
@@ -17,17 +19,19 @@ from jaxrl.core.experience import (
     first_episodes,
     to_keep,
 )
-from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, psum
-from jaxrl.core.platforms import by_platform, exact_products
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.parts.agent import Agent
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
-from jaxrl.runners.batch import Batch, next_spare
-from jaxrl.runners.curriculum_reviews import CurriculumProgress, follow_training, review_if_due
-from jaxrl.runners.playing import PlayingAgent, has_own_play, played_state
+from jaxrl.runners.compiled.curriculum_reviews import (
+    CurriculumProgress,
+    follow_training,
+    review_if_due,
+)
+from jaxrl.runners.compiled.time_limits import Windows, breaks_promise
+from jaxrl.runners.compiled.vector_env import VectorEnv, next_spare
+from jaxrl.runners.play.playing import PlayingAgent, has_own_play, played_state
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
-from jaxrl.runners.time_limits import Windows, breaks_promise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +94,7 @@ class ScannedRunner:
         # Drawn for the whole batch, so that the episodes are the same on any number of devices.
         act_key, env_key = jax.random.split(play_key)
         noise = draw_noise(agent, act_key, agent.num_steps, agent.num_envs)
-        batch = Batch(self.env, agent.num_envs)
+        batch = VectorEnv(self.env, agent.num_envs)
         randomness = batch.randomness(env_key, agent.num_steps)
         spares = batch.spares(jax.random.fold_in(play_key, 3), agent.num_steps)
         drawn = noise, randomness, jax.random.split(observe_key, agent.num_steps)
@@ -98,10 +102,16 @@ class ScannedRunner:
         play: Any = self._play
         # XLA partitions any other agent's `observe` by itself.
         if agent.experience == "rollouts" or agent.per_device:
-            carried = WHOLE, BY_ENV if agent.per_device else WHOLE, BY_ENV
-            inputs = WHOLE, WHOLE, carried, (BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE), BY_ENV
-            outputs = carried, BY_STEP_AND_ENV, BY_STEP_AND_ENV, WHOLE
-            play = agent.layout.on_each(play, inputs, outputs)
+            carried = REPLICATED, BY_ENV if agent.per_device else REPLICATED, BY_ENV
+            inputs = (
+                REPLICATED,
+                REPLICATED,
+                carried,
+                (BY_STEP_AND_ENV, BY_STEP_AND_ENV, REPLICATED),
+                BY_ENV,
+            )
+            outputs = carried, BY_STEP_AND_ENV, BY_STEP_AND_ENV, REPLICATED
+            play = agent.layout.shard_map(play, inputs, outputs)
         start = state.agent, state.replay, envs
         end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn, spares)
 
@@ -114,7 +124,7 @@ class ScannedRunner:
         self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any, spares: Any
     ) -> Any:
         """The scan over time, on one device's environments."""
-        batch, envs = Batch(self.env, agent.num_envs), start[-1]
+        batch, envs = VectorEnv(self.env, agent.num_envs), start[-1]
         windows = Windows(agent.num_steps, min(agent.num_steps, self.env.steps_between_time_limits))
         finals = None
         if _keeps_finals(agent):
@@ -177,7 +187,7 @@ class ScannedRunner:
 
     def _new_episodes(self, agent: Agent, key: jax.Array, shared: Any, per_env: Any) -> Any:
         keys = jax.random.split(key, agent.num_envs)
-        envs = Batch(self.env, agent.num_envs).restart(keys, shared, per_env)
+        envs = VectorEnv(self.env, agent.num_envs).restart(keys, shared, per_env)
         return envs._replace(memory=agent.network.initial_memory(agent.num_envs))
 
     def _review(

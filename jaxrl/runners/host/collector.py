@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.profiler import TraceAnnotation
 
+from jaxrl.backend.layout import BY_ENV, BY_STEP_AND_ENV, REPLICATED, Layout
+from jaxrl.backend.program import Program
 from jaxrl.core.environment import HostEnv, Observation, Step
 from jaxrl.core.experience import Record, to_keep
-from jaxrl.core.layout import BY_ENV, BY_STEP_AND_ENV, WHOLE, Layout
-from jaxrl.core.program import Program
 from jaxrl.parts.agent import Agent
-from jaxrl.runners import collector_programs as programs
 from jaxrl.runners.acting import keeps_next_obs
-from jaxrl.runners.collector_programs import Columns, Past
+from jaxrl.runners.host import collector_programs as programs
+from jaxrl.runners.host.collector_programs import Columns, Past
 from jaxrl.runners.pools import require_legal_action
 from jaxrl.runners.state import TrainState
 
@@ -72,15 +72,15 @@ class Collector:
         self.shapes = programs.column_shapes(agent, state.agent, self.env, len(indices))
         step = programs.step_shapes(self.env, len(indices))
         memory = jax.eval_shape(lambda: agent.network.initial_memory(len(indices)))
-        agent_input, t = (agent, WHOLE), (np.int32(0), WHOLE)
-        weights, records = (agent_input, (state.agent, WHOLE)), (self.shapes.records, columns)
+        agent_input, t = (agent, REPLICATED), (np.int32(0), REPLICATED)
+        weights, records = (agent_input, (state.agent, REPLICATED)), (self.shapes.records, columns)
         seen = (step.obs, BY_ENV), (step.action_mask, BY_ENV)
         past = None if memory is None else Past(memory, step.terminated), BY_ENV
 
         stepwise = agent.experience == "steps"
         self.draw_noise = self._program(
             programs.step_noise if stepwise else programs.rollout_noise,
-            (agent_input, (key, WHOLE), (indices, BY_ENV)),
+            (agent_input, (key, REPLICATED), (indices, BY_ENV)),
             columns,
         )
         inputs: Any = *weights, records, t, *seen, (self.draw_noise.output_shapes, columns), past
@@ -91,9 +91,9 @@ class Collector:
         self.value_into: Any = None
         self.last_memory: Any = None
         if stepwise:
-            learner = (state.agent, state.replay), WHOLE
-            inputs = agent_input, learner, records, t, *seen, (step, BY_ENV), (key, WHOLE)
-            self.observe = self._program(programs.observe, inputs, WHOLE, donate=1)
+            learner = (state.agent, state.replay), REPLICATED
+            inputs = agent_input, learner, records, t, *seen, (step, BY_ENV), (key, REPLICATED)
+            self.observe = self._program(programs.observe, inputs, REPLICATED, donate=1)
         if (values := self.shapes.records.final_value) is not None:
             self.last_value = self._program(programs.last_value, (*weights, *seen, past), columns)
             if agent.bootstrap_time_limits:
@@ -106,15 +106,17 @@ class Collector:
 
     def _program(self, function: Any, inputs: Any, outputs: Any, donate: int | None = None) -> Any:
         """Each of `inputs` pairs an example with its spec."""
-        on_each = self.layout.on_each(function, tuple(spec for _, spec in inputs), outputs)
-        self.programs.append(self.layout.program(on_each, *inputs, outputs=outputs, donate=donate))
+        shard_map = self.layout.shard_map(function, tuple(spec for _, spec in inputs), outputs)
+        self.programs.append(
+            self.layout.program(shard_map, *inputs, outputs=outputs, donate=donate)
+        )
         return self.programs[-1]
 
     def open(self, seed: int) -> None:
         self.close()
         # Placed once, so that a step sends nothing but its observations.
         self.times = jax.device_put(
-            list(np.arange(self.num_steps, dtype=np.int32)), self.layout.shardings(WHOLE)
+            list(np.arange(self.num_steps, dtype=np.int32)), self.layout.shardings(REPLICATED)
         )
         for actor in self.actors:
             self._open.callback(actor.close)

@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal, dataclass_transform, get_args, get_o
 import jax
 import numpy as np
 
-from jaxrl.core.errors import UserError, suggestion
+from jaxrl.support.errors import UserError, suggestion
 
 INT32_MAX = 2**31 - 1
 FLOAT32_MAX = 3.4e38

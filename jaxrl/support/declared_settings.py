@@ -11,8 +11,8 @@ from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import docstring_parser
 
-from jaxrl.core.errors import UserError
-from jaxrl.core.settings import settings
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import settings
 
 SCALARS = (bool, int, float, str)
 SEQUENCES = (tuple, list, collections.abc.Sequence)

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.layout import REPLICATED, Layout
 from jaxrl.core.curriculum import Curriculum, Review
 from jaxrl.core.environment import JaxEnv
-from jaxrl.core.layout import WHOLE, Layout
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.evaluation import play_policy
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.play.evaluation import play_policy
 
 
 class CurriculumProgress(NamedTuple):
@@ -41,7 +41,7 @@ def review_if_due(
     assert env.curriculum
     assert env.curriculum.interval
     assert env.num_tasks
-    batch, interval = Batch(env, env.num_tasks), env.curriculum.interval
+    batch, interval = VectorEnv(env, env.num_tasks), env.curriculum.interval
     elapsed = before.steps_since_trial + steps
     due = (elapsed >= interval) & ~before.finished
 
@@ -49,7 +49,7 @@ def review_if_due(
         # A loop of no steps, not a `cond`, which under vmap would always play.
         return play_policy(batch, network, policy, key, wanted=due).stats
 
-    stats = layout.on_each(trial, WHOLE, WHOLE)(policy, key, due)
+    stats = layout.shard_map(trial, REPLICATED, REPLICATED)(policy, key, due)
     review = env.curriculum.review(before.state, stats)
     after = CurriculumProgress(review.state, review.frontier, review.finished, elapsed)
     after = jax.tree.map(lambda new, old: jnp.where(due, new, old).astype(old.dtype), after, before)

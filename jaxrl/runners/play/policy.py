@@ -8,16 +8,16 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment, Observation
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Discrete, Spec
 from jaxrl.core.translation import as_array
 from jaxrl.networks.base import Network
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState, apply_network, choose_action, to_environment
 from jaxrl.networks.transformer import DecisionTransformer
-from jaxrl.runners.player import Player, PolicyPlayer
-from jaxrl.runners.playing import PlayingAgent
+from jaxrl.runners.play.player import Player, PolicyPlayer
+from jaxrl.runners.play.playing import PlayingAgent
 from jaxrl.runners.pools import require_legal_action
+from jaxrl.support.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,17 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.backend.program import Program
 from jaxrl.core.environment import JaxEnv
-from jaxrl.core.program import Program
 from jaxrl.parts.agent import Agent
-from jaxrl.runners.scanned_trainer import ScannedTrainer
+from jaxrl.runners.compiled.chunks import Chunk, MetricTable, run_chunk
+from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState
-from jaxrl.runners.stretch import MetricTable, Stretch, run_stretch
 
 
 class Sweep:
-    """A stretch starts once every run that is still there has asked for one."""
+    """A chunk starts once every run that is still there has asked for one."""
 
     def __init__(self, agents: list[Agent], env: JaxEnv, run: RunSettings) -> None:
         self.members = [Member(agent, env, run, self, i) for i, agent in enumerate(agents)]
@@ -34,11 +34,11 @@ class Sweep:
         )
         self._program = Program(self._train_sweep, self._agents, states, np.int32(1), plan)
         for member in self.members:
-            member.longest_stretch = self._table.rows
+            member.longest_chunk = self._table.rows
             member.programs.append(self._program)
 
-    def launch(self, index: int, *request: Any) -> tuple[TrainState, Stretch]:
-        answer: Future[tuple[TrainState, Stretch]] = Future()
+    def launch(self, index: int, *request: Any) -> tuple[TrainState, Chunk]:
+        answer: Future[tuple[TrainState, Chunk]] = Future()
         with self._lock:
             self._asked[index] = answer, *request
             self._run_if_all_have_asked()
@@ -53,7 +53,7 @@ class Sweep:
         if not self._asked or self._asked.keys() != self._present:
             return
         asked, self._asked = self._asked, {}
-        # A run that has left is stood in for by another, which cannot halt the stretch.
+        # A run that has left is stood in for by another, which cannot halt the chunk.
         _, spare, _, flags = next(iter(asked.values()))
         absent = None, spare, np.iinfo(np.int32).max, [False] * len(flags)
         rows = (asked.get(index, absent) for index in range(len(self.members)))
@@ -68,7 +68,7 @@ class Sweep:
             return
         for index, (answer, *_) in asked.items():
             own = jax.tree.map(operator.itemgetter(index), updates), halted
-            answer.set_result((after[index], Stretch(functools.partial(_itself, own))))
+            answer.set_result((after[index], Chunk(functools.partial(_itself, own))))
 
     def _train_sweep(
         self, agents: Agent, states: list[TrainState], count: Any, learning: Any
@@ -77,7 +77,7 @@ class Sweep:
         state = _stacked(states)
         self._table = MetricTable(shapes := step.eval_shape(state)[1])
         learning = learning.reshape(shapes["finite"].shape)
-        state, packed, _ = run_stretch(step, self._table, state, count, learning, jnp.bool(False))
+        state, packed, _ = run_chunk(step, self._table, state, count, learning, jnp.bool(False))
         return [jax.tree.map(operator.itemgetter(i), state) for i in range(len(states))], packed
 
 
@@ -91,15 +91,15 @@ class Member(ScannedTrainer):
         super().__init__(agent, env, run)
 
     def launch(
-        self, state: TrainState, count: int, learning: Sequence[bool], after: Stretch | None = None
-    ) -> tuple[TrainState, Stretch]:
+        self, state: TrainState, count: int, learning: Sequence[bool], after: Chunk | None = None
+    ) -> tuple[TrainState, Chunk]:
         """It may give fewer updates than `count`."""
         return self._sweep.launch(self._index, state, count, learning)
 
     def close(self) -> None:
         self._sweep.leave(self._index)
 
-    def _compile_stretch(self, specs: TrainState) -> None:
+    def _compile_chunk(self, specs: TrainState) -> None:
         """The sweep has it."""
 
 

@@ -15,10 +15,10 @@ import numpy as np
 from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 
-from jaxrl.core.program import Program
+from jaxrl.backend.program import Program
 
 SEEDS, ENVS = "jaxrl_seeds", "jaxrl_envs"  # No axis of a caller's own mesh has these names.
-WHOLE = PartitionSpec()
+REPLICATED = PartitionSpec()
 BY_ENV = PartitionSpec(ENVS)
 BY_STEP_AND_ENV = PartitionSpec(None, ENVS)
 
@@ -68,7 +68,7 @@ class Layout:
         shardings = self.shardings((specs, outputs))
         return Program(function, *examples, shardings=shardings, **options)
 
-    def on_each(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+    def shard_map(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
         """`function` on each device's own environments."""
         if len(self.devices) == 1:
             return function
@@ -100,7 +100,7 @@ class Layout:
 
 
 def shards() -> int:
-    """How many devices run this code, each on its own environments: 1 outside `on_each`."""
+    """How many devices run this code, each on its own environments: 1 outside `shard_map`."""
     mesh = jax.sharding.get_abstract_mesh()
     return mesh.shape[ENVS] if ENVS in mesh.manual_axes else 1
 

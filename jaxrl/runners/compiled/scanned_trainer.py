@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import PartitionSpec
 
+from jaxrl.backend.layout import ENVS, REPLICATED, SEEDS
 from jaxrl.core.environment import JaxEnv
 from jaxrl.core.experience import Metrics
-from jaxrl.core.layout import ENVS, SEEDS, WHOLE
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.agent import Agent
-from jaxrl.runners.scanned import ScannedRunner
+from jaxrl.runners.compiled.chunks import Chunk, MetricTable, run_chunk
+from jaxrl.runners.compiled.scanned import ScannedRunner
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState
-from jaxrl.runners.stretch import MetricTable, Stretch, run_stretch
 from jaxrl.runners.trainer import Trainer
 
 
@@ -41,34 +41,38 @@ class ScannedTrainer(Trainer):
         specs = TrainState(
             whole, by_env, whole, whole, whole, by_env if agent.per_device else whole
         )
-        agent_input = self.agent, WHOLE
+        agent_input = self.agent, REPLICATED
         self._start = self._compile(
-            self._start_all, agent_input, (0, WHOLE), outputs=specs, runs_once=True
+            self._start_all, agent_input, (0, REPLICATED), outputs=specs, runs_once=True
         )
         self.state_shapes = self._start.output_shapes
-        self._compile_stretch(specs)
+        self._compile_chunk(specs)
 
-    def _compile_stretch(self, specs: TrainState) -> None:
-        plan = (np.int32(1), WHOLE), (np.ones(self.num_seeds, bool), WHOLE), (np.False_, WHOLE)
-        inputs = (self.agent, WHOLE), (self.state_shapes, specs), *plan
-        outputs = specs, WHOLE, WHOLE
-        self._stretch = self._compile(self._train_all, *inputs, outputs=outputs, donate=1)
-        self.longest_stretch = self._table.rows
+    def _compile_chunk(self, specs: TrainState) -> None:
+        plan = (
+            (np.int32(1), REPLICATED),
+            (np.ones(self.num_seeds, bool), REPLICATED),
+            (np.False_, REPLICATED),
+        )
+        inputs = (self.agent, REPLICATED), (self.state_shapes, specs), *plan
+        outputs = specs, REPLICATED, REPLICATED
+        self._chunk = self._compile(self._train_all, *inputs, outputs=outputs, donate=1)
+        self.longest_chunk = self._table.rows
 
     def start(self, seed: int) -> TrainState:
         return self._start(self.placed_agent, seed)
 
     def advance(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        state, stretch = self.launch(state, 1, [True] * self.num_seeds)
-        return state, stretch.read()[0][0]
+        state, chunk = self.launch(state, 1, [True] * self.num_seeds)
+        return state, chunk.read()[0][0]
 
     def launch(
-        self, state: TrainState, count: int, learning: Sequence[bool], after: Stretch | None = None
-    ) -> tuple[TrainState, Stretch]:
+        self, state: TrainState, count: int, learning: Sequence[bool], after: Chunk | None = None
+    ) -> tuple[TrainState, Chunk]:
         plan = np.int32(count), np.array(learning), after.halted if after else np.False_
-        state, packed, halted = self._stretch(self.placed_agent, state, *plan)
-        packed.copy_to_host_async()  # Before the next stretch is queued.
-        return state, Stretch(lambda: self._table.unpack(jax.device_get(packed)), halted)
+        state, packed, halted = self._chunk(self.placed_agent, state, *plan)
+        packed.copy_to_host_async()  # Before the next chunk is queued.
+        return state, Chunk(lambda: self._table.unpack(jax.device_get(packed)), halted)
 
     def policies(self, state: TrainState) -> list[PolicyState]:
         (stacked,) = policies = super().policies(state)
@@ -92,7 +96,7 @@ class ScannedTrainer(Trainer):
     def _train_all(self, agent: Agent, state: TrainState, *plan: Any) -> Any:
         step = jax.jit(functools.partial(self.step_all, agent))  # So that it is traced once.
         self._table = MetricTable(step.eval_shape(state)[1])
-        return run_stretch(step, self._table, state, *plan)
+        return run_chunk(step, self._table, state, *plan)
 
     def step_all(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         if self.num_seeds == 1:

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.profiler import TraceAnnotation
 
+from jaxrl.backend.layout import BY_STEP_AND_ENV, REPLICATED
 from jaxrl.core.distributions import is_key
 from jaxrl.core.environment import HostEnv, Observation
 from jaxrl.core.experience import Metrics, assemble, episode_totals
-from jaxrl.core.layout import BY_STEP_AND_ENV, WHOLE
 from jaxrl.parts.agent import Agent
-from jaxrl.runners.collector import Collected, Collector
-from jaxrl.runners.collector_programs import Columns, column_shapes
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.devices.transfers import fetch, to_actors, to_learners
+from jaxrl.runners.host.collector import Collected, Collector
+from jaxrl.runners.host.collector_programs import Columns, column_shapes
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState, join_replay, keep_if_finite
 from jaxrl.runners.trainer import PoolTrainer
@@ -94,11 +94,16 @@ class HostedTrainer(PoolTrainer):
             observed, metrics = self.collector.observe.output_shapes
             by_step = jax.eval_shape(lambda row: _repeated(row, run.num_steps), metrics)
             state, columns = state._replace(replay=None), columns._replace(step_metrics=by_step)
-        inputs = (agent, WHOLE), (state, WHOLE), (columns, BY_STEP_AND_ENV), (observed, WHOLE)
+        inputs = (
+            (agent, REPLICATED),
+            (state, REPLICATED),
+            (columns, BY_STEP_AND_ENV),
+            (observed, REPLICATED),
+        )
         # Overlapped actors read the old weights all through the update.
         donated = None if run.overlap else 1
         self._learn = self._compile(
-            learn, *inputs, outputs=WHOLE, donate=3 if observed else donated
+            learn, *inputs, outputs=REPLICATED, donate=3 if observed else donated
         )
         self._ahead: Collected | None = None
         self._spare_replay: Any = None

@@ -13,7 +13,7 @@ from jaxrl.core.episode_log import EpisodeLog
 from jaxrl.run.logging.tables import append_columns, append_row
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.runners.evaluation import Episodes
+from jaxrl.runners.play.evaluation import Episodes
 
 type Row = dict[str, Any]
 type Callback = Callable[[str, Row], object]
@@ -81,7 +81,7 @@ class Clock:
 
 
 @dataclasses.dataclass
-class Journal:
+class Logger:
     folder: RunFolder
     tracker: Tracker
     clock: Clock

@@ -19,9 +19,7 @@ from jaxrl.agents.dqn import DQN
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.distributions import Categorical
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.experience import action_of, assemble, to_keep
-from jaxrl.core.progress import say
 from jaxrl.core.spaces import Box, Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
@@ -29,10 +27,12 @@ from jaxrl.parts.agent import Agent, defined_at
 from jaxrl.parts.demonstrations.examples import Examples
 from jaxrl.parts.off_policy import OffPolicy
 from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
-from jaxrl.runners.batch import Batch
-from jaxrl.runners.collector_programs import step_shapes
-from jaxrl.runners.playing import has_own_play
+from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.host.collector_programs import step_shapes
+from jaxrl.runners.play.playing import has_own_play
 from jaxrl.runners.state import TrainState
+from jaxrl.support.errors import UserError
+from jaxrl.support.progress import say
 
 METHODS = {
     "rollouts": ("init", "act", "update"),
@@ -230,7 +230,7 @@ def env_step_shapes(env: Environment, num_envs: int) -> Step:
     if isinstance(env, HostEnv):
         return step_shapes(env, num_envs)
     assert isinstance(env, JaxEnv)
-    batch, key = Batch(env, num_envs), jax.random.key(0)
+    batch, key = VectorEnv(env, num_envs), jax.random.key(0)
     return jax.eval_shape(
         lambda action: batch.step_with_key(key, batch.reset(key), action)[1],
         shape_of(env.spec.action, num_envs),

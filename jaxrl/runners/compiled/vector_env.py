@@ -14,7 +14,7 @@ EARLY_RESET_BYTES = 2**20
 RESET_SHARE = 1 / 32
 
 
-class BatchState(NamedTuple):
+class VectorState(NamedTuple):
     env: Any
     obs: Observation
     action_mask: Any
@@ -32,7 +32,7 @@ class StepRandomness(NamedTuple):
     """The randomness of one step."""
 
     step_keys: jax.Array
-    reset: jax.Array | BatchState
+    reset: jax.Array | VectorState
     """Keys for the episodes that may start, or those episodes already drawn."""
     spare: "Spare | None" = None
 
@@ -40,24 +40,24 @@ class StepRandomness(NamedTuple):
 class Spare(NamedTuple):
     """An episode that was made ahead for each environment, to start in place of a costly reset."""
 
-    episode: BatchState
+    episode: VectorState
     unplayed: jax.Array
 
 
-class Batch(NamedTuple):
+class VectorEnv(NamedTuple):
     env: JaxEnv
     num_envs: int
 
-    def reset(self, key: jax.Array) -> BatchState:
+    def reset(self, key: jax.Array) -> VectorState:
         return self.reset_each(jax.random.split(key, self.num_envs))
 
-    def reset_in_turn(self, key: jax.Array) -> BatchState:
+    def reset_in_turn(self, key: jax.Array) -> VectorState:
         """Environment i starts task i, where there are tasks."""
         count = self.env.num_tasks
         tasks = jnp.arange(self.num_envs) % count if count else None
         return self.reset_each(jax.random.split(key, self.num_envs), tasks)
 
-    def restart(self, keys: jax.Array, curriculum_state: Any, per_env: Any) -> BatchState:
+    def restart(self, keys: jax.Array, curriculum_state: Any, per_env: Any) -> VectorState:
         """Given its state, the curriculum chooses the episodes."""
         if curriculum_state is None:
             return self.reset_each(keys)
@@ -68,20 +68,22 @@ class Batch(NamedTuple):
         )
         return self.reset_each(keys, tasks)._replace(curriculum=per_env)
 
-    def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> BatchState:
+    def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> VectorState:
         if tasks is None:
             state, obs = jax.vmap(self.env.reset)(keys)
         else:
             state, obs = jax.vmap(self.env.reset_task)(keys, tasks)
         # Python numbers in a state are weakly typed; a step's or a checkpoint's arrays are not.
         state = jax.tree.map(lambda x: x.astype(x.dtype), state)
-        return BatchState(
+        return VectorState(
             env=state,
             obs=self._as_declared(obs),
             action_mask=self._masks(state),
             episode_return=jnp.zeros(len(keys), jnp.float32),
             episode_length=jnp.zeros(len(keys), jnp.int32),
-            return_error=jnp.zeros(len(keys), jnp.float32) if self.env.spec.rules.compensates_sums else None,
+            return_error=jnp.zeros(len(keys), jnp.float32)
+            if self.env.spec.rules.compensates_sums
+            else None,
         )
 
     def randomness(self, key: jax.Array, num_steps: int) -> StepRandomness:
@@ -94,7 +96,7 @@ class Batch(NamedTuple):
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
         return StepRandomness(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
 
-    def spares(self, key: jax.Array, num_steps: int) -> BatchState | None:
+    def spares(self, key: jax.Array, num_steps: int) -> VectorState | None:
         """[environment, spare] episodes for a rollout, if the environment wants them made early."""
         if not (self.env.costly_reset and self.env.steps_for_each_reset) or self.env.curriculum:
             return None
@@ -103,24 +105,24 @@ class Batch(NamedTuple):
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), made)
 
     def step_with_key(
-        self, key: jax.Array, state: BatchState, action: Any
-    ) -> tuple[BatchState, Step]:
+        self, key: jax.Array, state: VectorState, action: Any
+    ) -> tuple[VectorState, Step]:
         return self.step(StepRandomness(*jax.random.split(key, (2, self.num_envs))), state, action)
 
     def step(
         self,
         randomness: StepRandomness,
-        state: BatchState,
+        state: VectorState,
         action: Any,
         curriculum_state: Any = None,
-    ) -> tuple[BatchState, Step]:
+    ) -> tuple[VectorState, Step]:
         """Given its state, the curriculum chooses the episodes that start."""
         env_state, outcome = jax.vmap(self.env.step)(randomness.step_keys, state.env, action)
         reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
         added = reward if state.return_error is None else reward + state.return_error
         total = state.episode_return + added
-        going_on = BatchState(
+        going_on = VectorState(
             env=env_state,
             obs=self._as_declared(outcome.obs),
             action_mask=self._masks(env_state),
@@ -160,17 +162,17 @@ class Batch(NamedTuple):
 
     def _replace_ended(
         self,
-        state: BatchState,
+        state: VectorState,
         ended: jax.Array,
-        fresh: jax.Array | BatchState,
+        fresh: jax.Array | VectorState,
         curriculum_state: Any,
-    ) -> BatchState:
-        if isinstance(fresh, BatchState):
+    ) -> VectorState:
+        if isinstance(fresh, VectorState):
             return _where(ended, fresh, state)
         if not self.env.costly_reset:
             return _where(ended, self.restart(fresh, curriculum_state, state.curriculum), state)
 
-        def reset_a_few(carry: tuple[BatchState, jax.Array]) -> tuple[BatchState, jax.Array]:
+        def reset_a_few(carry: tuple[VectorState, jax.Array]) -> tuple[VectorState, jax.Array]:
             state, waiting = carry
             count = math.ceil(RESET_SHARE * len(waiting))
             (rows,) = jnp.nonzero(waiting, size=count, fill_value=len(waiting))
@@ -194,7 +196,7 @@ def spare_count(env: JaxEnv, num_steps: int) -> int:
     return 1 + num_steps // env.steps_for_each_reset
 
 
-def next_spare(spares: BatchState, used: jax.Array) -> Spare:
+def next_spare(spares: VectorState, used: jax.Array) -> Spare:
     """For each environment, the one that follows the `used` that it has had."""
     count = spares.episode_length.shape[1]
     place = jnp.minimum(used, count - 1)
@@ -202,7 +204,7 @@ def next_spare(spares: BatchState, used: jax.Array) -> Spare:
     return Spare(episode, used < count)
 
 
-def _where(chosen: jax.Array, new: BatchState, old: BatchState) -> BatchState:
+def _where(chosen: jax.Array, new: VectorState, old: VectorState) -> VectorState:
     def pick(new: jax.Array, old: jax.Array) -> jax.Array:
         return jnp.where(jnp.expand_dims(chosen, range(1, old.ndim)), new, old).astype(new.dtype)
 

@@ -15,19 +15,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.backend.program import Program
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Pool, Step
-from jaxrl.core.program import Program
 from jaxrl.core.spaces import shape_of
 from jaxrl.networks.base import Network
 from jaxrl.networks.policy import PolicyState, choose_from_memory, next_memory
-from jaxrl.runners.batch import Batch, BatchState, StepRandomness
-from jaxrl.runners.player import Player, PolicyPlayer, move
+from jaxrl.runners.compiled.vector_env import StepRandomness, VectorEnv, VectorState
+from jaxrl.runners.play.player import Player, PolicyPlayer, move
 from jaxrl.runners.pools import require_legal_action
 
 # Only so that an environment with no time limit cannot hang a run.
 MAX_EPISODE_STEPS = 108_000
 # To see whether all have ended, a GPU must wait for the host.
-STEPS_BETWEEN_LOOKS = 8
+STEPS_BETWEEN_CHECKS = 8
 MAX_HOST_BATCH = 128
 # Keeps evaluation's random streams apart from those that training draws from the same seed.
 STREAM = 0x45564C
@@ -48,14 +48,17 @@ class Episodes(NamedTuple):
 
 
 def play_out(
-    batch: Batch, act: Callable[[BatchState, Any], jax.Array], key: jax.Array, wanted: Any = True
+    batch: VectorEnv,
+    act: Callable[[VectorState, Any], jax.Array],
+    key: jax.Array,
+    wanted: Any = True,
 ) -> Episodes:
     """One episode in each JAX environment, inside a program. `act` takes them and the time."""
     return _play_out(batch, lambda envs, t: (act(envs, t), None), key, wanted, None)
 
 
 def play_policy(
-    batch: Batch,
+    batch: VectorEnv,
     network: Network,
     policy: PolicyState,
     key: jax.Array,
@@ -68,7 +71,7 @@ def play_policy(
     Under a `vmap` with `axis_name`, all go on until the last has ended, so no state is held back.
     """
 
-    def act(envs: BatchState, t: Any) -> tuple[jax.Array, Any]:
+    def act(envs: VectorState, t: Any) -> tuple[jax.Array, Any]:
         now = None if act_key is None else jax.random.fold_in(act_key, t)
         return choose_from_memory(network, policy, envs.obs, envs.action_mask, now, envs.memory)
 
@@ -76,7 +79,7 @@ def play_policy(
 
 
 def _play_out(
-    batch: Batch,
+    batch: VectorEnv,
     act: Callable[..., Any],
     key: jax.Array,
     wanted: Any,
@@ -102,7 +105,7 @@ def _play_out(
         return (count > 0) & (t < MAX_EPISODE_STEPS)
 
     def some_steps(carry: Any) -> Any:
-        return jax.lax.fori_loop(0, STEPS_BETWEEN_LOOKS, lambda _, carry: one_step(carry), carry)
+        return jax.lax.fori_loop(0, STEPS_BETWEEN_CHECKS, lambda _, carry: one_step(carry), carry)
 
     def one_step(carry: Any) -> Any:
         t, envs, playing, totals = carry
@@ -229,7 +232,7 @@ class Evaluator:
 
     def _play_compiled(self, policy: PolicyState, seed: jax.Array, wanted: Any = True) -> Episodes:
         assert isinstance(self._env, JaxEnv)
-        batch, (act_key, key) = Batch(self._env, self._episodes), _keys(seed)
+        batch, (act_key, key) = VectorEnv(self._env, self._episodes), _keys(seed)
         keys = key, None if self._greedy else act_key
         axis_name = SEED_AXIS if self._vmapped else None
         return play_policy(batch, self._network, policy, *keys, wanted, axis_name)

@@ -17,17 +17,17 @@ TABLE_WORDS = 2**18
 
 
 @dataclasses.dataclass
-class Stretch:
+class Chunk:
     """Updates that may still be running."""
 
     read: Callable[[], tuple[list[Metrics], bool]]
     """Waits for them. Returns each one's metrics, and whether the last of them halted."""
     halted: Any = False
-    """The same flag, still on the device, for the stretch that follows."""
+    """The same flag, still on the device, for the chunk that follows."""
 
 
 class MetricTable:
-    """A row of 32-bit words for each update, after two words that say how the stretch ended."""
+    """A row of 32-bit words for each update, after two words that say how the chunk ended."""
 
     def __init__(self, shapes: Metrics) -> None:
         self._shapes = jax.tree.leaves(shapes)
@@ -65,7 +65,7 @@ def _carrier(dtype: Any) -> np.dtype:
     return np.dtype(np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int32)
 
 
-def run_stretch(
+def run_chunk(
     step: Callable[[TrainState], tuple[TrainState, Metrics]],
     table: MetricTable,
     state: TrainState,

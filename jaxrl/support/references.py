@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrl.core.errors import UserError, suggestion
+from jaxrl.support.errors import UserError, suggestion
 
 # A file's folder becomes a package with a name like this, so that relative imports work in it.
 FOLDER_PACKAGE = "_jaxrl_user_"

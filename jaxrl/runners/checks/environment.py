@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Outcome, Step
-from jaxrl.core.errors import UserError
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec, allows_an_action, shape_of
-from jaxrl.runners.player import RandomPlayer
+from jaxrl.runners.compiled.time_limits import EARLY_TIME_LIMIT, breaks_promise
+from jaxrl.runners.play.player import RandomPlayer
 from jaxrl.runners.pools import open_pool
-from jaxrl.runners.time_limits import EARLY_TIME_LIMIT, breaks_promise
+from jaxrl.support.errors import UserError
 
 
 def check_declarations(env: Any) -> None:

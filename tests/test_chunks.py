@@ -18,16 +18,16 @@ from jaxrl.run import schedule
 from jaxrl.run.schedule import Schedule
 from jaxrl.run.storage.checkpoints import read_latest
 from jaxrl.run.storage.folder import RunFolder
-from jaxrl.runners.env_checks import play_randomly
-from jaxrl.runners.scanned_trainer import ScannedTrainer
+from jaxrl.runners.checks.environment import play_randomly
+from jaxrl.runners.compiled.chunks import MetricTable
+from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
+from jaxrl.runners.compiled.time_limits import Windows
 from jaxrl.runners.settings import RunSettings
-from jaxrl.runners.stretch import MetricTable
-from jaxrl.runners.time_limits import Windows
 
 QUIET = TINY | {"log_interval": 256, "eval_interval": 0, "checkpoint_interval": 0}
 
 
-def test_a_stretch_is_one_transfer_and_its_length_changes_nothing(tmp_path, monkeypatch):
+def test_a_chunk_is_one_transfer_and_its_length_changes_nothing(tmp_path, monkeypatch):
     events, launch, to_host = [], ScannedTrainer.launch, type(jnp.zeros(1))._value
 
     def launching(self, state, count, *rest):
@@ -38,7 +38,7 @@ def test_a_stretch_is_one_transfer_and_its_length_changes_nothing(tmp_path, monk
         events.append("fetch")
         return to_host.fget(array)
 
-    monkeypatch.setattr(schedule, "STRETCH_SECONDS", 1e9)
+    monkeypatch.setattr(schedule, "CHUNK_SECONDS", 1e9)
     with monkeypatch.context() as watch:
         watch.setattr(ScannedTrainer, "launch", launching)
         watch.setattr(type(jnp.zeros(1)), "_value", property(fetching))
@@ -47,12 +47,12 @@ def test_a_stretch_is_one_transfer_and_its_length_changes_nothing(tmp_path, monk
     expected = [1, "fetch", 3, 4, "fetch", 4, "fetch", "fetch"]
     assert events[events.index(1) :][: len(expected)] == expected
 
-    monkeypatch.setattr(schedule, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(schedule, "CHUNK_SECONDS", 0)
     jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path / "short", **QUIET)
     assert_same_run(tmp_path / "long", tmp_path / "short")
 
 
-def test_a_stretch_ends_at_whatever_comes_first():
+def test_a_chunk_ends_at_whatever_comes_first():
     sizes = {"num_envs": 10, "num_steps": 10, "total_steps": 99_200, "checkpoint_interval": 0}
     plan = Schedule(RunSettings(**sizes, log_interval=2500, eval_interval=3050), 256, 0.001)
     assert [plan.length_after(update) for update in (0, 25, 31, 990)] == [25, 6, 19, 2]

@@ -1,0 +1,1 @@
+"""Where programs run: platforms, the layout of devices, compiling and its cache."""

@@ -1,0 +1,1 @@
+"""Holds a user's agent or environment to its contract, before anything compiles."""

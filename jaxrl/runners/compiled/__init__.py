@@ -1,0 +1,1 @@
+"""Training on a JAX environment, whose rollout and update are one program."""

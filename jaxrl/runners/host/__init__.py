@@ -1,0 +1,1 @@
+"""Training on an environment that is stepped from Python."""

@@ -1,0 +1,1 @@
+"""Acting outside training: policies, evaluation and recording."""
