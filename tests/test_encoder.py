@@ -4,7 +4,8 @@ import numpy as np
 
 from jaxrl import Box
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.actor_critic import Encoder, NetworkSettings
+from jaxrl.networks.encoder import Encoder
+from jaxrl.networks.options import NetworkSettings
 
 
 def test_pooling_averages_the_trunks_features_over_their_positions():

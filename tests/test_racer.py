@@ -13,7 +13,8 @@ from envs.racer.senses import COLOURS
 from envs.racer.tracks import LEVELS
 from jaxrl import UserError
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.actor_critic import ActorCritic, NetworkSettings
+from jaxrl.networks.actor_critic import ActorCritic
+from jaxrl.networks.options import NetworkSettings
 from jaxrl.networks.policy import init_policy
 from jaxrl.runners.checks.environment import play_randomly
 from jaxrl.support.settings import override

@@ -236,7 +236,7 @@ def test_long_episodes_add_up_without_drift():
         def step(self, key, state, action):
             return state, jaxrl.Outcome(self.reset(key)[1], 0.1, False)
 
-    batch, key = jaxrl.runners.compiled.vector_env.Batch(Tenths(), 1), jax.random.key(0)
+    batch, key = jaxrl.runners.compiled.vector_env.VectorEnv(Tenths(), 1), jax.random.key(0)
     last = jax.lax.fori_loop(
         0, 20_000, lambda _, s: batch.step_with_key(key, s, jnp.zeros(1, int))[0], batch.reset(key)
     )
