@@ -81,6 +81,8 @@ class Layout:
             out_specs=outputs,
             check_vma=False,
         )
+        # Under a `vmap` over seeds, what `function` closes over is split only if it is traced.
+        mapped = jax.jit(mapped)
         return functools.wraps(function)(lambda *args: _restore_empty(mapped(*_hide_empty(args))))
 
     def over_seeds(self, function: Callable[..., Any], in_axes: Any) -> Callable[..., Any]:
