@@ -125,8 +125,10 @@ class DQN(rl.ReplayAgent):
         }
 
     def replay_step(self, state: DQNState, key: jax.Array) -> tuple[DQNState, Any]:
-        risen = state.ticks / jnp.maximum(self.beta_fraction * self._total_ticks, 1)
-        beta = jnp.minimum(1, self.priority_beta + (1 - self.priority_beta) * risen)
+        beta: Any = 1.0
+        if self.prioritised:
+            risen = state.ticks / jnp.maximum(self.beta_fraction * self._total_ticks, 1)
+            beta = jnp.minimum(1, self.priority_beta + (1 - self.priority_beta) * risen)
         batch = self.replay.sample(state.replay, key, self.batch_size, beta=beta)
 
         def weighted(policy: Any, outputs: rl.Outputs, batch: rl.Batch, key: jax.Array) -> Any:
