@@ -14,7 +14,6 @@ from jaxrl.networks.layers import Scheme, Weights
 from jaxrl.networks.own_modules import as_fractions, current_call, kernel_needs
 from jaxrl.support.errors import UserError
 
-CONVS_PER_BLOCK = 5  # As published.
 CONTRAST_GAIN, COLOUR_GAIN = 4.0, 0.4
 type Layers = list[tuple[jax.Array, jax.Array]]
 

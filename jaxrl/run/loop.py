@@ -306,7 +306,8 @@ class Loop:
         """Comes after an update's rows, so a checkpoint never stands ahead of the logs."""
         replays = self.replay_files if self.steps and state.replay is not None else None
         if not (replays and replays.is_due(self.steps, exiting)):
-            return self._save_checkpoint(state)
+            self._save_checkpoint(state)
+            return
         replays.announce(self.steps)
         if self.checkpoints:  # Until this replay is whole, only the last one can resume exactly.
             last = self._saved_update * self.config.run.steps_per_update
@@ -315,7 +316,7 @@ class Loop:
         if self.checkpoints:
             self.checkpoints.wait()
         with self.progress.phase("saving the replay"):
-            return replays.save(self.steps, state.replay, exiting)
+            replays.save(self.steps, state.replay, exiting)
 
     def _save_checkpoint(self, state: TrainState) -> None:
         if self.counters.update == self._saved_update:
