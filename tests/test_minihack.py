@@ -136,6 +136,7 @@ def test_a_dead_worker_is_an_error_and_none_is_left():
         playing = turns(pool, RandomPlayer(env.spec.action, 0), 2)
         next(playing)
         pool.workers[1].process.kill()
+        pool.workers[1].process.wait()  # Until its keeper has gone, a worker still answers.
         with pytest.raises(jaxrl.RunFailed, match="worker ended with status -9"):
             next(playing)
     assert not any(psutil.pid_exists(worker.process.pid) for worker in pool.workers)
