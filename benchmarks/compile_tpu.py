@@ -18,10 +18,11 @@ from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
 from jaxrl.backend.cache import cache_dir
 from jaxrl.backend.program import Program
-from jaxrl.config.factory import make_trainer
+from jaxrl.config.factory import make_agent, make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
 from jaxrl.kernels.paths import Kernels
+from jaxrl.parts.agent import placed
 from jaxrl.parts.estimators import UGTC
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
@@ -83,7 +84,8 @@ def _compile(name: str, changes: dict[str, Any], devices: list[Any]) -> dict[str
     config = Config(estimator=UGTC()).override(find(name).preset(None) | changes)
     with Progress.waiting(f"compiling {name}"):
         kernels = Kernels("xla", bfloat16=bool(env.spec.images))
-        trainer = make_trainer(config, env, kernels, plan(config.run, env, devices)[0])
+        agent = placed(make_agent(config, env), kernels, plan(config.run, env, devices)[0])
+        trainer = make_trainer(config, env, agent)
         return {program.name: describe(program) for program in trainer.programs}
 
 

@@ -115,19 +115,6 @@ def test_an_environment_may_be_made_inside_jit_too(name, request):
         assert jax.eval_shape(first_state, jax.random.key(0)).env.episode_length.shape == (8,)
 
 
-def test_a_vmap_cuts_minibatches_smaller_and_changes_only_the_rounding():
-    def first_update(key):
-        settings = {"head_sizes": [8], "epochs": 1, "kernels": "portable"}
-        training = jaxrl.make_train(envs.make("CartPole-v1"), **settings)
-        seen.append(training._agent_for(key).network.kernels.vector_batch)
-        return training.step(training.init(key))[1]["value_loss"]
-
-    seen, keys = [], jax.random.split(jax.random.key(0), (2, 3))
-    swept = jax.jit(jax.vmap(jax.vmap(first_update)))(keys)
-    assert swept[1, 2].item() == pytest.approx(jax.jit(first_update)(keys[1, 2]).item(), rel=1e-3)
-    assert seen == [2048 // 6, 2048]
-
-
 @pytest.mark.usefixtures("compiler")
 def test_only_the_training_of_a_small_dense_network_needs_its_kernel():
     def training(**settings):

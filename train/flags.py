@@ -1,6 +1,8 @@
 """Reads flags as people type them, refusing in one line. tyro draws --help."""
 
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
@@ -144,10 +146,14 @@ def show_help(
         boxes.append(box("command" if title == "options" else title, about, rest))
     if leading:
         boxes.insert(0, box("main", "The settings that matter most.", [fields[x] for x in leading]))
-    tyro.cli(
-        dataclasses.make_dataclass("Command", boxes),
-        args=["--help"],
-        prog=prog,
-        description=description,
-        config=(tyro.conf.OmitArgPrefixes,),
-    )
+    try:
+        tyro.cli(
+            dataclasses.make_dataclass("Command", boxes),
+            args=["--help"],
+            prog=prog,
+            description=description,
+            config=(tyro.conf.OmitArgPrefixes,),
+        )
+    except BrokenPipeError:  # As in `--help | head`. Python would flush the pipe again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit()

@@ -9,7 +9,6 @@ from typing import Any
 
 from envs import registry
 from jaxrl.config.data_budget import DERIVED
-from jaxrl.config.factory import check_fit
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.formats import predates_later_settings
 from jaxrl.config.groups import Config
@@ -226,7 +225,6 @@ def _resolve(
     if selection.describe_only:
         describe.print_contract(env)
         return None
-    check_fit(config, env)
     return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, plan=plan)
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from benchmarks.speed.our_contender import Job, set_up
-from jaxrl.config.factory import choose_kernels, make_agent
+from jaxrl.config.factory import make_agent, on_fastest_path
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.batch import Batch
 from jaxrl.parts.descent import loss_gradient
@@ -18,7 +18,7 @@ def agent_for(job: Job, path: str = "xla", precision: str = "float32") -> Any:
     """No environment is stepped, so Procgen's shapes stand in for it."""
     chosen = {"kernels": path, "precision": precision, "synthetic": job["env"] == "bigfish"}
     config, env = set_up(job | chosen)
-    return make_agent(config, env, choose_kernels(config, env)[0])
+    return on_fastest_path(config, make_agent(config, env))[0]
 
 
 def random_minibatch(agent: Any, rows: int, key: jax.Array) -> tuple[PolicyState, Batch]:

@@ -14,7 +14,7 @@ import jax
 import envs
 from benchmarks.learning.replication_figures import TITLES
 from benchmarks.speed.timing import PEERS, Contender, ContenderFailed, Running
-from jaxrl.config.factory import choose_kernels, make_trainer
+from jaxrl.config.factory import make_agent, make_trainer, on_fastest_path
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.logging.tables import append_row
 from jaxrl.run.storage.folder import RunFolder
@@ -29,7 +29,7 @@ GAME, UPDATES, SEED = "bigfish", 10, 1
 
 def ours(folder: Path) -> dict[str, Any]:
     config, env = (request := _request()).config, request.env
-    kernels, layout = choose_kernels(config, env)[0], plan(config.run, env)[0]
+    agent, _ = on_fastest_path(config, make_agent(config, env), plan(config.run, env)[0])
 
     def updates() -> Iterator[dict[str, Any]]:
         state = trainer.start(SEED)
@@ -38,9 +38,13 @@ def ours(folder: Path) -> dict[str, Any]:
             metrics = jax.device_get(arrays)
             yield metrics | {"episode_return": metrics["return_sum"] / metrics["episodes"]}
 
-    with contextlib.closing(trainer := make_trainer(config, env, kernels, layout)):
+    with contextlib.closing(trainer := make_trainer(config, env, agent)):
         _log(folder, updates(), config.run.steps_per_update)
-    return {**provenance(), "kernels": kernels.path, "precision": kernels.precision}
+    return {
+        **provenance(),
+        "kernels": agent.network.kernels.path,
+        "precision": agent.network.kernels.precision,
+    }
 
 
 def pytorch(python: str | None, folder: Path) -> dict[str, Any]:

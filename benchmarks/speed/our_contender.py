@@ -9,7 +9,7 @@ import jax
 import envs
 from benchmarks.peers.worker import read_job, serve
 from benchmarks.speed.synthetic_frames import SyntheticFrames
-from jaxrl.config.factory import choose_kernels, make_trainer
+from jaxrl.config.factory import make_agent, make_trainer, on_fastest_path
 from jaxrl.config.groups import Config
 from jaxrl.config.methods import default_config
 from jaxrl.core.environment import Environment
@@ -36,8 +36,8 @@ class Rounds:
 
     def __init__(self, config: Config, env: Environment) -> None:
         self._run = config.run
-        kernels, _ = choose_kernels(config, env)
-        self.trainer = make_trainer(config, env, kernels, plan(config.run, env)[0])
+        agent, _ = on_fastest_path(config, make_agent(config, env), plan(config.run, env)[0])
+        self.trainer = make_trainer(config, env, agent)
         self._schedule = Schedule(config.run, self.trainer.longest_chunk)
 
     def start(self) -> None:

@@ -25,7 +25,7 @@ def hashing_key(key: jax.Array) -> jax.Array:
 
 def _hashes(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     index = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return _mix(_mix(index * jnp.uint32(0x9E3779B9) + words[0]) ^ words[1])
+    return mix(mix(index * jnp.uint32(0x9E3779B9) + words[0]) ^ words[1])
 
 
 def _split(words: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -39,7 +39,7 @@ def _bits(words: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     return jax.lax.bitcast_convert_type(_hashes(words, (*shape, 2)), jnp.uint64)
 
 
-def _mix(x: jax.Array) -> jax.Array:
+def mix(x: jax.Array) -> jax.Array:
     """MurmurHash3's finaliser."""
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
@@ -51,7 +51,7 @@ _HASHING = jax.extend.random.define_prng_impl(
     seed=lambda seed: jax.random.key_data(jax.random.key(seed))[-2:],
     split=_split,
     random_bits=_bits,
-    fold_in=lambda words, data: _split(words ^ _mix(data + jnp.uint32(1)), ()),
+    fold_in=lambda words, data: _split(words ^ mix(data + jnp.uint32(1)), ()),
     name="hashed",
     tag="hash",
 )

@@ -14,13 +14,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.config.data_budget import DERIVED
-from jaxrl.config.factory import check_fit, make_agent
+from jaxrl.config.factory import checked_agent, make_agent
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import ALGORITHMS, RECURRENT, default_config
 from jaxrl.config.resolve import Plan, Sources, resolve
 from jaxrl.core.environment import Environment, HostEnv
-from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.own_modules import noting_kernel_needs
+from jaxrl.networks.kernel_choice import needs_of, sparse_shapes
 from jaxrl.runners.checks.agent import env_step_shapes, one_update
 from jaxrl.support.declared_settings import field_docstrings
 from jaxrl.support.errors import UserError
@@ -65,7 +64,7 @@ def without_effect(plan: Plan, env: Environment, names: Collection[str]) -> dict
     # Any number stands for a traced one, so long as it is not the usual.
     traced = [name for name, value in plan.config.values().items() if is_traced(value)]
     config = plan.config.override({name: _another(before.get(name)) for name in traced})
-    listed = make_agent(config, env, Kernels()).unused_settings()
+    listed = make_agent(config, env).unused_settings()
     if "gamma" in changed and not config.offline and env_step_shapes(env, 1).discount is not None:
         listed["gamma"] = f"{env.name} sets its own discount"
     unused = _unused_by_the_run(config, env, changed) | unused_settings(env.options)
@@ -89,7 +88,7 @@ def without_effect(plan: Plan, env: Environment, names: Collection[str]) -> dict
 
 def network_program(config: Config, env: Environment) -> str:
     """The first weights and the outputs, and the layers that skip zeros on a CPU."""
-    agent = make_agent(config, env, Kernels())
+    agent = make_agent(config, env)
 
     def outputs(key: jax.Array, *inputs: Any) -> Any:
         policy = agent.init_policy(key)
@@ -97,11 +96,11 @@ def network_program(config: Config, env: Environment) -> str:
         return policy, outputs.policy.mode(), outputs.policy.sample(key), outputs.value
 
     inputs = jax.random.key(0), env.spec.observation_shapes(2), env.spec.mask_shape(2)
-    return f"{jax.jit(outputs).lower(*inputs).as_text()}{config.network.sparse_shapes(env.spec)}"
+    return f"{jax.jit(outputs).lower(*inputs).as_text()}{sparse_shapes(agent.network)}"
 
 
 def agent_program(config: Config, env: Environment) -> str:
-    agent = make_agent(config, env, Kernels())
+    agent = make_agent(config, env)
     return jax.jit(lambda: one_update(jax.tree.map(jnp.float32, agent), env)).lower().as_text()
 
 
@@ -133,9 +132,7 @@ def _unused_by_the_run(config: Config, env: Environment, names: list[str]) -> di
     if run.eval_levels == "both" and not env.has_test_levels:
         unused["eval_levels"] = f"{env} has no test levels apart from its training levels"
     if run.precision == "bfloat16" and "precision" in names:
-        agent = make_agent(config, env, Kernels())
-        with noting_kernel_needs() as needs:
-            jax.eval_shape(agent.init_policy, jax.random.key(0))
+        needs = needs_of(make_agent(config, env).network)
         if not (needs.convolves or needs.trunk_shapes):
             unused["precision"] = "it is for convolutions, and this network has none"
     return unused
@@ -167,5 +164,5 @@ def _plans_with(name: str, sources: Sources, env: Environment) -> Iterator[Plan]
         with contextlib.suppress(UserError):
             plan = resolve(default_config(algo), Sources(sources.preset, file=sources.file))
             if name in plan.config.values():
-                check_fit(plan.config, env)
+                checked_agent(plan.config, env)
                 yield plan

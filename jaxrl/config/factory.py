@@ -11,14 +11,13 @@ from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
 from jaxrl.core.spaces import Discrete, Spec, is_image
-from jaxrl.kernels.paths import Kernels, with_native_mlp
-from jaxrl.networks import policy
-from jaxrl.networks.actor_and_critics import Actor
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.encoder import Torso
+from jaxrl.networks.kernel_choice import choose_kernels
 from jaxrl.networks.own_modules import holds_ids
-from jaxrl.parts.agent import Agent, Setup
+from jaxrl.parts.agent import Agent, Setup, placed
 from jaxrl.parts.demonstrations.examples import Unpacked
 from jaxrl.runners.checks.agent import check_agent
 from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
@@ -27,6 +26,8 @@ from jaxrl.runners.offline import OfflineTrainer
 from jaxrl.runners.trainer import Trainer
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.settings import is_traced, values_of
+
+PLAIN = Kernels()
 
 
 def make_torso(config: Config) -> nn.Module | None:
@@ -52,13 +53,12 @@ def make_network(config: Config, spec: Spec, kernels: Kernels, setup: Setup) -> 
     return WholeNetwork(spec, options, built, kernels)
 
 
-def make_agent(
-    config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
-) -> Agent:
+def make_agent(config: Config, env: Environment, kernels: Kernels = PLAIN) -> Agent:
+    """`on_fastest_path` puts it on the run's own kernels and devices."""
     run = config.run
     identity = object() if any(map(is_traced, jax.tree.leaves(config.torso))) else None
     sizes = run.num_envs, run.num_steps, env.frame_stack
-    setup = Setup(*sizes, bool(env.success_stat), layout, identity)
+    setup = Setup(*sizes, bool(env.success_stat), None, identity)
     network = make_network(config, env.spec, kernels, setup)
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
 
@@ -78,14 +78,7 @@ def without_unread_parts(config: Config, env: Environment) -> Environment:
     return env.observing(config.network.parts_read(env.spec))
 
 
-def count_weights(config: Config, env: Environment) -> int:
-    """Of the policy's network, value heads included."""
-    agent = make_agent(config, env, Kernels())
-    shapes = jax.eval_shape(lambda: agent.init_policy(jax.random.key(0)))
-    return sum(x.size for x in jax.tree.leaves(shapes.params))
-
-
-def check_fit(config: Config, env: Environment) -> None:
+def checked_agent(config: Config, env: Environment) -> Agent:
     """Refuses whatever can be seen to be wrong without tracing anything."""
     check_field_names(config, env.options)
     config.check()
@@ -99,9 +92,10 @@ def check_fit(config: Config, env: Environment) -> None:
         raise UserError(
             f"whole_episodes, overlap and split_pool are not for {config.algo.upper()}."
         )
-    agent = make_agent(config, env, Kernels())
+    agent = make_agent(config, env)
     with contextlib.suppress(jax.errors.ConcretizationTypeError):  # A traced setting has no value.
         agent.check()
+    return agent
 
 
 def reading_line(config: Config, env: Environment) -> str:
@@ -132,29 +126,21 @@ def reading_line(config: Config, env: Environment) -> str:
     return " ".join([f"Observation: {'; '.join(parts)}. Action: {actions}.", *env.remarks])
 
 
-def check_own_code(config: Config, env: Environment) -> None:
+def check_own_code(config: Config, env: Environment, agent: Agent) -> None:
     """Traces a user's agent or network. Ours are spared that time, since the tests do it."""
     if config.sources.keys() & {"agent", "network"}:
-        check_agent(make_agent(config, env, Kernels()), env, config.torso is not None)
+        check_agent(agent, env, config.torso is not None)
 
 
-def choose_kernels(config: Config, env: Environment) -> tuple[Kernels, str | None]:
-    network = make_agent(config, env, Kernels()).network
-    kernels, notice = policy.choose_kernels(network, config.run.kernels, config.run.precision)
-    small = not policy.has_own_module(network) and network.options.is_small_and_dense(env.spec)
-    wide = isinstance(getattr(network, "module", None), Actor) and network.options.has_wide_relus()
-    if config.run.kernels == "native" and kernels.name != "native" and not (small or wide):
-        return kernels, notice or "No native kernel serves this network, so the portable path runs."
-    if not (small or wide) or kernels.path == "xla" or config.run.kernels == "portable":
-        return kernels, notice
-    kernels, fall_back = with_native_mlp(kernels, wide)
-    return kernels, notice or fall_back
+def on_fastest_path(
+    config: Config, agent: Agent, layout: Layout | None = None
+) -> tuple[Agent, str | None]:
+    """Also returns a line for the user, if the path is a fall-back."""
+    kernels, notice = choose_kernels(agent.network, config.run.kernels, config.run.precision)
+    return placed(agent, kernels, layout), notice
 
 
-def make_trainer(
-    config: Config, env: Environment, kernels: Kernels, layout: Layout | None = None
-) -> Trainer:
-    agent = make_agent(config, env, kernels, layout or Layout())
+def make_trainer(config: Config, env: Environment, agent: Agent) -> Trainer:
     if config.offline:
         return OfflineTrainer(agent, Unpacked(find_data(config, env)))
     if isinstance(env, JaxEnv):

@@ -1,6 +1,7 @@
 """Turns what earlier releases stored into today's settings and arrays. No file is changed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,14 +55,32 @@ def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[st
 
 
 def up_to_date(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    note.get("kernels", {}).pop("runs", None)  # It was 1 in every run that had a folder.
     return _from_format_1(arrays, note) if note["format_version"] == 1 else (arrays, note)
 
 
-def replay_up_to_date(arrays: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+def unlisted_files(state: Path) -> dict[str, Path]:
+    """Under a name with brackets, format 1's arrays were written but never listed in a manifest.
+
+    The writing process's own manifest is whole, and stands in for it. Empty if none is missing.
+    """
+    processes = sorted(state.glob("ocdbt.process_*"))
+    if (state / "manifest.ocdbt").exists() or len(processes) != 1:
+        return {}
+    return {path.name: path for path in (*state.iterdir(), *processes[0].iterdir())}
+
+
+def whole_replay_file(folder: Path, step: int) -> Path:
+    """Formats 1 and 2 saved all of a replay each time."""
+    return folder / f"replay-{step}.npz"
+
+
+def read_whole_replay(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """Format 1 kept no sums of the priorities."""
-    if "priority" not in arrays or "block_sums" in arrays:
-        return arrays
-    return {**arrays, "block_sums": np.asarray(block_sums(arrays["priority"]))}
+    with np.load(path) as arrays:
+        yield from arrays.items()
+        if "priority" in arrays and "block_sums" not in arrays:
+            yield "block_sums", np.asarray(block_sums(arrays["priority"]))
 
 
 def _from_format_1(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:

@@ -1,7 +1,6 @@
 """`make_train`: a whole run as pure functions, for the caller to jit and vmap."""
 
 import dataclasses
-import math
 import warnings
 from typing import Any
 
@@ -10,10 +9,9 @@ import jax.numpy as jnp
 
 from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
-    check_fit,
     check_own_code,
-    choose_kernels,
-    make_agent,
+    checked_agent,
+    on_fastest_path,
     without_unread_parts,
 )
 from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
@@ -57,13 +55,13 @@ class Training:
 
     def step(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """One rollout and one update. The metrics are named like the columns of `train.csv`."""
-        return self._step(self._agent_for(state.key), state)
+        after, metrics = self.runner.step(self.agent, state)
+        return after, self._as_columns(after, metrics)
 
     def run(self, key: jax.Array) -> tuple[TrainState, Metrics]:
         """The last state, and the metrics of every update."""
-        agent = self._agent_for(key)
         return jax.lax.scan(
-            lambda state, _: self._step(agent, state), self.init(key), length=self.total_updates
+            lambda state, _: self.step(state), self.init(key), length=self.total_updates
         )
 
     def policy(self, state: TrainState) -> Policy:
@@ -74,20 +72,6 @@ class Training:
                 "as in jax.tree.map(lambda x: x[0], state)."
             )
         return Policy(player_of(self.agent), played_state(self.agent, state.agent))
-
-    def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
-        after, metrics = self.runner.step(agent, state)
-        return after, self._as_columns(after, metrics)
-
-    def _agent_for(self, key: jax.Array) -> Agent:
-        """Under `vmap`, micro-batches are smaller, since all the runs share the cache."""
-        runs = _vmapped_runs((key, jax.tree.leaves(self.agent)))
-        in_blocks_anyway = self.agent.network.kernels.native_mlp
-        if runs == 1 or in_blocks_anyway:
-            return self.agent
-        agent, network = jax.tree.map(lambda x: x, self.agent), self.agent.network
-        agent.network = network.clone(kernels=dataclasses.replace(network.kernels, runs=runs))
-        return agent
 
     def _as_columns(self, state: TrainState, metrics: Metrics) -> Metrics:
         """Sums over episodes become means, which are NaN if none ended or the update failed."""
@@ -103,23 +87,6 @@ class Training:
         size = self.agent.num_envs * self.agent.num_steps
         stride = size if size * self.total_updates <= INT32_MAX else float(size)
         return {"update": state.updates, "timesteps": state.updates * stride, **metrics}
-
-
-def _vmapped_runs(arrays: Any) -> int:
-    """The product of the sizes of the `vmap`s that are tracing `arrays` right now."""
-    sizes = []
-
-    @jax.custom_batching.custom_vmap
-    def probe(arrays: Any) -> Any:
-        return arrays
-
-    @probe.def_vmap
-    def note_size(size: int, batched: Any, arrays: Any) -> Any:
-        sizes.append(size)
-        return probe(arrays), batched[0]
-
-    probe(jax.lax.stop_gradient(arrays))
-    return math.prod(sizes)
 
 
 def make_train(
@@ -146,15 +113,14 @@ def make_train(
     refuse_foreign(settings, defaults.values())
     refuse_unknown(settings, *defaults.groups.values())
     config = (plan := resolve(defaults, sources)).config
-    check_fit(config, env)
     played = without_unread_parts(config, env)
     assert isinstance(played, JaxEnv)
-    check_own_code(config, played)
+    check_own_code(config, played, agent := checked_agent(config, played))
     refuse_without_effect(plan, env)
-    kernels, fall_back = choose_kernels(config, played)
+    agent, fall_back = on_fastest_path(config, agent)
     if fall_back:
         warnings.warn(fall_back, stacklevel=2)
-    agent = jax.tree.map(jnp.float32, make_agent(config, played, kernels))
+    agent = jax.tree.map(jnp.float32, agent)
     return Training(
         agent, ScannedRunner(played, config.run.whole_episodes), config.run.total_updates
     )

@@ -23,8 +23,6 @@ FALL_BACK = "No native kernel ({}), so the slower portable path runs."
 class Kernels:
     path: Literal["xla", "portable", "native"] = "xla"
     bfloat16: bool = False
-    runs: int = 1
-    """How many runs a caller's `vmap` trains at once. Their activations share the cache."""
     native_mlp: bool = False
     """Stacks of small dense layers run in C++, whatever the path of the others."""
     native_relus: bool = False
@@ -51,7 +49,7 @@ class Kernels:
     @property
     def vector_batch(self) -> int | None:
         """The same for observations without images."""
-        return None if self.path == "xla" else 2048 // self.runs
+        return None if self.path == "xla" else 2048
 
     def conv(self, x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
         if self.path == "native" and x.dtype == jnp.uint8 and not padding:

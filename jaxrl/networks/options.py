@@ -1,13 +1,9 @@
 """The settings of a network."""
 
-import math
 import re
 from typing import Annotated, Literal
 
 from jaxrl.core.spaces import Box, Space, Spec, is_image
-from jaxrl.kernels.native import mlp, rectified
-from jaxrl.kernels.native.trunk import Design
-from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.layers import Scheme
 from jaxrl.support.errors import UserError
 from jaxrl.support.settings import Count, Fraction, Index, Range, settings
@@ -128,40 +124,6 @@ class NetworkSettings:
         """Only a layer that takes the observation itself may, since it passes no gradient back."""
         convolved = is_image(space) or (len(space.shape) == 3 and self.convolutions(part))
         return self.sparse_inputs and bool(space.shape) and not (convolved or self.embeds(space))
-
-    def trunk_shapes(self, spec: Spec) -> list[Design]:
-        parts = self.parts_read(spec).items()
-        images = [space for part, space in parts if is_image(space) and not self.convolutions(part)]
-        blocks = self.channels, self.block_units, self.block_norm, self.patch_size
-        return [Design.of(image.shape, *blocks) for image in images]
-
-    def sparse_shapes(self, spec: Spec) -> list[tuple[int, ...]]:
-        """The side, stride, inputs and outputs of each first layer that may skip zeros."""
-        shapes: list[tuple[int, ...]] = []
-        for part, space in self.parts_read(spec).items():
-            if is_image(space) and self.sparse_images and (layers := self.convolutions(part)):
-                channels, side, stride = layers[0][:3]
-                shapes.append((side, stride, space.shape[2], channels))
-            elif self.skips_zeros(space, part) and self.encoder_sizes:
-                shapes.append((1, 1, math.prod(space.shape), self.encoder_sizes[0]))
-        return shapes
-
-    def is_small_and_dense(self, spec: Spec) -> bool:
-        widths = self.encoder_sizes + self.merge_sizes + self.head_sizes
-        more = spec.images or self.conv_channels or self.part_convs or self.layer_norm
-        return not more and 0 < max(widths, default=0) <= mlp.WIDEST
-
-    def has_wide_relus(self) -> bool:
-        plain = (
-            self.activation == "relu" and not self.layer_norm and rectified.suits(self.head_sizes)
-        )
-        return plain and max(self.head_sizes, default=0) >= mlp.WIDEST
-
-    def choose_kernels(self, spec: Spec, path: str, precision: str) -> tuple[Kernels, str | None]:
-        shapes = self.trunk_shapes(spec), self.sparse_shapes(spec)
-        return choose(
-            path, precision, *shapes, convolves=bool(self.conv_channels or self.part_convs)
-        )
 
     def check(self) -> None:
         if not self.channels:

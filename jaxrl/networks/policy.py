@@ -10,10 +10,9 @@ from jaxrl.backend.platforms import exact_products
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.normalisers import add_observations, normalise_observation, observation_moments
 from jaxrl.core.spaces import Box, Space
-from jaxrl.kernels.paths import Kernels, choose
 from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.outputs import Outputs
-from jaxrl.networks.own_modules import holds_ids, noting_kernel_needs
+from jaxrl.networks.own_modules import holds_ids
 
 
 class PolicyState(NamedTuple):
@@ -78,15 +77,6 @@ def apply_method(
             mutable=list(collections) if training else [],
         )
     return result, {**collections, **changed} or None
-
-
-def choose_kernels(network: Network, path: str, precision: str) -> tuple[Kernels, str | None]:
-    """The fastest path for this network, and a line for the user if that is a fall-back."""
-    if not has_own_module(network):
-        return network.options.choose_kernels(network.spec, path, precision)
-    with noting_kernel_needs() as needs:
-        jax.eval_shape(lambda: init_policy(network, jax.random.key(0), normalise=False))
-    return choose(path, precision, needs.trunk_shapes, convolves=needs.convolves)
 
 
 def as_loaded(network: Network) -> Network:

@@ -17,6 +17,7 @@ from jaxrl.core.distributions import action_noise
 from jaxrl.core.environment import Observation, Step
 from jaxrl.core.experience import Metrics, Rollout, value_of
 from jaxrl.core.spaces import Spec
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network
 from jaxrl.networks.outputs import Outputs
@@ -225,8 +226,8 @@ class Agent:
 
     def action_noise(self, key: jax.Array, *batch: int) -> jax.Array | None:
         """What the built-in heads' `sample` takes in place of a key. None for other heads."""
-        is_built_in = isinstance(self.network, ActorCritic)
-        return action_noise(self.spec.action, key, batch) if is_built_in else None
+        has_usual_heads = isinstance(self.network, ActorCritic)
+        return action_noise(self.spec.action, key, batch) if has_usual_heads else None
 
     def blank_rollout(self, state: Any, act: Callable[..., Any]) -> Rollout:
         """One of zeros, in the shapes that `update` would be given after `act`."""
@@ -258,6 +259,13 @@ class Agent:
     @property
     def layout(self) -> Layout:
         return self.setup.layout or Layout()
+
+
+def placed(agent: Agent, kernels: Kernels, layout: Layout | None = None) -> Agent:
+    """The same agent on another compute path, and on other devices if those are given."""
+    network = agent.network.clone(kernels=kernels)
+    setup = dataclasses.replace(agent.setup, layout=layout or agent.setup.layout)
+    return type(agent)(network, agent.options, agent.estimator, agent.total_updates, setup)
 
 
 def _flatten(agent: Agent) -> tuple[Any, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.hashed_random import mix
 from jaxrl.backend.layout import psum, shards
 from jaxrl.backend.platforms import by_platform
 from jaxrl.networks.base import Network
@@ -97,7 +98,7 @@ def _by_swaps(key: jax.Array, size: int, epochs: int) -> jax.Array:
     def swap_or_not(index: jax.Array, bits: jax.Array) -> tuple[jax.Array, None]:
         pivot = bits[0] % size
         partner = jnp.where(index <= pivot, pivot - index, pivot + size - index)
-        heads = _scramble(jnp.maximum(index, partner) ^ bits[1]) >= jnp.uint32(2**31)
+        heads = mix(jnp.maximum(index, partner) ^ bits[1]) >= jnp.uint32(2**31)
         return jnp.where(heads, partner, index), None
 
     rounds = jax.random.bits(key, (2 * size.bit_length() + 16, 2, epochs, 1), jnp.uint32)
@@ -115,22 +116,12 @@ def real_first(order: jax.Array, valid: jax.Array, size: int) -> jax.Array:
     return packed.reshape(len(order), -1, size)
 
 
-def _scramble(x: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser, as far as it affects the top bit."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    return (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-
-
 def micro_batch_rows(network: Network, policy: PolicyState, steps_in_a_row: int) -> int | None:
     """The rows to take at once. BatchNorm's statistics need the whole minibatch."""
     kernels = network.kernels
     steps = kernels.micro_batch if network.spec.images else kernels.vector_batch
     if steps is None or policy.collections:
         return None
-    if kernels.runs > 1:  # Below a layer's width, adding up the gradients would cost the most.
-        steps = max(
-            steps, *(min(x.shape) for x in jax.tree.leaves(policy.params) if x.ndim == 2), 32
-        )
     return max(1, steps // steps_in_a_row)
 
 

@@ -10,11 +10,10 @@ from typing import Any
 
 import jax
 
-from jaxrl.backend.layout import Layout
-from jaxrl.config.factory import count_weights, make_trainer
+from jaxrl.config.factory import make_trainer
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment
-from jaxrl.kernels.paths import Kernels
+from jaxrl.parts.agent import Agent
 from jaxrl.run.counters import Counters
 from jaxrl.run.logging.filming import Filmer
 from jaxrl.run.logging.logger import Logger, Tally
@@ -41,8 +40,7 @@ from jaxrl.support.progress import Progress, say
 class Driver:
     config: Config
     env: Environment
-    kernels: Kernels
-    layout: Layout
+    agent: Agent
     logger: Logger
     saved: Saved
     fresh_episodes: bool
@@ -129,14 +127,15 @@ class Driver:
         completed = {int(seed) for s in all_counters.values() for seed in s.completed_at}
         failed = {int(seed) for s in all_counters.values() for seed in s.failed_at}
         seconds = self.logger.clock.totals()
+        weights = jax.eval_shape(self.agent.init_policy, jax.random.key(0)).params
         facts = {
             **seconds,
             "steps_per_sec": steps / train_sec,
             "overall_steps_per_sec": steps / seconds["elapsed_sec"],
-            "kernels": self.kernels.name,
-            "precision": self.kernels.precision,
-            "layout": str(self.layout),
-            "weights": count_weights(self.config, self.env),
+            "kernels": self.agent.network.kernels.name,
+            "precision": self.agent.network.kernels.precision,
+            "layout": str(self.agent.layout),
+            "weights": sum(x.size for x in jax.tree.leaves(weights)),
         }
         if lost := sorted({step for c in all_counters.values() for step in c.replay_lost_at}):
             facts["replay_lost_at"] = lost
@@ -145,7 +144,7 @@ class Driver:
     def _compile(self, count: int) -> tuple[list[Trainer], list[Evaluator]]:
         run, started, evaluators = self.config.run, time.perf_counter(), []
         with Progress.waiting("compiling"):
-            parts = self.config, self.env, self.kernels, self.layout
+            parts = self.config, self.env, self.agent
             trainer = self.shared[0] if self.shared else make_trainer(*parts)
             if run.eval_episodes and self.logger.writes:
                 player = player_of(trainer.agent), trainer.policy_shapes

@@ -11,13 +11,13 @@ import jax
 import psutil
 
 from jaxrl.backend.layout import Layout
-from jaxrl.config.factory import make_agent
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
 from jaxrl.core.spaces import is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.transformer import DecisionTransformer
+from jaxrl.parts.agent import Agent
 from jaxrl.runners.compiled.vector_env import spare_count
 from jaxrl.runners.play.evaluation import MAX_HOST_BATCH
 from jaxrl.runners.state import split_replay
@@ -71,10 +71,10 @@ def _lines(path: Path) -> list[str]:
 
 
 def estimate(
-    config: Config, env: Environment, env_shards: int = 1, seed_shards: int = 1
+    config: Config, env: Environment, agent: Agent, env_shards: int = 1, seed_shards: int = 1
 ) -> dict[str, int]:
     """Rough bytes of each large part of one shard of a run, under a label that names its remedy."""
-    run, agent = config.run, make_agent(config, env, Kernels())
+    run = config.run
     state, replay = split_replay(
         jax.eval_shape(lambda: agent.init(jax.random.key(0), run.num_envs))
     )
@@ -150,8 +150,9 @@ def _samples_at_once(config: Config, env: Environment, minibatch: int) -> int:
     return min(minibatch, (cpu.micro_batch if env.spec.images else cpu.vector_batch) or minibatch)
 
 
-def check_memory(config: Config, env: Environment, layout: Layout) -> None:
-    parts, own = estimate(config, env, layout.env_shards, layout.seed_shards), layout.on_this_host
+def check_memory(config: Config, env: Environment, agent: Agent, layout: Layout) -> None:
+    parts = estimate(config, env, agent, layout.env_shards, layout.seed_shards)
+    own = layout.on_this_host
     on_host = {name: size * len(own.devices) for name, size in parts.items()}
     device_limit = (own.devices[0].memory_stats() or {}).get("bytes_limit")
     if device_limit is None:

@@ -45,9 +45,6 @@ def _write_trace(folder: Path) -> None:
     try:
         jax.profiler.stop_trace()
     except jax.errors.JaxRuntimeError as error:
-        from jax._src.profiler import _profile_state
-
-        _profile_state.reset()  # Or JAX would refuse this process another trace.
         for number in errno.errorcode:
             if str(error).endswith(reason := os.strerror(number)):
                 raise OSError(number, reason, str(folder)) from error

@@ -1,8 +1,6 @@
 """Trains runs whose float settings differ under one `vmap`. Each still has a folder of its own."""
 
 import dataclasses
-import signal
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -10,10 +8,11 @@ import jax
 from jaxrl.backend.cache import enable_compilation_cache
 from jaxrl.backend.layout import Layout
 from jaxrl.backend.program import repeatable
-from jaxrl.config.factory import choose_kernels, make_agent
+from jaxrl.config.factory import make_agent, on_fastest_path
 from jaxrl.core.environment import JaxEnv
 from jaxrl.run.memory import check_memory
-from jaxrl.run.signals import Stopped, StopRequest
+from jaxrl.run.side_by_side import in_threads
+from jaxrl.run.signals import StopRequest
 from jaxrl.run.training import Request, as_first_read, run_training
 from jaxrl.runners.compiled.sweep import Sweep
 from jaxrl.runners.devices.plan import select_device
@@ -38,7 +37,7 @@ def sweep_of(requests: list[Request], only_if_quicker: bool = True) -> list[Requ
         try:
             # The program's arguments and its results are both held.
             all_seeds = config.override({"num_seeds": 2 * len(alike) * config.run.num_seeds})
-            check_memory(all_seeds, env, Layout())
+            check_memory(all_seeds, env, make_agent(config, env), Layout())
             break
         except UserError:
             alike = alike[: len(alike) // 2]
@@ -50,30 +49,22 @@ def train_together(requests: list[Request]) -> list[Diverged | None]:
     config, env = requests[0].config, as_first_read(requests[0])
     assert isinstance(env, JaxEnv)
     enable_compilation_cache()
-    kernels, _ = choose_kernels(config, env)
-    agents = [make_agent(request.config, env, kernels, Layout()) for request in requests]
+    agents = [on_fastest_path(config, make_agent(x.config, env), Layout())[0] for x in requests]
     with repeatable(config.run.deterministic):
         sweep = Sweep(agents, env, config.run)
 
-    def train(index: int) -> Diverged | None:
+    def train(index: int, stop: StopRequest) -> Diverged | None:
         if index:
             silence_this_thread()
         try:
             run_training(dataclasses.replace(requests[index], shared=(sweep.members[index], stop)))
         except Diverged as error:
             return error
-        except BaseException:
-            stop.signal_number = stop.signal_number or signal.SIGTERM
-            raise
         finally:
             sweep.leave(index)
         return None
 
-    with StopRequest() as stop, ThreadPoolExecutor(len(requests), "sweep") as threads:
-        endings = [threads.submit(train, index) for index in range(len(requests))]
-    if errors := list(filter(None, (ending.exception() for ending in endings))):
-        raise min(errors, key=lambda error: isinstance(error, Stopped))  # The cause comes first.
-    return [ending.result() for ending in endings]
+    return in_threads(train, range(len(requests)), len(requests))
 
 
 def _shape(request: Request) -> Any:

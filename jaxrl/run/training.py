@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import errno
 import functools
+import importlib
 import inspect
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from jaxrl.backend.program import repeatable
 from jaxrl.config.data_budget import fit_to_data
 from jaxrl.config.effects import refuse_without_effect
 from jaxrl.config.factory import (
-    check_fit,
     check_own_code,
-    choose_kernels,
+    checked_agent,
+    make_agent,
+    on_fastest_path,
     reading_line,
     seed_groups,
     without_unread_parts,
@@ -37,6 +40,7 @@ from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
 from jaxrl.run.signals import StopRequest
 from jaxrl.run.storage import task_files
+from jaxrl.run.storage.checkpoints import import_orbax
 from jaxrl.run.storage.folder import PathLike, RunFolder, write_text
 from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
@@ -162,13 +166,14 @@ def run_training(request: Request) -> dict[str, Any]:
     whole_env = as_first_read(request)
     request = dataclasses.replace(request, env=without_unread_parts(request.config, whole_env))
     config, env, clock = request.config, request.env, Clock()
-    check_fit(config, env)
+    agent = checked_agent(config, env)
     if config.tracking.tensorboard:
         require_writer()
     if not (writes := hosts.is_leader()):
         silence()
     if config.offline:
         request = dataclasses.replace(request, config=(config := fit_to_data(config, env)))
+        agent = make_agent(config, env)  # Its budget is known only now.
     run, asked = config.run, {"algo": config.algo, "resuming": request.resume is not None}
     asked |= {"fresh_episodes": request.fresh_episodes, **request.values()}
     hosts.require_same(asked, "Start the same command on every host.")
@@ -176,8 +181,8 @@ def run_training(request: Request) -> dict[str, Any]:
         folder, before = _check_folder(request)
         spreads = config.agent.experience == "rollouts" or config.compiles(env)
         layout, idle_devices = plan(run, env, spreads=spreads)
-        check_own_code(config, env)
-        check_memory(config, env, layout)
+        check_own_code(config, env, agent)
+        check_memory(config, env, agent, layout)
         if request.plan:
             refuse_without_effect(request.plan, whole_env)
         # A seed that has a checkpoint of its own no longer needs its parent.
@@ -194,15 +199,17 @@ def run_training(request: Request) -> dict[str, Any]:
     say(f"{algo.upper()} on {env}: {run.rounded_steps:,} steps, in {updates}{seeds}.")
 
     building = time.perf_counter()
-    with hosts.together():
-        kernels, fall_back = choose_kernels(config, env)
+    with hosts.together(), ThreadPoolExecutor(1) as builder:
+        building_kernels = builder.submit(on_fastest_path, config, agent, layout)
+        _import_slow_libraries()  # A C++ compiler leaves the other cores idle.
+        agent, fall_back = building_kernels.result()
         folder = folder or (RunFolder.fresh(f"{algo}-{env.name}") if writes else None)
     clock.compile_sec += time.perf_counter() - building
     chosen = hosts.exchange(folder and str(folder.path))[0]
     folder = folder or RunFolder(chosen)
     for notice in filter(None, (reading_line(config, env), fall_back, idle_devices)):
         say(notice)
-    say(f"Path: {kernels}, on {layout}. Run folder: {folder.path}")
+    say(f"Path: {agent.network.kernels}, on {layout}. Run folder: {folder.path}")
 
     try:
         with contextlib.ExitStack() as stack, hosts.explaining_lost_hosts():
@@ -215,18 +222,8 @@ def run_training(request: Request) -> dict[str, Any]:
             stack.callback(tracker.close)
             logger = Logger(folder, tracker, clock, writes, request.callback)
             begin = functools.cache(lambda: _carry_on(folder, request, saved, before))
-            driver = Driver(
-                config,
-                env,
-                kernels,
-                layout,
-                logger,
-                saved,
-                request.fresh_episodes,
-                parent,
-                begin,
-                request.shared,
-            )
+            start = saved, request.fresh_episodes, parent, begin
+            driver = Driver(config, env, agent, logger, *start, request.shared)
             stack.enter_context(repeatable(run.deterministic))
             summary = driver.run()
             if writes and run.eval_episodes:
@@ -253,6 +250,11 @@ def run_training(request: Request) -> dict[str, Any]:
     )
     say(f"Curves: {folder.curves}")
     return {**summary, "run_dir": str(folder.path)}
+
+
+def _import_slow_libraries() -> None:
+    import_orbax()
+    importlib.import_module("matplotlib.figure")
 
 
 def as_first_read(request: Request) -> Environment:

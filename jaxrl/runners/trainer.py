@@ -12,7 +12,6 @@ import numpy as np
 from jaxrl.backend.layout import REPLICATED
 from jaxrl.backend.program import Program
 from jaxrl.core.distributions import is_key
-from jaxrl.core.environment import HostEnv, Observation
 from jaxrl.networks.policy import PolicyState
 from jaxrl.parts.agent import Agent
 from jaxrl.runners.compiled.chunks import Chunk
@@ -98,31 +97,6 @@ class Trainer(abc.ABC):
         """For a program whose arguments and results are on every device."""
         inputs = ((example, REPLICATED) for example in examples)
         return self._compile(function, *inputs, outputs=REPLICATED, **options)
-
-
-class PoolTrainer(Trainer):
-    """One that steps a host environment, which only its seed and actions can bring back."""
-
-    env: HostEnv
-    actions: np.ndarray
-    """Those of the last `advance`, on all hosts."""
-    last_obs: list[Observation]
-
-    @property
-    @abc.abstractmethod
-    def pools(self) -> int:
-        """How many take turns. That decides the size of an acting batch, and so its rounding."""
-
-    @abc.abstractmethod
-    def use_pools(self, count: int) -> None:
-        """Settles a choice that would otherwise be timed."""
-
-    @abc.abstractmethod
-    def open_pool(self, seed: int) -> None: ...
-
-    @abc.abstractmethod
-    def repeat(self, actions: np.ndarray) -> list[Observation]:
-        """Takes one rollout's actions again, and returns the observations that follow."""
 
 
 def _fetched(x: jax.Array) -> Any:

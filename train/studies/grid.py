@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from envs import registry
 from envs.procgen import GAMES
 from jaxrl.config.effects import changed_settings, without_effect
-from jaxrl.config.factory import check_fit, check_own_code
+from jaxrl.config.factory import check_own_code, checked_agent, make_agent
 from jaxrl.config.formats import as_known_to
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
@@ -307,7 +307,7 @@ def _cell(
             made[key] = entry.make(begun.preset(entry, outline.preset), options)
             check_declarations(made[key])
         request = make_request(made[key], algo, values, estimator, network=network)
-        check_fit(request.config, request.env)
+        checked_agent(request.config, request.env)
         if outline.metric == "eval" and not request.config.run.eval_episodes:
             raise UserError("eval_episodes is 0, so there is no score. Set `metric: train`.")
     except UserError as error:
@@ -326,8 +326,9 @@ def _cell(
 
 
 def _check_own_code(cell: Cell) -> None:
+    config, env = cell.request.config, cell.request.env
     try:
-        check_own_code(cell.request.config, cell.request.env)
+        check_own_code(config, env, make_agent(config, env))
     except UserError as error:
         raise UserError(f"{cell.method} on {cell.request.env.name}: {error}") from None
 

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from jaxrl.core.spaces import Box, Space
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.host.collector import observation_checksum
-from jaxrl.runners.trainer import PoolTrainer
+from jaxrl.runners.host.trainer import HostedTrainer
 from jaxrl.support.errors import UserError
 from jaxrl.support.progress import Progress, say
 
@@ -67,7 +67,7 @@ class ActionFile:
 
 
 class ActionLog:
-    def __init__(self, folder: Path, trainer: PoolTrainer, position: Position) -> None:
+    def __init__(self, folder: Path, trainer: HostedTrainer, position: Position) -> None:
         self._trainer, self._position, space = trainer, position, trainer.env.spec.action
         self._file = ActionFile(folder, position, space, trainer.num_steps, trainer.num_envs)
         self._path = self._file.path

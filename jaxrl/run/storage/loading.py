@@ -16,8 +16,9 @@ from jaxrl.core.spaces import Spec
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
 from jaxrl.networks.base import Network, WholeNetwork
+from jaxrl.networks.kernel_choice import choose_kernels
 from jaxrl.networks.options import NetworkSettings
-from jaxrl.networks.policy import PolicyState, choose_kernels, init_policy
+from jaxrl.networks.policy import PolicyState, init_policy
 from jaxrl.networks.transformer import DecisionTransformer, Design
 from jaxrl.parts.agent import Setup
 from jaxrl.run.storage.checkpoints import read_latest, read_step
@@ -60,7 +61,7 @@ def build_policy(
             lambda: init_policy(network, jax.random.key(0), description["obs_norm"])
         )
     state = unflatten(arrays, shapes, prefix)
-    kernels, notice = choose_kernels(network, "auto", precision)
+    kernels, notice = choose_kernels(network, precision=precision, training=False)
     if notice:
         say(notice)
     return Policy(network.clone(kernels=kernels), state)
@@ -71,7 +72,7 @@ def _playing_agent(config: Config, spec: Spec, task: Any, arrays: Arrays, precis
     run = config.run
     setup = Setup(run.num_envs, run.num_steps, *task)
     network = make_network(config, spec, Kernels(), setup)
-    network = network.clone(kernels=choose_kernels(network, "auto", precision)[0])
+    network = network.clone(kernels=choose_kernels(network, precision=precision, training=False)[0])
     agent = config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
     key = jax.random.key(0)
     shapes = jax.eval_shape(lambda: TrainState.start(agent.init(key, run.num_envs), key).agent)

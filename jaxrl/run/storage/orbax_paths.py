@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from jaxrl.config.formats import unlisted_files
+
 PLAIN = re.compile(r"[\w/.+=, -]+", re.ASCII)
-MANIFEST = "manifest.ocdbt"
 
 
 @contextlib.contextmanager
@@ -23,16 +24,11 @@ def plainly_named(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def readable_state(state: Path) -> Iterator[Path]:
-    """Under a name with brackets, format 1's arrays were written but never listed in a manifest.
-
-    The writing process's own manifest is whole, and stands in for it.
-    """
-    unlisted = sorted(state.glob("ocdbt.process_*"))
-    if (state / MANIFEST).exists() or len(unlisted) != 1:
+    if not (files := unlisted_files(state)):
         with plainly_named(state) as plain:
             yield plain
         return
     with tempfile.TemporaryDirectory(prefix="jaxrl-") as links:
-        for name, path in {p.name: p for p in (*state.iterdir(), *unlisted[0].iterdir())}.items():
+        for name, path in files.items():
             Path(links, name).symlink_to(path.absolute())
         yield Path(links)

@@ -11,7 +11,7 @@ import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ import numpy as np
 import xxhash
 import zstandard
 
-from jaxrl.config.formats import replay_up_to_date
+from jaxrl.config.formats import read_whole_replay, whole_replay_file
 from jaxrl.run.storage.folder import saved_steps
 from jaxrl.run.storage.named_arrays import flatten, unflatten
 from jaxrl.runners.devices import hosts
@@ -88,7 +88,8 @@ class ReplayFiles:
         if not self.has(step):
             return None
         try:
-            self._read(step, lambda *_: None)
+            for _ in self._read(step):
+                pass
         except UserError as error:
             return str(error).partition(" (")[0]
         return None
@@ -97,16 +98,14 @@ class ReplayFiles:
         """An empty one, if none was saved."""
         if not self.has(step):
             return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype, device=x.sharding), shapes)
-        arrays: dict[str, np.ndarray] = {}
-        self._read(step, arrays.__setitem__)
-        self._saved_step = step
+        arrays, self._saved_step = dict(self._read(step)), step
         if self._path(step).exists():
             index = self._index(step)
             self._homes, self._sizes = (
                 index["homes"],
                 {int(k): n for k, n in index["sizes"].items()},
             )
-        return unflatten(replay_up_to_date(arrays), shapes)
+        return unflatten(arrays, shapes)
 
     def _write(self, archive: zipfile.ZipFile, step: int, arrays: Mapping[str, np.ndarray]) -> None:
         blocks: dict[str, np.ndarray] = {}
@@ -125,14 +124,13 @@ class ReplayFiles:
         text = json.dumps({"arrays": index, "homes": homes, "sizes": self._sizes})
         archive.writestr(INDEX, text, zipfile.ZIP_DEFLATED, compresslevel=1)
 
-    def _read(self, step: int, take: Callable[[str, np.ndarray], object]) -> None:
+    def _read(self, step: int) -> Iterator[tuple[str, np.ndarray]]:
         """Hands over one array at a time."""
         path = self._path(step) if self._path(step).exists() else self._whole_file(step)
         try:
             with contextlib.ExitStack() as stack:
-                if path.suffix == ".npz":
-                    for name, array in stack.enter_context(np.load(path)).items():
-                        take(name, array)
+                if path == self._whole_file(step):
+                    yield from read_whole_replay(path)
                     return
                 index, archives = self._index(step), dict[Path, zipfile.ZipFile]()
                 decompressor = zstandard.ZstdDecompressor()
@@ -143,7 +141,7 @@ class ReplayFiles:
                             archives[path] = stack.enter_context(zipfile.ZipFile(path))
                         data = decompressor.decompress(archives[path].read(digest))
                         block[:] = np.frombuffer(data, np.uint8)
-                    take(name, array)
+                    yield name, array
         except DAMAGE as error:
             raise UserError(
                 f"{path} is damaged ({error}). Move the files replay-* away to resume with an "
@@ -161,8 +159,7 @@ class ReplayFiles:
         return self._folder / f"replay-{step}.partial"
 
     def _whole_file(self, step: int) -> Path:
-        """As formats 1 and 2 have it."""
-        return self._folder / f"replay-{step}.npz"
+        return whole_replay_file(self._folder, step)
 
     def _remove_all_but(self, steps: list[int]) -> None:
         """Keeps the earlier files that those need."""

@@ -21,8 +21,9 @@ from jaxrl.run.storage.folder import RunFolder, saved_steps
 from jaxrl.run.storage.named_arrays import unflatten
 from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.task_files import stored_settings
+from jaxrl.runners.host.trainer import HostedTrainer
 from jaxrl.runners.state import TrainState
-from jaxrl.runners.trainer import PoolTrainer, Trainer
+from jaxrl.runners.trainer import Trainer
 from jaxrl.support.errors import UserError, counted
 from jaxrl.support.progress import say
 from jaxrl.support.references import is_same
@@ -151,7 +152,7 @@ def rewind(folder: RunFolder, saved: Saved, config: Config, before: Config) -> N
 def keep_choice_of_pools(trainer: Trainer, saved: Saved) -> None:
     """What `--split-pool auto` chose once holds for the rest of the run."""
     positions = [c.note["actions"] for c in saved.values() if c and c.note["actions"]]
-    if isinstance(trainer, PoolTrainer) and positions and (pools := positions[0].get("pools")):
+    if isinstance(trainer, HostedTrainer) and positions and (pools := positions[0].get("pools")):
         trainer.use_pools(pools)
 
 
@@ -170,7 +171,7 @@ def restore(
         state, note = trainer.start(seeds.start), {}
     else:
         arrays, note = checkpoint.arrays, checkpoint.note
-        if fresh_episodes and isinstance(trainer, PoolTrainer):
+        if fresh_episodes and isinstance(trainer, HostedTrainer):
             running = arrays.keys() & OF_RUNNING_EPISODES
             arrays = arrays | {name: np.zeros_like(arrays[name]) for name in running}
         state = unflatten(arrays, trainer.state_shapes._replace(replay=None))
@@ -180,7 +181,7 @@ def restore(
                 f"The environments were on {counted(before, 'device')} and are now on "
                 f"{trainer.layout.env_shards}, so minibatches are drawn differently from here on."
             )
-    if not isinstance(trainer, PoolTrainer):
+    if not isinstance(trainer, HostedTrainer):
         return state, None
     position = Position(**note["actions"]) if note else Position(seeds.start)
     if note and fresh_episodes:

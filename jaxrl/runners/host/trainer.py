@@ -22,7 +22,7 @@ from jaxrl.runners.host.collector import Collected, Collector
 from jaxrl.runners.host.collector_programs import Columns, column_shapes
 from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.state import TrainState, join_replay, keep_if_finite
-from jaxrl.runners.trainer import PoolTrainer
+from jaxrl.runners.trainer import Trainer
 
 # Up to this size, a replay is copied before each rollout, so that an error can be undone exactly.
 SPARE_REPLAY_BYTES = 2**25
@@ -66,12 +66,16 @@ def _keys_of_step(state: TrainState, step_number: jax.Array) -> jax.Array:
     return jax.random.split(jax.random.fold_in(state.key, step_number), 3)
 
 
-class HostedTrainer(PoolTrainer):
+class HostedTrainer(Trainer):
     """With `overlap`, each rollout is collected during the update before its own.
 
     The state then holds the agent's of one update ago. That is enough to collect the rollout
     again, so a checkpoint holds no frames.
     """
+
+    actions: np.ndarray
+    """Those of the last `advance`, on all hosts. With the seed, they can bring the pool back."""
+    last_obs: list[Observation]
 
     def __init__(self, agent: Agent, env: HostEnv, run: RunSettings) -> None:
         super().__init__(agent)
@@ -125,9 +129,11 @@ class HostedTrainer(PoolTrainer):
 
     @property
     def pools(self) -> int:
+        """How many take turns. That decides the size of an acting batch, and so its rounding."""
         return len(self.collector.actors)
 
     def use_pools(self, count: int) -> None:
+        """Settles a choice that would otherwise be timed."""
         self._collectors = [
             c for c in self._collectors if len(c.actors) == count
         ] or self._collectors

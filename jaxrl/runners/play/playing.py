@@ -3,10 +3,9 @@
 import dataclasses
 from typing import Any
 
-import jax
-
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import as_loaded
-from jaxrl.parts.agent import Agent
+from jaxrl.parts.agent import Agent, placed
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,10 +17,8 @@ class PlayingAgent:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.agent.network, name)
 
-    def clone(self, **changes: Any) -> "PlayingAgent":
-        agent = jax.tree.map(lambda x: x, self.agent)
-        agent.network = agent.network.clone(**changes)
-        return PlayingAgent(agent)
+    def clone(self, kernels: Kernels) -> "PlayingAgent":
+        return PlayingAgent(placed(self.agent, kernels))
 
     def play(self, state: Any, obs: Any, mask: Any, key: Any, memory: Any) -> tuple[Any, Any]:
         return self.agent.play(state, self.spec.select(obs), mask, key, memory)
