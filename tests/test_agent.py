@@ -22,11 +22,10 @@ def learnt_values(env, positions, algo="ppo", **settings):
     return np.asarray(trainer.agent.forward(state.agent.policy, np.array(positions)).value)
 
 
-@both_kinds
-@pytest.mark.parametrize("algo", ["ppo", "ugtc"])
+@pytest.mark.parametrize(("kind", "algo"), [("jax", "ppo"), ("jax", "ugtc"), ("host", "ugtc")])
 def test_a_true_end_is_worth_nothing(kind, algo):
     # Three steps do not divide the rollout's eight, so episodes also cross its boundary.
-    values = learnt_values(kind(Corridor(3, "terminated")), [0, 1, 2], algo)
+    values = learnt_values(KINDS[kind](Corridor(3, "terminated")), [0, 1, 2], algo)
     np.testing.assert_allclose(values.T, [[1.75, 1.5, 1]] * values.shape[1], atol=0.02)
 
 

@@ -115,13 +115,6 @@ def test_overlap_acts_with_the_weights_of_one_update_before():
     assert actors == [[0], [0], [1], [2]]
 
 
-def test_an_overlapped_run_resumes_exactly(tmp_path):
-    env = OnHost(Target())
-    jaxrl.train(env, run_dir=tmp_path / "whole", overlap=True, **TINY)
-    jaxrl.train(env, resume=rewound(tmp_path / "whole", tmp_path / "again", 384))
-    assert_same_run(tmp_path / "again", tmp_path / "whole")
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [

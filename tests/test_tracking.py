@@ -131,13 +131,8 @@ def test_a_failure_never_stops_training(tmp_path, monkeypatch, capsys, fault):
     assert capsys.readouterr().err.count("Training goes on without it") == 1
 
 
-def test_it_is_off_unless_asked_for(tmp_path, monkeypatch):
+def test_tensorboard_and_the_callback_get_the_logs_rows_and_wandb_stays_off(tmp_path, monkeypatch):
     monkeypatch.setattr(wandb, "init", lambda **_: pytest.fail("W&B was started"))
-    train(run_dir=tmp_path, **TINY)
-    assert not (tmp_path / "wandb").exists()
-
-
-def test_tensorboard_and_the_callback_get_the_logs_rows(tmp_path):
     calls = []
     train(run_dir=tmp_path, tensorboard=True, callback=lambda *call: calls.append(call), **TINY)
     scalars = {}
