@@ -17,6 +17,7 @@ from jaxrl.run.storage import task_files
 from train import evaluate, record, study, trainer
 
 TRACK = "waypoints: [[450, 500], [150, 500], [150, 100], [750, 100], [750, 500]]\nwidth: {}\n"
+BRIEF = TINY | {"total_steps": 64, "eval_episodes": 0}  # Where only the run's folder matters.
 
 
 class Paying(Target):
@@ -98,14 +99,14 @@ def test_a_recording_reports_the_score_and_not_the_rewards_that_it_holds(tmp_pat
 
 
 def test_the_commands_play_an_object_as_it_was_made_and_name_its_options(pay, capsys):
-    jaxrl.train(Paying(factor=3), run_dir="run", **TINY)
+    jaxrl.train(Paying(factor=3), run_dir="run", **BRIEF)
     result = evaluate.main(["run", "--episodes", "2"])
     assert (result["mean"], result["options"]) == (6, {"env_options": ("factor=3",)})
     assert "with env_options factor=3" in capsys.readouterr().out
     with pytest.raises(jaxrl.UserError, match="cannot resume with"):
         jaxrl.train(Paying(factor=4), resume="run")
 
-    jaxrl.train(Paying(noise=jnp.ones(2)), run_dir="other", **TINY)
+    jaxrl.train(Paying(noise=jnp.ones(2)), run_dir="other", **BRIEF)
     with pytest.raises(jaxrl.UserError, match="as its noise, which a run cannot store"):
         evaluate.main(["other"])
 
@@ -113,7 +114,7 @@ def test_the_commands_play_an_object_as_it_was_made_and_name_its_options(pay, ca
 @pytest.mark.parametrize("largest_copy", [0, 100])
 def test_a_run_never_goes_on_with_another_file(pay, monkeypatch, largest_copy):
     monkeypatch.setattr(task_files, "LARGEST_COPY_BYTES", largest_copy)
-    jaxrl.train(Paying(), run_dir="run", **TINY)
+    jaxrl.train(Paying(), run_dir="run", **BRIEF)
     assert [x.read_text() for x in pay.parent.glob("run/task/*/pay.txt")] == ["2"] * bool(
         largest_copy
     )
@@ -139,24 +140,26 @@ def test_a_run_drives_its_own_copy_of_a_track_that_was_edited_or_removed(tmp_pat
         assert read_settings(run / "config.yaml")["track"] == str(track)
 
 
-@pytest.mark.parametrize("keeps_runs", [True, False])
-def test_a_study_never_reports_one_tasks_scores_as_anothers(pay, keeps_runs):
-    def run(env="test_task:Paying", **more):
+def test_a_study_never_reports_one_tasks_scores_as_anothers(pay):
+    def run(out, env="test_task:Paying", **more):
         values = {"tasks": {"Task": {"env": env}}, "methods": {"PPO": {"algo": "ppo"}}}
         values |= {"num_seeds": 1, "num_tuning_seeds": 1, "settings": TINY | more}
         (pay.parent / "study.yaml").write_text(json.dumps(values | {"tune": {"clip": [0.1, 0.3]}}))
-        study.main(["study.yaml", "--out", "out"])
+        study.main(["study.yaml", "--out", out])
 
-    run()
-    if not keeps_runs:
-        shutil.rmtree("out/runs")
-    with pytest.raises(jaxrl.UserError, match=r"with env test_task:Paying, and .* probes:Target"):
-        run("probes:Target")
-    with pytest.raises(jaxrl.UserError, match="trained with gamma"):
-        run(gamma=0.5)
-    pay.write_text("7")
-    with pytest.raises(jaxrl.UserError, match=r"pay\.txt has changed"):
-        run()
+    run("whole")
+    shutil.rmtree(shutil.copytree("whole", "without-runs") + "/runs")
+    for out in ("whole", "without-runs"):
+        pay.write_text("2")
+        with pytest.raises(
+            jaxrl.UserError, match=r"with env test_task:Paying, and .* probes:Target"
+        ):
+            run(out, "probes:Target")
+        with pytest.raises(jaxrl.UserError, match="trained with gamma"):
+            run(out, gamma=0.5)
+        pay.write_text("7")
+        with pytest.raises(jaxrl.UserError, match=r"pay\.txt has changed"):
+            run(out)
 
 
 def test_a_mask_that_the_spec_does_not_declare_is_refused():
@@ -183,10 +186,10 @@ def test_a_wrapper_has_test_levels_if_what_it_wraps_does():
 
 def test_an_object_is_never_swapped_for_another_task(pay):
     (env := Paying()).pay = 5.0
-    jaxrl.train(env, run_dir="set", **TINY)
+    jaxrl.train(env, run_dir="set", **BRIEF)
     with pytest.raises(jaxrl.UserError, match="whose pay had been set"):
         evaluate.main(["set"])
-    jaxrl.train(OnHost(Paying(factor=3)), run_dir="wrapped", **TINY)
+    jaxrl.train(OnHost(Paying(factor=3)), run_dir="wrapped", **BRIEF)
     with pytest.raises(jaxrl.UserError, match="cannot resume with"):
         jaxrl.train(OnHost(Paying(factor=8)), resume="wrapped")
 
