@@ -2,6 +2,7 @@ import csv
 import shutil
 
 import numpy as np
+import pytest
 
 from jaxrl.run.storage.checkpoints import read_latest
 from jaxrl.run.storage.folder import RunFolder, saved_steps
@@ -9,6 +10,15 @@ from jaxrl.run.storage.folder import RunFolder, saved_steps
 # Twelve updates of a linear network: one compiled program serves most tests of the run machinery.
 TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "total_steps": 768}
 TINY |= {"log_interval": 128, "eval_interval": 256, "eval_episodes": 2, "checkpoint_interval": 192}
+
+
+def slow(*values, id=None):
+    """A parameter case that is left to `pytest -m slow`."""
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
+def slow_except(quick, cases):
+    return [case if case in quick else slow(case) for case in cases]
 
 
 def words_of(settings):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import slow
 from probes import Target
 
 import jaxrl
@@ -25,10 +26,10 @@ class Precise(jaxrl.JaxEnv):
 @pytest.mark.parametrize(
     ("env", "algo", "settings"),
     [
-        (Precise, "ppo-rnn", {"layer_norm": True}),
-        (Precise, "ppg", {}),
+        slow(Precise, "ppo-rnn", {"layer_norm": True}),
+        slow(Precise, "ppg", {}),
         (Precise, "dqn", {"prioritised": True, "learning_starts": 8, "batch_size": 8}),
-        (Target, "sac", {"learning_starts": 8, "batch_size": 8, "replay_size": 100}),
+        slow(Target, "sac", {"learning_starts": 8, "batch_size": 8, "replay_size": 100}),
     ],
 )
 def test_an_agent_trains(env, algo, settings):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, assert_same_state, logged
+from helpers import TINY, assert_same_run, assert_same_state, logged, slow
 from probes import Corridor, OnHost, Target, configure, fit
 
 import envs
@@ -117,7 +117,10 @@ def test_a_subclass_with_rules_of_its_own_does_not_inherit_the_promise():
 
 @pytest.mark.parametrize(
     ("env", "phases"),
-    [(Target(), {"train", "log"}), (OnHost(Target()), {"rollout", "act", "environment", "update"})],
+    [
+        slow(Target(), {"train", "log"}),
+        (OnHost(Target()), {"rollout", "act", "environment", "update"}),
+    ],
 )
 def test_a_profile_names_its_phases_and_changes_nothing(env, phases, tmp_path, capsys):
     for name in ("plain", "traced"):

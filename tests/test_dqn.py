@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import assert_same_run, final_state, rewound
+from helpers import assert_same_run, final_state, rewound, slow
 
 import envs
 import jaxrl
@@ -233,7 +233,7 @@ class Film(jaxrl.JaxEnv):
 
 
 @pytest.mark.usefixtures("compiled_on_use")
-@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.parametrize("seeds", [1, slow(2)])
 def test_an_update_never_copies_the_replay(seeds):
     settings = SMALL | {"conv_channels": [1], "conv_sizes": [8], "conv_strides": [60]}
     config = probes.configure("dqn", **settings | {"replay_size": 100_000, "num_seeds": seeds})

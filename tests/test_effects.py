@@ -148,19 +148,28 @@ def test_a_users_code_is_judged_by_what_it_reads():
     assert effects.without_effect(plan, env, plan.chosen).keys() == {"forgotten", "clip", "depth"}
 
 
-def test_a_file_may_serve_another_method_and_a_runs_own_is_always_taken(tmp_path, capsys):
-    def check(text):
+@pytest.fixture
+def check(tmp_path):
+    def checked_request(text):
         (file := tmp_path / "settings.yaml").write_text(text)
         request = trainer._resolve(["--config", str(file)], "ppo", "CartPole-v1", "")
         effects.refuse_without_effect(request.plan, request.env)
         return request
 
+    return checked_request
+
+
+def test_a_file_may_serve_another_method_and_a_runs_own_is_always_taken(check, capsys):
     request = check("lstm_size: 8")
     assert "Not used by ppo: lstm_size" in capsys.readouterr().err
-    with pytest.raises(jaxrl.UserError, match="channels would change nothing"):
-        check("channels: [4]")
     stored = check(format_settings(request.values() | {"channels": [4]}))
     assert stored.config.network.channels == (4,)
+
+
+@pytest.mark.slow
+def test_a_files_setting_that_serves_no_method_is_refused(check):
+    with pytest.raises(jaxrl.UserError, match="channels would change nothing"):
+        check("channels: [4]")
 
 
 def test_a_study_tunes_only_what_changes_a_method(tmp_path):

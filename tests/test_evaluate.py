@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import TINY, logged
+from helpers import TINY, logged, slow
 from processes import command
 
 import envs
@@ -98,7 +98,7 @@ def test_reference_model_gives_pytorchs_logits():
     )
 
 
-@pytest.mark.parametrize(("levels", "span"), [("test", "10000-10499"), ("train", "0-499")])
+@pytest.mark.parametrize(("levels", "span"), [("test", "10000-10499"), slow("train", "0-499")])
 def test_reference_model_plays_its_game(tmp_path, levels, span):
     model = shutil.copy(FIXTURES / "model.pt", tmp_path)
     result = evaluate.main([model, "--episodes", "2", "--levels", levels, "--video"])

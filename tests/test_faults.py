@@ -12,7 +12,7 @@ import types
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, logged, words_of
+from helpers import TINY, assert_same_run, final_state, logged, slow, words_of
 from probes import KINDS, Corridor
 from processes import command, launch, wait_until
 
@@ -152,7 +152,7 @@ exit $status
 """
 
 
-@pytest.mark.parametrize("free_kib", [0, 80])
+@pytest.mark.parametrize("free_kib", [slow(0), 80])
 def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_path, free_kib):
     (tmp_path / "disk").mkdir()
     private = ["unshare", "--map-root-user", "--mount"]
@@ -203,7 +203,9 @@ class Poisoned(Corridor):
         )
 
 
-@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(KINDS["jax"], id="jax"), slow(KINDS["host"], id="host")]
+)
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(kind, tmp_path):
     env = Poisoned(50, "terminated")
     with pytest.raises(jaxrl.RunFailed, match=r"Update 3 of seed 1 .* after update 2 is saved"):

@@ -5,6 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from helpers import slow_except
 from jaxprs import equations, read_by_the_host
 from probes import Counter, OnHost, configure
 
@@ -45,7 +46,7 @@ def test_every_agent_has_a_job():
     assert JOBS.keys() >= ALGORITHMS.keys()
 
 
-@pytest.mark.parametrize("algo", JOBS)
+@pytest.mark.parametrize("algo", slow_except({"ppo", "ugtc", "dqn", "bc"}, JOBS))
 def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp_path):
     name, settings = JOBS[algo]
     env = envs.make(name) if name else OnHost(Counter())

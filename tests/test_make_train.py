@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, final_state, logged
+from helpers import TINY, final_state, logged, slow_except
 from probes import Corridor, Counter, Ladder, MaskedBandit, OnHost, playable
 
 import envs
@@ -14,6 +14,8 @@ import jaxrl
 from jaxrl.config.methods import ALGORITHMS
 from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.support.settings import option_types
+
+ONLINE = [name for name in ALGORITHMS if name not in ("bc", "dt")]
 
 
 def test_it_gives_the_commands_numbers_under_their_names(tmp_path):
@@ -59,7 +61,7 @@ def test_an_update_in_which_no_episode_ends_has_no_return():
     assert (second["episode_return"], second["episodes"], second["timesteps"]) == (20, 4, 128)
 
 
-@pytest.mark.parametrize("algo", [name for name in ALGORITHMS if name not in ("bc", "dt")])
+@pytest.mark.parametrize("algo", slow_except({"ppo", "ugtc", "a2c", "pqn"}, ONLINE))
 def test_every_float_setting_may_be_traced(algo, monkeypatch):
     monkeypatch.setattr("jaxrl.config.pure.refuse_without_effect", lambda *_: None)  # All at once.
     agent, estimator = ALGORITHMS[algo]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import assert_same_run, rewound
+from helpers import assert_same_run, rewound, slow
 
 import envs
 import jaxrl
@@ -111,7 +111,7 @@ def test_the_squashed_density_is_finite_where_tanh_saturates():
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.parametrize("algo", [slow("sac"), "td3"])
 def test_seeds_under_vmap_find_the_best_action(algo):
     settings = {"total_steps": 1500, "learning_rate": 3e-3, "encoder_sizes": [8]}
     training = jaxrl.make_train(Aim(), algo, **SMALL, **settings)

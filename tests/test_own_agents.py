@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound, words_of
+from helpers import TINY, assert_same_run, logged, rewound, slow, words_of
 from own_agents import Table, Tabular, Watchful
 from probes import KINDS, Counter, Cue, MaskedBandit, OnHost, playable
 
@@ -23,7 +23,9 @@ ANY_AGENT = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(KINDS["jax"], id="jax"), slow(KINDS["host"], id="host")]
+)
 def test_a_loss_sees_next_observations_and_a_key_and_has_layers(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(Kernels, "vector_batch", 12)  # Three pieces, of which one is padded.
     settings = TINY | {"learning_rate": 0.2, "max_grad_norm": 100, "eval_episodes": 0}

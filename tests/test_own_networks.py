@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, rewound
+from helpers import TINY, assert_same_run, final_state, rewound, slow
 from probes import Counter, MaskedBandit, OnHost
 
 import envs
@@ -47,7 +47,7 @@ def network_of(torso, spec, kernels):
     ("algo", "env", "settings"),
     [
         ("ppo", MaskedBandit(), {"num_minibatches": 2}),
-        ("dqn", OnHost(MaskedBandit()), {"learning_starts": 0, "batch_size": 16}),
+        slow("dqn", OnHost(MaskedBandit()), {"learning_starts": 0, "batch_size": 16}),
     ],
 )
 def test_batch_norm_and_dropout_train_resume_and_load(algo, env, settings, tmp_path):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, assert_same_state, logged
+from helpers import TINY, assert_same_state, logged, slow
 from probes import Corridor, MaskedBandit
 from processes import command
 
@@ -85,7 +85,7 @@ def test_a_gymnasium_factory_with_dict_observations_and_masks(tmp_path):
     assert set(evaluate.main([str(tmp_path)])["policies"][0]["returns"]) == {6, 7}
 
 
-@pytest.mark.parametrize("name", ["gymnasium/Pendulum-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("name", [slow("gymnasium/Pendulum-v1"), "FrozenLake-v1"])
 def test_other_libraries_ids_train_and_resume_exactly(name, tmp_path):
     env, settings = envs.make(name), TINY | {"anneal_lr": False}
     jaxrl.train(env, run_dir=tmp_path / "whole", **settings | {"total_steps": 1024})

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import TINY, assert_same_run, rewound
+from helpers import TINY, assert_same_run, rewound, slow, slow_except
 from probes import Counter, Cue, Lottery, OnHost, Target
 
 import jaxrl
@@ -28,9 +28,9 @@ SPEC = jaxrl.Spec(jaxrl.Box(()), jaxrl.Discrete(2))
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_a_copy_of_an_agents_file_uses_only_public_names_and_is_the_same_program(name, tmp_path):
-    copy = Path(shutil.copy(inspect.getfile(getattr(jaxrl, name)), tmp_path / "mine.py"))
-    for node in ast.walk(ast.parse(copy.read_text(encoding="utf-8"))):
+def test_an_agents_file_uses_only_public_names(name):
+    path = Path(inspect.getfile(getattr(jaxrl, name)))
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         match node:
             case ast.Attribute(ast.Name("rl"), attribute):
                 assert attribute in jaxrl.__all__
@@ -39,6 +39,10 @@ def test_a_copy_of_an_agents_file_uses_only_public_names_and_is_the_same_program
             case ast.alias(imported):
                 assert not imported.startswith("jaxrl.")
 
+
+@pytest.mark.parametrize("name", slow_except({"PPO", "BC"}, AGENTS))
+def test_a_copy_of_an_agents_file_is_the_same_program(name, tmp_path):
+    copy = shutil.copy(inspect.getfile(getattr(jaxrl, name)), tmp_path / "mine.py")
     env = Target() if name in ("SAC", "TD3") else Lottery()
     ours, theirs = (
         make_request(env, cls, {}).config for cls in (getattr(jaxrl, name), f"{copy}:{name}")
@@ -105,7 +109,7 @@ class Warm(nn.GRUCell):
         return jnp.full((*input_shape[:-1], self.features), 0.25)
 
 
-@pytest.mark.parametrize(("algo", "cell"), [("a2c", Warm), ("pqn", nn.LSTMCell)])
+@pytest.mark.parametrize(("algo", "cell"), [("a2c", Warm), slow("pqn", nn.LSTMCell)])
 def test_a_flax_cell_learns_what_needs_a_memory(algo, cell):
     small = {"num_envs": 16, "num_steps": 6, "head_sizes": (), "learning_rate": 0.03}
     training = jaxrl.make_train(Cue(), algo, memory=cell(8), total_steps=9600, **small)
@@ -136,7 +140,7 @@ class Contrary(jaxrl.PPO):
         return jnp.full(len(obs), state.extra), memory
 
 
-@pytest.mark.parametrize("env", [Counter(), OnHost(Counter())], ids=["jax", "host"])
+@pytest.mark.parametrize("env", [Counter(), slow(OnHost(Counter()))], ids=["jax", "host"])
 def test_evaluation_and_load_play_the_agent(env, tmp_path):
     summary = jaxrl.train(env, Contrary, run_dir=(run := tmp_path / "run"), num_seeds=2, **TINY)
     assert summary["final_eval"] == 0  # Its network has learnt to earn 6.

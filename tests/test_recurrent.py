@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound, slow
 from probes import KINDS, Corridor, Cue, configure
 
 import jaxrl
@@ -40,7 +40,7 @@ def test_an_episode_reaches_its_own_later_steps_and_nothing_else():
         assert (before != after).any(axis=1).tolist() == [True] * 3 + [False] * 9
 
 
-@pytest.mark.parametrize(("kind", "algo"), [("jax", "ugtc-rnn"), ("host", "ppo-rnn")])
+@pytest.mark.parametrize(("kind", "algo"), [("jax", "ugtc-rnn"), slow("host", "ppo-rnn")])
 def test_the_update_replays_what_acting_saw(tmp_path, kind, algo):
     """With a rate of 0 the ratio stays 1, across rollouts, sequences and episodes."""
     env, still = KINDS[kind](Corridor(5, "truncated")), {"learning_rate": 0, "clip": 1e-6}
@@ -48,7 +48,7 @@ def test_the_update_replays_what_acting_saw(tmp_path, kind, algo):
     assert {float(row["clip_fraction"]) for row in logged(tmp_path)} == {0}
 
 
-@pytest.mark.parametrize(("kind", "overlap"), [("jax", False), ("host", True)])
+@pytest.mark.parametrize(("kind", "overlap"), [slow("jax", False), ("host", True)])
 def test_memory_solves_what_feed_forward_cannot_and_resumes_exactly(tmp_path, kind, overlap):
     env = KINDS[kind](Cue())
     settings = SMALL | {"total_steps": 3840, "checkpoint_interval": 1280, "eval_interval": 0}

@@ -6,7 +6,7 @@ import zipfile
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_run, final_state
+from helpers import assert_same_run, final_state, slow
 from probes import Target
 
 import jaxrl
@@ -64,7 +64,7 @@ def whole(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("killed_at", [64, 128])
+@pytest.mark.parametrize("killed_at", [slow(64), 128])
 def test_a_kill_between_the_weights_and_the_replay_loses_nothing(
     whole, tmp_path, monkeypatch, killed_at
 ):

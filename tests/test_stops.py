@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, assert_same_state, logged, rewound
+from helpers import TINY, assert_same_run, assert_same_state, logged, rewound, slow
 from probes import Counter
 
 import envs
@@ -74,7 +74,7 @@ def contents(folder):
 # Three evaluations take 16 steps each, so step 810 is in the last.
 @pytest.mark.parametrize(
     ("algo", "error", "at", "saved"),
-    [("dqn", ConnectionError, 350, 320), ("ppo", jaxrl.RunFailed, 810, 768)],
+    [("dqn", ConnectionError, 350, 320), slow("ppo", jaxrl.RunFailed, 810, 768)],
 )
 def test_an_error_in_the_environment_saves_and_resumes_exactly(
     unbroken, tmp_path, algo, error, at, saved
@@ -109,7 +109,7 @@ def test_a_refused_extension_changes_nothing(unbroken, tmp_path):
     assert contents(run) == before
 
 
-@pytest.mark.parametrize("name", ["Project [2026] *?{a}", "\u5b9f\u9a13 #1 %20\udcff"])
+@pytest.mark.parametrize("name", ["Project [2026] *?{a}", slow("\u5b9f\u9a13 #1 %20\udcff")])
 def test_any_folder_name_holds_checkpoints(unbroken, tmp_path, name):
     train(tmp_path / name)
     assert_same_state(tmp_path / name, unbroken / "ppo")

@@ -6,7 +6,7 @@ import shutil
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, rewound
+from helpers import TINY, assert_same_run, rewound, slow
 from probes import Corridor, Lottery, OnHost, Target
 
 import jaxrl
@@ -111,7 +111,7 @@ def test_the_commands_play_an_object_as_it_was_made_and_name_its_options(pay, ca
         evaluate.main(["other"])
 
 
-@pytest.mark.parametrize("largest_copy", [0, 100])
+@pytest.mark.parametrize("largest_copy", [slow(0), 100])
 def test_a_run_never_goes_on_with_another_file(pay, monkeypatch, largest_copy):
     monkeypatch.setattr(task_files, "LARGEST_COPY_BYTES", largest_copy)
     jaxrl.train(Paying(), run_dir="run", **BRIEF)

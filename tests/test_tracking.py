@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import wandb
-from helpers import TINY, logged, rewound
+from helpers import TINY, logged, rewound, slow
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
@@ -120,7 +120,7 @@ def test_each_seed_is_its_own_run(tmp_path):
     }
 
 
-@pytest.mark.parametrize("fault", ["missing", "refused", "log"])
+@pytest.mark.parametrize("fault", ["missing", slow("refused"), "log"])
 def test_a_failure_never_stops_training(tmp_path, monkeypatch, capsys, fault):
     if fault == "missing":
         monkeypatch.setitem(sys.modules, "wandb", None)
