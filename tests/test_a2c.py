@@ -168,6 +168,7 @@ def test_every_episode_is_logged_and_the_logs_count_real_steps(run):
     assert [len(axes.patches) for axes in figure.axes] == [2, 2]
 
 
+@pytest.mark.slow
 def test_whole_episodes_resume_exactly(run, tmp_path):
     copy = rewound(run, tmp_path / "copy", 144)
     trainer.main(["--resume", str(copy)], "a2c", "", "")

@@ -148,6 +148,7 @@ def test_ppo_learns_in_a_huge_range_and_a_tiny_one():
     np.testing.assert_allclose(action / Dial.tops, 0.8, atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_run_trained_without_64_bit_types_acts_and_exports_the_same_with_them(tmp_path):
     jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path, **TINY)
     obs, key = np.random.default_rng(0).normal(size=(40, 4)), jax.random.key(0)

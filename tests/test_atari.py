@@ -31,6 +31,7 @@ def test_breakout_is_that_of_the_usual_wrappers():
     assert zlib.crc32(ours["obs"].tobytes()) == 3005158167
 
 
+@pytest.mark.slow
 def test_logs_count_whole_games_with_raw_scores(tmp_path):
     env = envs.make("Seaquest-v5", preset="atari", img_height=36, img_width=36)
     sizes = {

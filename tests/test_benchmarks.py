@@ -94,6 +94,7 @@ def test_ratios_are_taken_round_by_round():
     assert ratios(results, [("a", "b"), ("a", "c")]) == {"a / b": {"median": 3, "min": 2, "max": 4}}
 
 
+@pytest.mark.slow
 def test_procgen_on_synthetic_frames(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         procgen_ugtc,

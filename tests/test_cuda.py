@@ -71,6 +71,7 @@ def errors(design, runs, images):
 
 
 @pytest.mark.usefixtures("cuda")
+@pytest.mark.slow
 def test_features_and_gradients_of_several_runs():
     features, *gradients = errors(DESIGN, runs=2, images=1)
     assert features < 2e-3

@@ -93,6 +93,7 @@ def test_it_resumes_exactly_and_then_has_nothing_left(climbed, tmp_path, capsys)
     assert "has completed its curriculum" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_each_seed_has_its_own_and_is_frozen_when_complete(tmp_path):
     summary = jaxrl.train(Ladder(), run_dir=tmp_path / "run", num_seeds=4, **LADDER)
     ends = [seed["completed_at"] for seed in summary["seeds"]]
@@ -105,6 +106,7 @@ def test_each_seed_has_its_own_and_is_frozen_when_complete(tmp_path):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_the_racer_trains_films_and_is_evaluated_track_by_track(tmp_path, monkeypatch):
     sent = []
     monkeypatch.setattr("jaxrl.run.logging.tracking.Tracker.log", lambda _, row: sent.append(row))

@@ -27,6 +27,7 @@ def collected(env, **settings):
 
 
 @pytest.mark.usefixtures("compiled_on_use", "optimised")
+@pytest.mark.slow
 def test_half_pools_collect_what_one_does_and_auto_keeps_the_faster(monkeypatch):
     env = envs.make("bigfish")
     (_, whole), (trainer, halves) = (collected(env, split_pool=way) for way in ("off", "on"))

@@ -47,6 +47,7 @@ def test_every_link_leads_somewhere():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_the_manuals_network_and_loss_train_resume_and_evaluate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual = text_of("networks.md") + text_of("agents.md")

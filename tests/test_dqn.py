@@ -280,6 +280,7 @@ def test_a_resume_is_exact_with_its_replay_and_says_so_without(run, tmp_path, ca
     assert "No replay was saved" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_host_environment_resumes_exactly(tmp_path):
     env = envs.make("gymnasium/CartPole-v1")
     jaxrl.train(env, "dqn", run_dir=tmp_path / "run", **RUN)
@@ -287,6 +288,7 @@ def test_a_host_environment_resumes_exactly(tmp_path):
     same_learning(tmp_path / "copy", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_init_from_takes_what_fits_and_the_optimiser_only_if_all_does(run, tmp_path, capsys):
     env, (parent,) = envs.make("CartPole-v1"), final_state(run)
     frozen = RUN | {

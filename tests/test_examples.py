@@ -30,6 +30,7 @@ def test_each_is_short_and_uses_only_public_names(path):
                 assert (module, [alias.name for alias in names]) == ("jaxrl", ["envs"])
 
 
+@pytest.mark.slow
 def test_sweep(main_of):
     returns = main_of("sweep")(total_steps=8192)
     assert returns.shape == (8, 4, 4)
@@ -37,10 +38,12 @@ def test_sweep(main_of):
     assert Path("sweep.png").stat().st_size
 
 
+@pytest.mark.slow
 def test_own_network(main_of):
     assert main_of("own_network")(total_steps=16_384)["final_eval"] > 60
 
 
+@pytest.mark.slow
 def test_auxiliary_loss(main_of):
     summary = main_of("auxiliary_loss")(total_steps=30_720)
     errors = [float(row["prediction_error"]) for row in logged(Path(summary["run_dir"]))]

@@ -48,6 +48,7 @@ def output_of(*words, cwd):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_command_trains_beside_a_users_train_envs_and_configs(project):
     words = "ppo", "--env", "envs/game.py:make", "--run-dir", "run", *words_of(TINY)
     output_of(JAXRL, *words, cwd=project)

@@ -164,6 +164,7 @@ class TestNative:
         assert_same([x[1, 2] for x in jax.tree.leaves(every)], jax.tree.leaves(alone), 1e-6)
 
     @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot limit the cores")
+    @pytest.mark.slow
     def test_two_processes_build_at_once_and_get_the_same_bits_on_any_cores(self, tmp_path):
         script = (
             "import os, sys, hashlib\n"

@@ -187,6 +187,7 @@ def test_every_other_agent_takes_one(algo):
     assert "torso" in policy.params.keys() & policy.collections["batch_stats"].keys()
 
 
+@pytest.mark.slow
 def test_a_dropout_rate_can_be_swept():
     class Dropping(nn.Module):
         rate: float = 0.0

@@ -91,6 +91,7 @@ def test_a_detached_critic_reads_the_policys_features_and_leaves_them_alone():
     assert not any(x.any() for x in jax.tree.leaves(gradient))
 
 
+@pytest.mark.slow
 def test_cloning_holds_the_policy_while_its_features_learn_values():
     def drift(clone_coef):
         settings = {"num_envs": 8, "num_steps": 8, "total_steps": 640, "encoder_sizes": (8,)}

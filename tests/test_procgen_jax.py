@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound
 from hypothesis import given
 from hypothesis import strategies as st
 from jaxprs import read_by_the_host
@@ -220,6 +220,7 @@ def test_videos_are_drawn_large_from_the_same_state():
 
 
 @pytest.mark.usefixtures("compiled_on_use")
+@pytest.mark.slow
 def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_tpu():
     env = envs.make("caveflyer", engine="jax", distribution_mode="easy")
     config = configure(num_envs=2, num_steps=4, channels=(16,), bootstrap_time_limits=False)
@@ -236,6 +237,7 @@ def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_t
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 def test_seeds_train_together_and_resume_exactly(tmp_path, monkeypatch):
     env = envs.make("bigfish", engine="jax", num_levels=0)
     monkeypatch.setattr(type(env.game), "time_limit", 40)  # Or an evaluation takes 6,000 steps.
@@ -250,14 +252,23 @@ def test_seeds_train_together_and_resume_exactly(tmp_path, monkeypatch):
     assert set(overflows) == {"0"}
 
 
+class Numbered(Lottery):
+    """Its episodes are made ahead, as the games' levels are."""
+
+    costly_reset, steps_for_each_reset = True, 4
+
+    def reset(self, key):
+        return jnp.int32(1), jax.random.uniform(key, (1,))
+
+
+def test_a_run_with_episodes_made_ahead_resumes_exactly(tmp_path):
+    jaxrl.train(Numbered(), run_dir=tmp_path / "run", **TINY)
+    jaxrl.train(Numbered(), resume=rewound(tmp_path / "run", tmp_path / "again", 384))
+    assert_same_run(tmp_path / "again", tmp_path / "run")
+
+
 @pytest.mark.parametrize("num_steps", [3, 12])
 def test_every_episode_is_new_however_few_were_made_ahead(num_steps):
-    class Numbered(Lottery):
-        costly_reset, steps_for_each_reset = True, 4
-
-        def reset(self, key):
-            return jnp.int32(1), jax.random.uniform(key, (1,))
-
     training = jaxrl.make_train(Numbered(), num_envs=4, num_steps=num_steps)
     state, key = training.init(jax.random.key(0)), jax.random.key(1)
     first_obs = training.runner.collect(training.agent, state, key, key)[1].obs

@@ -155,6 +155,7 @@ def counts():
     return Echo(spaces.Box(0, 9, (2,), np.int32), spaces.Box(16, 28, (1,)))
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_reading_that_it_began_with(tmp_path):
     env = envs.make("test_reading:counts")
     for name, reading in {"old": 1, "new": 2}.items():

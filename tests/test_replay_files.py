@@ -82,6 +82,7 @@ def test_a_kill_between_the_weights_and_the_replay_loses_nothing(
     assert_same_run(tmp_path, whole)
 
 
+@pytest.mark.slow
 def test_a_summary_says_where_a_run_went_on_without_its_replay(tmp_path):
     jaxrl.train(Target(), "sac", run_dir=tmp_path, save_replay="never", **SAC)
     jaxrl.train(Target(), "sac", resume=tmp_path, total_steps=256)

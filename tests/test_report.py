@@ -94,6 +94,7 @@ def test_statistics_by_hand():
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_two_real_runs_and_one_report_answer_the_question(tmp_path, capsys):
     for name, rate in {"learns": 0.02, "frozen": 0.0}.items():
         settings = TINY | {

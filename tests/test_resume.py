@@ -83,6 +83,7 @@ def test_reporting_changes_nothing_that_is_learnt(cartpole, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_host_seeds_run_in_turn_and_each_is_its_solo_run(tmp_path):
     env, settings = (
         envs.make("bigfish"),
@@ -104,6 +105,7 @@ def test_host_seeds_run_in_turn_and_each_is_its_solo_run(tmp_path):
     assert len(levels[0] & levels[1]) <= 1
 
 
+@pytest.mark.slow
 def test_each_vmapped_seed_matches_its_solo_run(tmp_path):
     env, settings = envs.make("CartPole-v1"), TINY | {"head_sizes": [8]}
     summary = jaxrl.train(env, "ugtc", run_dir=tmp_path / "all", seed=4, num_seeds=3, **settings)
@@ -125,6 +127,7 @@ def test_each_vmapped_seed_matches_its_solo_run(tmp_path):
     assert_same_run(tmp_path / "again", tmp_path / "all")
 
 
+@pytest.mark.slow
 def test_extending_at_a_constant_rate_is_the_longer_run(tmp_path):
     """Two host seeds with Box actions: the first is replayed after the second has logged."""
     env, settings = OnHost(Target()), TINY | {"anneal_lr": False, "num_seeds": 2}
@@ -192,6 +195,7 @@ def test_a_replay_that_cannot_be_exact_says_so_and_fresh_episodes_go_on(tmp_path
     assert [int(row["timesteps"]) for row in logged(tmp_path)] == list(range(128, 1025, 128))
 
 
+@pytest.mark.slow
 def test_damaged_actions_are_noticed_and_a_fresh_start_can_itself_be_resumed(tmp_path):
     env, run = OnHost(Lottery()), tmp_path / "run"
     jaxrl.train(env, run_dir=run, **TINY)

@@ -152,6 +152,7 @@ class SecondSeedFails(jaxrl.PPO):
         return super().init(key, num_envs)._replace(estimator=key == second)
 
 
+@pytest.mark.slow
 def test_one_failed_seed_leaves_the_others_going(tmp_path):
     summary = jaxrl.train(Counter(), SecondSeedFails, run_dir=tmp_path / "a", num_seeds=2, **TINY)
     assert summary["failed_seeds"] == [2]
@@ -167,6 +168,7 @@ def test_on_a_host_environment_too(tmp_path):
     assert summary["final_eval"] == summary["seeds"][1]["final_eval"] is not None
 
 
+@pytest.mark.slow
 def test_a_study_passes_over_a_value_that_diverges_and_reports_keep_tuning_apart(tmp_path, capsys):
     (method := tmp_path / "mine.py").write_text("import jaxrl\nclass Mine(jaxrl.PPO): ...\n")
     outline = {"envs": ["CartPole-v1"], "num_seeds": 1, "num_tuning_seeds": 1, "settings": TINY}

@@ -186,6 +186,7 @@ def test_slurm_gets_three_jobs_in_order(tmp_path, run_study):
     assert report.endswith(f"jaxrl study {tmp_path}/grid.yaml --out {tmp_path}/out")
 
 
+@pytest.mark.slow
 def test_a_real_study_compiles_once_and_resumes_exactly(tmp_path, run_study, monkeypatch):
     def noting(program, *args, **options):
         start(program, *args, **options)
@@ -264,6 +265,7 @@ def test_the_committed_results_are_those_of_the_study_that_ships(name, capsys):
     assert {line.split()[1] for line in capsys.readouterr().out.splitlines()} == {"finished"}
 
 
+@pytest.mark.slow
 def test_the_studies_that_ship_are_whole(monkeypatch):
     monkeypatch.setattr("train.studies.grid.check_declarations", mock.Mock())  # It traces 16 games.
     sizes = {path.stem: len(read_grid(path)) for path in STUDIES}

@@ -98,6 +98,7 @@ def test_a_recording_reports_the_score_and_not_the_rewards_that_it_holds(tmp_pat
     assert data.best_return == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_the_commands_play_an_object_as_it_was_made_and_name_its_options(pay, capsys):
     jaxrl.train(Paying(factor=3), run_dir="run", **BRIEF)
     result = evaluate.main(["run", "--episodes", "2"])
@@ -125,6 +126,7 @@ def test_a_run_never_goes_on_with_another_file(pay, monkeypatch, largest_copy):
         evaluate.main(["run"])
 
 
+@pytest.mark.slow
 def test_a_run_drives_its_own_copy_of_a_track_that_was_edited_or_removed(tmp_path):
     (track := tmp_path / "loop.yaml").write_text(TRACK.format(120))
     options = {"track": str(track), "camera": "off"}
