@@ -24,7 +24,7 @@ os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 
-LONGEST_FILES = {"procgen_jax", "resume", "stops", "study"}
+LONGEST_FILES = {"agent", "commands", "faults", "formats", "parity", "procgen_jax"}
 
 
 def pytest_xdist_auto_num_workers():
