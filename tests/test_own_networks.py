@@ -17,7 +17,8 @@ from jaxrl import Box, Discrete, Spec
 from jaxrl.config.factory import check_own_code, make_agent, make_network
 from jaxrl.config.methods import default_config
 from jaxrl.kernels.paths import Kernels
-from jaxrl.networks.policy import apply_network, choose_kernels, init_policy
+from jaxrl.networks.kernel_choice import choose_kernels
+from jaxrl.networks.policy import apply_network, init_policy
 from jaxrl.parts.agent import Setup
 
 STATISTICS = "agent:policy:collections:batch_stats:torso:BatchNorm_0:mean"
