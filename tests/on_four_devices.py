@@ -12,8 +12,7 @@ from probes import Counter, Cue, Ladder, Lottery, MaskedBandit, OnHost, configur
 
 import envs
 import jaxrl
-from jaxrl.config.factory import make_trainer
-from jaxrl.kernels.paths import choose
+from jaxrl.config.factory import make_agent, make_trainer, on_fastest_path
 from jaxrl.parts import minibatches
 from jaxrl.run.storage.named_arrays import flatten
 from jaxrl.runners.devices.plan import plan
@@ -24,8 +23,8 @@ PIXELS = {"channels": (16,), "image_features": 8, "precision": "float32", "num_s
 
 def trainer_for(env, config):
     run = config.run
-    kernels, _ = choose(run.kernels, run.precision, config.network.trunk_shapes(env.spec))
-    return make_trainer(config, env, kernels, plan(run, env)[0])
+    agent, _ = on_fastest_path(config, make_agent(config, env), plan(run, env)[0])
+    return make_trainer(config, env, agent)
 
 
 def advanced(env, updates, algo="ugtc", **settings):

@@ -7,7 +7,7 @@ from envs.racer.curriculum import TrackCurriculum
 from envs.racer.options import RacerOptions
 from envs.racer.tracks import LEVELS
 from jaxrl import Box, Discrete, HostEnv, JaxEnv, Outcome, Spec
-from jaxrl.config.factory import make_trainer
+from jaxrl.config.factory import make_agent, make_trainer
 from jaxrl.config.methods import default_config
 from jaxrl.kernels.paths import Kernels
 from jaxrl.runners.pools import JaxPool
@@ -144,11 +144,15 @@ def configure(algo="ppo", **settings):
     return default_config(algo).override(small | settings)
 
 
+def trainer_for(config, env, kernels):
+    return make_trainer(config, env, make_agent(config, env, kernels))
+
+
 def fit(env, updates, algo="ppo", **settings):
     """The trainer, its final state and every update's metrics."""
     config = configure(algo, **settings)
     config = config.override({"total_steps": updates * config.run.steps_per_update})
-    trainer = make_trainer(config, env, Kernels("portable"))
+    trainer = trainer_for(config, env, Kernels("portable"))
     state, history = trainer.start(config.run.seed), []
     for _ in range(updates):
         state, metrics = trainer.advance(state)

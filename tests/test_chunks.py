@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, assert_same_state, logged, slow
-from probes import Corridor, OnHost, Target, configure, fit
+from probes import Corridor, OnHost, Target, configure, fit, trainer_for
 
 import envs
 import jaxrl
-from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import Kernels
 from jaxrl.run import schedule
 from jaxrl.run.schedule import Schedule
@@ -138,7 +137,7 @@ def test_a_profile_names_its_phases_and_changes_nothing(env, phases, tmp_path, c
 
 @pytest.mark.usefixtures("compiled_on_use")
 def test_a_programs_operations_are_named_by_phase():
-    traced = make_trainer(configure(), Target(), Kernels()).programs[-1].traced
+    traced = trainer_for(configure(), Target(), Kernels()).programs[-1].traced
     text = traced.lower().as_text(debug_info=True)
     assert all(f"{phase}/" in text for phase in ("rollout", "act", "environment", "update"))
 

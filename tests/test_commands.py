@@ -113,7 +113,7 @@ def test_shipped_presets_are_valid(folders):
 def test_mistakes_are_refused_before_anything_compiles(words, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "jaxrl.run.training.choose_kernels", lambda *_: pytest.fail("it began to compile")
+        "jaxrl.run.training.on_fastest_path", lambda *_: pytest.fail("it began to compile")
     )
     with pytest.raises(jaxrl.UserError) as refusal:
         trainer.main(words.split(), "ugtc", "coinrun", "")

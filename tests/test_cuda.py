@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from jaxrl import UserError
-from jaxrl.config.factory import choose_kernels
+from jaxrl.config.factory import make_agent, on_fastest_path
 from jaxrl.config.methods import default_config
 from jaxrl.kernels import xla
 from jaxrl.kernels.cuda import build, trunk
@@ -112,7 +112,8 @@ def test_a_run_that_asks_for_the_kernel_hears_of_no_fall_back(monkeypatch):
     monkeypatch.setattr(build, "has_gpu", lambda: True)
     monkeypatch.setattr(trunk, "load", lambda _: None)
     config = default_config("ugtc").override({"kernels": "native"})
-    kernels, notice = choose_kernels(config, SyntheticFrames())
+    agent, notice = on_fastest_path(config, make_agent(config, SyntheticFrames()))
+    kernels = agent.network.kernels
     assert (str(kernels), notice) == ("native CUDA kernel, bfloat16", None)
 
 

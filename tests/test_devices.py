@@ -6,12 +6,11 @@ import jax
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, rewound
-from probes import OnHost, Target, configure
+from probes import OnHost, Target, configure, trainer_for
 
 import envs
 import jaxrl
 from jaxrl.backend.program import Program
-from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.policy import apply_network
 from jaxrl.runners.host import trainer as hosted
@@ -21,7 +20,7 @@ PIXELS = {"channels": (16,), "image_features": 8}
 
 def collected(env, **settings):
     config = configure(num_steps=96, **PIXELS, **settings)
-    with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
+    with contextlib.closing(trainer_for(config, env, Kernels())) as trainer:
         state = trainer.start(5)
         return trainer, jax.device_get(trainer.collect(state.agent, state.key).columns)
 
@@ -71,7 +70,7 @@ def test_an_environment_is_seeded_by_its_number_in_the_whole_pool(name):
 @pytest.mark.usefixtures("compiled_on_use")
 def test_a_step_sends_only_frames_and_fetches_only_actions(monkeypatch):
     config = configure(**PIXELS, bootstrap_time_limits=False)
-    trainer, calls = make_trainer(config, envs.make("bigfish"), Kernels("portable")), []
+    trainer, calls = trainer_for(config, envs.make("bigfish"), Kernels("portable")), []
     state, call = trainer.start(0), Program.__call__
 
     def watched(program, *args):
@@ -94,7 +93,7 @@ def test_a_step_sends_only_frames_and_fetches_only_actions(monkeypatch):
 
 def test_overlap_acts_with_the_weights_of_one_update_before():
     config = configure(overlap=True, learning_rate=0.1)
-    trainer = make_trainer(config, OnHost(Target()), Kernels("portable"))
+    trainer = trainer_for(config, OnHost(Target()), Kernels("portable"))
     state, learn, policies, rollouts = trainer.start(0), trainer._learn, [], []
 
     def watched(agent, state, columns, observed):

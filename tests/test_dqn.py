@@ -7,11 +7,12 @@ import numpy as np
 import probes
 import pytest
 from helpers import assert_same_run, final_state, rewound, slow
+from probes import trainer_for
 
 import envs
 import jaxrl
 from jaxrl import Batch, Box, Discrete, Replay, Spec, Step
-from jaxrl.config.factory import make_agent, make_trainer
+from jaxrl.config.factory import make_agent
 from jaxrl.core.recent import Recent
 from jaxrl.kernels.paths import Kernels
 from jaxrl.parts import exploration, priorities
@@ -237,7 +238,7 @@ class Film(jaxrl.JaxEnv):
 def test_an_update_never_copies_the_replay(seeds):
     settings = SMALL | {"conv_channels": [1], "conv_sizes": [8], "conv_strides": [60]}
     config = probes.configure("dqn", **settings | {"replay_size": 100_000, "num_seeds": seeds})
-    needed = make_trainer(config, Film(), Kernels("portable")).programs[-1].memory_bytes()
+    needed = trainer_for(config, Film(), Kernels("portable")).programs[-1].memory_bytes()
     assert 1 < needed / (seeds * 100_000 * 3 * 128**2) < 1.01
 
 
@@ -245,7 +246,7 @@ def test_an_update_never_copies_the_replay(seeds):
 @pytest.mark.parametrize("kind", probes.KINDS.values(), ids=probes.KINDS)
 def test_no_column_of_a_single_ring_is_copied(kind):
     config = probes.configure("dqn", **SMALL | {"replay_size": 99_991, "num_envs": 1, "n_step": 1})
-    programs = make_trainer(config, kind(probes.Counter()), Kernels()).programs
+    programs = trainer_for(config, kind(probes.Counter()), Kernels()).programs
     learns = [p for p in programs if p.name == "observe"] or programs[-1:]
     assert "99991]" in (text := learns[0].wait().as_text())
     assert not re.findall(r"\w+\[\S*99991\S* copy\(", text)

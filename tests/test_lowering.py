@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from helpers import slow_except
 from jaxprs import equations, read_by_the_host
-from probes import Counter, OnHost, configure
+from probes import Counter, OnHost, configure, trainer_for
 
 import envs
 from jaxrl import Transitions
 from jaxrl.backend import platforms, program
-from jaxrl.config.factory import make_trainer
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.kernels.paths import Kernels
 from jaxrl.parts.demonstrations import file
@@ -39,7 +38,7 @@ JOBS = {
 
 
 def default_trainer(algo, env, **settings):
-    return make_trainer(make_request(env, algo, settings).config, env, Kernels())
+    return trainer_for(make_request(env, algo, settings).config, env, Kernels())
 
 
 def test_every_agent_has_a_job():
@@ -54,7 +53,7 @@ def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp
         episode = file.Episode(np.arange(6), None, np.ones(6, int), np.ones(6))
         file.write(tmp_path / "data", env, [episode])
         settings = settings | {"data": str(tmp_path / "data")}
-    trainer = make_trainer(default_config(algo).override(settings), env, Kernels("xla", True))
+    trainer = trainer_for(default_config(algo).override(settings), env, Kernels("xla", True))
     player = trainer.agent.network, trainer.policy_shapes
     evaluator = Evaluator(*player, env, 2, True, settings.get("num_seeds", 1))
     for each in [*trainer.programs, evaluator.program]:
@@ -85,7 +84,7 @@ def test_a_default_rollout_has_no_branch_for_the_host_to_read(algo, name, settin
 
 
 def test_a_cpus_remedies_stay_on_the_cpu():
-    traced = make_trainer(configure(), Counter(), Kernels()).programs[-1].traced
+    traced = trainer_for(configure(), Counter(), Kernels()).programs[-1].traced
     cpu, cuda = (
         {e.primitive.name for e, _ in equations(traced.jaxpr.jaxpr, platform)}
         for platform in ("cpu", "cuda")
@@ -103,7 +102,7 @@ def test_gae_is_unrolled_on_an_accelerator():
 
 def test_a_precision_that_the_user_set_stands():
     with jax.default_matmul_precision("tensorfloat32"):
-        traced = make_trainer(configure(), Counter(), Kernels()).programs[-1].traced
+        traced = trainer_for(configure(), Counter(), Kernels()).programs[-1].traced
     assert "HIGHEST" not in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 

@@ -182,7 +182,7 @@ def test_an_error_inside_it_keeps_its_traceback():
 @pytest.mark.parametrize("algo", ["ppo-rnn", "pqn", "bc", "dt"])
 def test_every_other_agent_takes_one(algo):
     config = default_config(algo, network=Noisy).override({"num_envs": 2, "num_steps": 8})
-    check_own_code(config, MaskedBandit())
+    check_own_code(config, MaskedBandit(), make_agent(config, MaskedBandit()))
     agent = make_agent(config, MaskedBandit(), Kernels())
     policy = jax.eval_shape(lambda: agent.init(jax.random.key(0), 2)).policy
     assert "torso" in policy.params.keys() & policy.collections["batch_stats"].keys()

@@ -58,11 +58,50 @@ def test_a_gradient_step_on_any_weights_by_hand():
 
     batch, sgd = jaxrl.Batch(x=jnp.array([1.0, 3.0])), optax.identity()
     weight, _, metrics = jaxrl.gradient_step(
-        None, loss, jnp.ones(()), sgd.init(0), batch, None, optimiser=sgd, rate=0.1
+        None,
+        loss,
+        jnp.ones(()),
+        sgd.init(0),
+        batch,
+        None,
+        optimiser=sgd,
+        rate=0.1,
+        largest=["max_error"],
     )
     assert weight == pytest.approx(1 - 0.1 * 6)
     assert metrics.pop("per_row").tolist() == [0, 2]
     assert metrics == {"loss": 2, "error": 1, "max_error": 2, "grad_norm": 6}
+
+
+def test_a_gradient_step_on_sequences_leaves_out_their_padding_and_averages_any_name():
+    def loss(weight, batch, key):
+        return weight * batch.x, {"max_x": batch.x, "row": batch.row}
+
+    x, sgd = jnp.array([[1.0, 2.0], [3.0, 100.0]]), optax.identity()
+    batch = jaxrl.Batch(x=x, weight=1.0 * (x < 100), row=jnp.full((2, 2), 7))
+    weight, _, metrics = jaxrl.gradient_step(
+        None, loss, jnp.ones(()), sgd.init(0), batch, None, optimiser=sgd, rate=1
+    )
+    assert (weight, metrics["max_x"], metrics["row"]) == pytest.approx((-1, 2, 7))
+
+
+@pytest.mark.parametrize("misshapen", [jnp.transpose, lambda x: x[1:], lambda x: x[0], jnp.sum])
+def test_fit_refuses_a_column_that_would_be_paired_with_the_wrong_steps(misshapen):
+    class Mine(jaxrl.PQN):
+        def update(self, state, rollout, key):
+            data = jaxrl.Batch.of(rollout, target=misshapen(rollout.reward))
+            return jaxrl.fit(self, self.loss, state, data, key, rate=0.1)
+
+    with pytest.raises(jaxrl.UserError, match=r"same \[time, environment\] axes. target has"):
+        jaxrl.make_train(Counter(), Mine, num_envs=8, num_steps=4)
+
+
+def test_a_reward_scale_takes_one_discount_for_all_steps():
+    reward, scale = jnp.arange(6.0).reshape(3, 2), jaxrl.RewardScale.start(2)
+    rest = reward < 0, jnp.ones((3, 2))
+    for apply in (scale.apply, scale.apply_by_step):
+        by_step = apply(reward, jnp.full((3, 2), 0.5), *rest)[1]
+        np.testing.assert_allclose(apply(reward, 0.5, *rest)[1], by_step)
 
 
 def played(replay, ends):

@@ -2,12 +2,11 @@ import contextlib
 
 import numpy as np
 import pytest
-from probes import configure
+from probes import configure, trainer_for
 
 import envs
 from envs.procgen import GAMES
 from jaxrl import UserError
-from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.paths import Kernels
 
 IDLE = 4
@@ -69,7 +68,7 @@ def test_no_stored_transition_leads_into_the_next_episode():
     config = configure(
         num_envs=4, num_steps=256, channels=(16,), image_features=8, bootstrap_time_limits=False
     )
-    with contextlib.closing(make_trainer(config, env, Kernels())) as trainer:
+    with contextlib.closing(trainer_for(config, env, Kernels())) as trainer:
         state = trainer.start(0)
         records, steps, *_ = trainer.collect(state.agent, state.key).columns
         frames, actions = np.asarray(records.obs), np.asarray(records.decision.action)

@@ -14,7 +14,7 @@ from helpers import TINY, assert_same_run, logged, rewound
 from hypothesis import given
 from hypothesis import strategies as st
 from jaxprs import read_by_the_host
-from probes import Lottery, configure
+from probes import Lottery, configure, trainer_for
 
 import envs
 import jaxrl
@@ -26,7 +26,6 @@ from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.random_numbers import Draws, seeded
 from envs.procgen.games import GAMES, miner
 from jaxrl.backend.program import Program
-from jaxrl.config.factory import make_trainer
 from jaxrl.kernels.native.build import BuildError
 from jaxrl.kernels.paths import Kernels
 from jaxrl.runners.compiled.vector_env import VectorEnv
@@ -226,8 +225,8 @@ def test_training_lowers_for_accelerators_with_no_callback_and_no_float64_on_a_t
     config = configure(num_envs=2, num_steps=4, channels=(16,), bootstrap_time_limits=False)
     with mock.patch.object(VectorEnv, "_replace_ended", lambda _, state, *rest: state):
         # The one branch in a step is whether an environment has run out of spare levels.
-        assert read_by_the_host(make_trainer(config, env, Kernels())) == []
-    trainer = make_trainer(config, env, Kernels())
+        assert read_by_the_host(trainer_for(config, env, Kernels())) == []
+    trainer = trainer_for(config, env, Kernels())
     traced = trainer.programs[-1].traced
     cuda, tpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cuda", "tpu"))
     assert "f64" in cuda

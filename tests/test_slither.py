@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import trainer_for
 
 import envs
 from envs.slither import arena as rules
@@ -14,7 +15,7 @@ from envs.slither.opponents import choose_actions
 from envs.slither.options import SlitherOptions
 from envs.slither.senses import EMPTY, Surroundings
 from envs.slither.snakes import Arena
-from jaxrl.config.factory import make_agent, make_trainer
+from jaxrl.config.factory import make_agent
 from jaxrl.config.methods import default_config
 from jaxrl.config.presets import preset_for
 from jaxrl.kernels.paths import Kernels
@@ -51,7 +52,7 @@ def test_the_networks_have_the_references_parameters(preset, counts):
 @pytest.mark.usefixtures("compiled_on_use")
 def test_the_references_trainer_traces_and_its_replay_is_under_6_gb():
     env = envs.make("slither", preset="reference", tuner=True)
-    replay = make_trainer(configured(env), env, Kernels()).state_shapes.replay
+    replay = trainer_for(configured(env), env, Kernels()).state_shapes.replay
     size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(replay))
     assert 100_000 * 3 * 128**2 < size < 5e9
 

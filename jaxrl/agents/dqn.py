@@ -138,7 +138,7 @@ class DQN(rl.ReplayAgent):
         policy, opt_state, metrics = rl.gradient_step(
             self, weighted, state.policy, state.optimiser,
             batch._replace(target=self.targets(state, batch)), jax.random.fold_in(key, 1),
-            optimiser=self.make_optimiser(), rate=self._rate(state),
+            optimiser=self.make_optimiser(), rate=self._rate(state), largest=["max_q"],
         )  # fmt: skip
         replay, error = state.replay, metrics.pop("per_row")
         if self.prioritised:

@@ -156,7 +156,11 @@ def memory_settings(given: Mapping[str, Any]) -> dict[str, Any]:
                 f"A run stores only its memory's class and features. Make this "
                 f"{type(cell).__name__}'s other fields the defaults of a subclass."
             )
+        if str(given.get("lstm_size", size)) != str(size):
+            raise UserError(f"The memory has {size} features, so leave lstm_size out.")
         return implied | {"lstm_size": size, **given, "memory": reference_to(type(cell))}
+    if not (isinstance(cell, type) or is_reference(str(cell))):
+        raise UserError(f"memory is {cell}, but must be a Flax cell, as in flax.linen:GRUCell.")
     return implied | {**given, "memory": reference_to(cell) if isinstance(cell, type) else cell}
 
 

@@ -99,7 +99,9 @@ class RewardScale(NamedTuple):
             total = before * gamma_t + reward_t
             return jnp.where(ended_t, 0, total), total
 
-        returns, history = light_scan(accumulate, self.returns, (reward, gamma, ended))
+        returns, history = light_scan(
+            accumulate, self.returns, (reward, jnp.broadcast_to(gamma, reward.shape), ended)
+        )
         moments = self.moments.add(history, weight)
         scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
         return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)
@@ -107,7 +109,9 @@ class RewardScale(NamedTuple):
     def apply_by_step(self, *rollout: jax.Array) -> tuple["RewardScale", jax.Array]:
         """As `apply`, but each step is scaled by what was known then, as `VecNormalize` does."""
         scale, scaled = jax.lax.scan(
-            lambda scale, step: scale.apply(*step), self, [x[:, None] for x in rollout]
+            lambda scale, step: scale.apply(*step),
+            self,
+            [x[:, None] for x in jnp.broadcast_arrays(*rollout)],
         )
         return scale, scaled[:, 0]
 

@@ -12,7 +12,7 @@ from jaxrl.backend.layout import BY_STEP_AND_ENV, REPLICATED, device_key
 from jaxrl.core.experience import Metrics
 from jaxrl.parts import minibatches as cutting
 from jaxrl.parts.agent import Agent
-from jaxrl.parts.batch import Batch
+from jaxrl.parts.batch import Batch, leading_shape
 from jaxrl.parts.descent import Loss, descend, loss_gradient
 
 # These are large, so they are read for one micro-batch at a time.
@@ -42,7 +42,7 @@ def fit(
     steps, and takes the place of `minibatches`. Data with a `memory` is cut into sequences.
     """
     transform = optimiser or agent.make_optimiser()
-    steps, num_envs = jax.tree.leaves(data)[0].shape[:2]
+    steps, num_envs = leading_shape(data, "time", "environment")
     data = Batch(**{"weight": jnp.ones((steps, num_envs)), "memory": None} | vars(data))
     size = min(minibatch_size or steps * num_envs // minibatches, steps * num_envs)
 
@@ -78,7 +78,7 @@ def _minibatch(rows: Batch, indices: jax.Array) -> Batch:
     """An index past the last row is padding."""
     real = indices < len(rows.weight)
     batch = cutting.take_rows(rows, indices := jnp.where(real, indices, 0))
-    return batch._replace(weight=(batch.weight.T * real).T, row=indices)
+    return batch._replace(weight=(batch.weight.T * real).T, _row=indices)
 
 
 def _run_epochs(

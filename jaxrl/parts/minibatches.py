@@ -23,8 +23,11 @@ def check_minibatches(
     steps = agent.num_envs * agent.num_steps
     if size is None and steps % count:
         nearest = next(n for n in range(min(count, steps, 10**6), 0, -1) if steps % n == 0)
+        name = (
+            "num_minibatches" if hasattr(agent, "num_minibatches") else "The number of minibatches"
+        )
         raise UserError(
-            f"num_minibatches is {count}, which does not divide a rollout of {steps:,} steps "
+            f"{name} is {count}, which does not divide a rollout of {steps:,} steps "
             f"(num_envs {agent.num_envs} x num_steps {agent.num_steps}). Try {nearest}."
         )
     if not (sequence_length and agent.recurrent):
@@ -50,6 +53,8 @@ def as_rows(data: Batch, minibatch: int, length: int | None) -> Batch:
     if data.memory is None:
         return flatten_batch(data)
     length = length or math.gcd(len(data.weight), minibatch)
+    if len(data.weight) % length:
+        raise UserError(f"sequence_length {length} does not divide num_steps {len(data.weight)}.")
     cut = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]).swapaxes(1, 2), data)
     sequences = flatten_batch(cut)
     return sequences._replace(memory=sequences.memory[:, 0])

@@ -114,6 +114,11 @@ class Replay:
         **extras: Any,
     ) -> ReplayState:
         """One step of every environment. The step's own discount and action win, if it has any."""
+        if extras.keys() != (self.extras or {}).keys():
+            raise UserError(
+                f"The replay's extras are {sorted(self.extras or ())}, and `add` was given "
+                f"{sorted(extras)}. A ReplayAgent with extras overrides `replay` and `store`."
+            )
         discount = gamma if step.discount is None else step.discount
         action = action if step.executed_action is None else step.executed_action
         largest = replay.priority.max() if self.prioritised else 1.0

@@ -12,6 +12,7 @@ from jaxrl.core.environment import Step
 from jaxrl.core.experience import Metrics, Rollout, action_of
 from jaxrl.parts.agent import Agent
 from jaxrl.parts.replay import Replay
+from jaxrl.support.errors import UserError
 from jaxrl.support.settings import Count, Fraction, Index, Range
 
 PRIORITIES = ("priority", "block_sums")
@@ -61,7 +62,7 @@ class ReplayAgent(Agent):
 
     def replay_step(self, state: Any, key: jax.Array) -> tuple[Any, Metrics]:
         """Draws a batch from `state.replay`, and learns from it. It may change the priorities."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} lacks replay_step.")
 
     def observe(
         self, state: Any, obs: Any, mask: Any, decision: Any, step: Step, key: jax.Array

@@ -67,16 +67,20 @@ def check_agent_class(cls: type[Agent]) -> None:
         raise UserError(f'{name} has `observe`, which is called only with experience = "steps".')
     if defines(cls, "__init__"):
         raise UserError(f"{name} cannot have an __init__: declare its settings as fields.")
-    for method in METHODS[cls.experience]:
+    for method in (*METHODS[cls.experience], "play"):
         _check_arguments(cls, method)
+    if issubclass(cls, PPO):
+        _check_arguments(cls, "batch", PPO)
 
 
 def defines(cls: type[Agent], method: str) -> bool:
     return getattr(cls, method) is not getattr(Agent, method)
 
 
-def _check_arguments(cls: type[Agent], method: str) -> None:
-    wanted = list(inspect.signature(getattr(Agent, method)).parameters)
+def _check_arguments(cls: type[Agent], method: str, base: type[Agent] = Agent) -> None:
+    if not callable(getattr(cls, method)):  # A field of that name is refused with the others.
+        return
+    wanted = list(inspect.signature(getattr(base, method)).parameters)
     try:
         inspect.signature(getattr(cls, method)).bind(*wanted)
     except TypeError:
