@@ -5,9 +5,10 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from envs.combining import mix, wrap
     from envs.registry import make, make_gymnasium
 
-__all__ = ["make", "make_gymnasium"]
+__all__ = ["make", "make_gymnasium", "mix", "wrap"]
 
 # A user's own `envs` folder without an __init__.py would otherwise be hidden by this package.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -17,5 +18,7 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that an environment's worker processes do without JAX."""
     if name not in (*__all__, "registry"):
         raise AttributeError(f"module 'envs' has no attribute {name!r}")
-    registry = importlib.import_module(".registry", __name__)
-    return registry if name == "registry" else getattr(registry, name)
+    module = importlib.import_module(
+        ".combining" if name in ("mix", "wrap") else ".registry", __name__
+    )
+    return module if name == "registry" else getattr(module, name)

@@ -18,6 +18,7 @@ from envs.adapters.atari_options import AtariOptions, refuse_familiar_id
 from envs.adapters.envpool_batch import import_envpool
 from envs.adapters.lazy_imports import import_deferring
 from envs.adapters.library_options import LibraryOptions, joined
+from envs.adapters.wrapped import as_wrapper, wrapped
 from envs.minihack.options import MiniHackOptions
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
@@ -25,6 +26,8 @@ from envs.slither.options import SlitherOptions
 from jaxrl.core.environment import Environment, NoOptions, Split
 from jaxrl.core.readings import READING
 from jaxrl.core.spaces import Box, Spec
+from jaxrl.core.wrapper import Wrapper
+from jaxrl.runners.host.mixed_pool import mixed
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.references import is_reference, reference_to
 from jaxrl.support.settings import (
@@ -91,7 +94,7 @@ def _gymnax(name: str, options: Any) -> Environment:
 
 def _procgen(name: str, options: procgen.ProcgenOptions) -> Environment:
     engine = _import("procgen.jax_env").JaxProcgen if options.engine == "jax" else procgen.Procgen
-    return engine(name, options)
+    return wrapped(engine(name, options), as_wrapper(options.wrapper), options.frame_stack)
 
 
 def _racer(name: str, options: RacerOptions) -> Environment:
@@ -154,11 +157,38 @@ def families_with(option: str) -> list[str]:
 
 def options_for(name: str) -> Any:
     """The default options of the environment that a run names, which is not imported."""
+    name = member_names(name)[0]
     for entry in ENTRIES:
         if entry.name == name:
             return entry.options
     library, _, _ = name.partition("/")
     return AtariOptions() if library == "envpool" else LibraryOptions()
+
+
+def member_names(name: str) -> list[str]:
+    """Those in a list with commas, or else the one. `procgen` is its 16 games."""
+    names = [name] if ":" in name else [each.strip() for each in name.split(",")]
+    return [x for each in names for x in (procgen.GAMES if each.lower() == "procgen" else [each])]
+
+
+def _mix_entry(name: str, env_options: Any) -> Entry:
+    first, *_ = entries = [find(each, env_options) for each in member_names(name)]
+    for entry in entries:
+        if (type(entry.options), entry.fixed) != (type(first.options), first.fixed):
+            raise UserError(
+                f"{first.name} and {entry.name} take other options, so mix them in Python with "
+                "envs.mix, and name the function that does so with --env."
+            )
+
+    def build(_: str, options: Any) -> Environment:
+        members = [entry.build(entry.name, options) for entry in entries]
+        for member, entry in zip(members, entries, strict=True):
+            _attach(member, options, name=entry.name)
+        return mixed(members)
+
+    names = [entry.name for entry in entries]
+    title = "procgen" if names == list(procgen.GAMES) else ",".join(names)
+    return dataclasses.replace(first, name=title, build=build)
 
 
 def find(name: str, env_options: Any = ()) -> Entry:
@@ -167,6 +197,10 @@ def find(name: str, env_options: Any = ()) -> Entry:
     Presets follow from the spaces, which a library's or a factory's `env_options` may change.
     """
     name, passed = name.strip(), override(LibraryOptions(), {"env_options": env_options or ()})
+    if len(member_names(name)) > 1:
+        return _mix_entry(name, env_options)
+    if re.search(r":\w+ *,", name) and is_reference(name):
+        raise UserError("Mix your own environments with envs.mix, in a function that --env names.")
     if is_reference(name):
         build = functools.cache(functools.partial(own.from_factory, name))
         return _outside_entry(name, build, build(passed))
@@ -266,6 +300,8 @@ def make(
     """
     if split not in ("train", "test"):
         raise UserError(f"split is {split!r}, but must be train or test.")
+    if isinstance(wrapper := options.get("wrapper"), type) and issubclass(wrapper, Wrapper):
+        options["wrapper"] = reference_to(wrapper)
     with jax.core.eval_context():  # Inside `jit` too, its bounds and tables are plain arrays.
         entry = None if is_reference(name.strip()) else find(name)
         if isinstance(family := entry.options if entry else LibraryOptions(), LibraryOptions):

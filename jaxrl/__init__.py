@@ -6,11 +6,13 @@ from jaxrl.core.environment import HostEnv, JaxEnv, Outcome, Pool, Published, St
 from jaxrl.core.experience import Rollout
 from jaxrl.core.normalisers import Moments, RewardScale, explained_variance, standardise
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec
+from jaxrl.core.wrapper import Wrapper
 from jaxrl.networks.impala import ImpalaTrunk
 from jaxrl.networks.outputs import Outputs
 from jaxrl.networks.policy import PolicyState
 from jaxrl.networks.transformer import DecisionTransformer
 from jaxrl.parts.agent import Agent
+from jaxrl.parts.augmentations import augment_images
 from jaxrl.parts.batch import Batch
 from jaxrl.parts.descent import gradient_step
 from jaxrl.parts.epochs import fit
@@ -29,14 +31,21 @@ from jaxrl.support.errors import RunFailed, UserError
 from jaxrl.support.settings import Count, Fraction, Index, NonNegative, Positive, Range
 
 # isort: split
-# The agents are written on the names above, as a user's are, and some on the next two.
+# The agents are written on the names above, as a user's are, and each group on those before it.
 from jaxrl.agents.bc import BC
 from jaxrl.agents.ppo import PPO
 
 # isort: split
+from jaxrl.agents.drac import DrAC
+from jaxrl.agents.phasic import Phasic
+from jaxrl.agents.plr import PLR
+
+# isort: split
 from jaxrl.agents.a2c import A2C
+from jaxrl.agents.dcpg import DCPG
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.dt import DT
+from jaxrl.agents.plr_drac import PLRDrAC
 from jaxrl.agents.ppg import PPG
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.sac import SAC
@@ -49,9 +58,11 @@ from jaxrl.runners.play.policy import Policy
 __all__ = [
     "A2C",
     "BC",
+    "DCPG",
     "DQN",
     "DT",
     "GAE",
+    "PLR",
     "PPG",
     "PPO",
     "PQN",
@@ -65,6 +76,7 @@ __all__ = [
     "Count",
     "DecisionTransformer",
     "Discrete",
+    "DrAC",
     "EpsilonSchedule",
     "Estimate",
     "Estimator",
@@ -81,6 +93,8 @@ __all__ = [
     "OffPolicy",
     "Outcome",
     "Outputs",
+    "PLRDrAC",
+    "Phasic",
     "Policy",
     "PolicyState",
     "Pool",
@@ -98,6 +112,8 @@ __all__ = [
     "Training",
     "Transitions",
     "UserError",
+    "Wrapper",
+    "augment_images",
     "check_minibatches",
     "clipped_optimiser",
     "epsilon_greedy",

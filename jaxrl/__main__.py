@@ -10,6 +10,10 @@ COMMANDS = {
     "ppo": "train PPO",
     "ugtc": "train PPO with uncertainty-gated temporal credit",
     "ppg": "train PPG",
+    "dcpg": "train DCPG, whose value learns only in phases",
+    "plr": "train PPO with Prioritized Level Replay",
+    "drac": "train PPO with DrAC's augmentation",
+    "plr-drac": "train PPO with both",
     "a2c": "train A2C",
     "dqn": "train DQN",
     "pqn": "train PQN",
@@ -43,7 +47,7 @@ def main() -> None:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # As `python -m` does, for `module:Class`.
     del sys.argv[1]
-    run_ours(f"train.{name}")
+    run_ours(f"train.{name.replace('-', '_')}")
 
 
 if __name__ == "__main__":

@@ -158,3 +158,52 @@ def fit(env, updates, algo="ppo", **settings):
         state, metrics = trainer.advance(state)
         history.append(jax.device_get(metrics))
     return trainer, state, history
+
+
+class Locks(JaxEnv):
+    """Eight tasks of three steps. Only task 5 pays: for each step, if the action is the time."""
+
+    spec, num_tasks = Spec(Discrete(24), Discrete(3)), 8
+
+    def reset(self, key):
+        return self.reset_task(key, jax.random.randint(key, (), 0, 8))
+
+    def reset_task(self, key, task):
+        return (task, jnp.int32(0)), 3 * task
+
+    def step(self, key, state, action):
+        task, t = state
+        obs, stats = 3 * task + (t + 1) % 3, {"on_lock": task == 5}
+        return (task, t + 1), Outcome(obs, (task == 5) & (action == t), t == 2, episode_stats=stats)
+
+
+class Patch(JaxEnv):
+    """Pays for naming a patch's tint. In training its place gives that away, and in tests lies."""
+
+    spec = Spec(Box((12, 12, 3), "uint8", 0, 255), Discrete(2))
+
+    def __init__(self, lies=False):
+        self.lies = lies
+
+    def with_split(self, split):
+        return Patch(split == "test")
+
+    def reset(self, key):
+        tint = jax.random.randint(key, (), 0, 2)
+        patch = jnp.full((2, 2, 3), 150, jnp.uint8).at[..., tint].set(255)
+        place = 5, 4 + 2 * (tint ^ self.lies), 0
+        frame = jax.lax.dynamic_update_slice(jnp.zeros((12, 12, 3), jnp.uint8), patch, place)
+        return (tint, frame), frame
+
+    def step(self, key, state, action):
+        return state, Outcome(state[1], action == state[0], True)
+
+
+class PatchLevels(Patch):
+    num_tasks = 2
+
+    def with_split(self, split):
+        return self
+
+    def reset_task(self, key, task):
+        return super().reset(jax.random.key(task))

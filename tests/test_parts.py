@@ -12,7 +12,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import TINY, assert_same_run, rewound, slow, slow_except
-from probes import Counter, Cue, Lottery, OnHost, Target
+from probes import Counter, Cue, Lottery, OnHost, PatchLevels, Target
 
 import jaxrl
 from jaxrl import envs
@@ -24,6 +24,7 @@ from jaxrl.support.references import resolve
 from train import evaluate, record
 
 AGENTS = ("PPO", "A2C", "PPG", "DQN", "PQN", "SAC", "TD3", "BC", "DT")
+AGENTS += ("PLR", "DrAC", "PLRDrAC", "DCPG")
 SPEC = jaxrl.Spec(jaxrl.Box(()), jaxrl.Discrete(2))
 
 
@@ -44,6 +45,7 @@ def test_an_agents_file_uses_only_public_names(name):
 def test_a_copy_of_an_agents_file_is_the_same_program(name, tmp_path):
     copy = shutil.copy(inspect.getfile(getattr(jaxrl, name)), tmp_path / "mine.py")
     env = Target() if name in ("SAC", "TD3") else Lottery()
+    env = PatchLevels() if name in ("PLR", "DrAC", "PLRDrAC") else env
     ours, theirs = (
         make_request(env, cls, {}).config for cls in (getattr(jaxrl, name), f"{copy}:{name}")
     )

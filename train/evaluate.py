@@ -20,7 +20,7 @@ from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
 from jaxrl.runners.checks.environment import check_declarations
 from jaxrl.runners.devices.plan import select_device
-from jaxrl.runners.play.evaluation import Evaluator
+from jaxrl.runners.play.mixed_evaluation import make_evaluator
 from jaxrl.runners.play.policy import Policy
 from jaxrl.support.errors import UserError, counted
 from jaxrl.support.files import as_json
@@ -94,7 +94,7 @@ def main(argv: list[str]) -> dict[str, Any]:
     )
     if is_run and "env" not in words:
         task_files.require_remakable(RunFolder(home))
-    import_named({"env": name}, paths[0], chosen=words)
+    import_named({"env": name, "wrapper": stored.get("wrapper")}, paths[0], chosen=words)
     if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
         stored.pop("env_options", None)
     entry = registry.find(str(name), (stored | words).get("env_options"))
@@ -191,7 +191,7 @@ def _evaluate(
     first, rows = next(iter(policies.values())), []
     first.require_fit(env)
     with Progress.waiting("evaluating"):
-        evaluator = Evaluator(
+        evaluator = make_evaluator(
             first.network, first.state, env, options.episodes or 0, options.actions == "greedy"
         )
         for name, policy in policies.items():
@@ -208,7 +208,7 @@ def _evaluate(
     # Several seeds are the independent units; one seed's interval is over its episodes.
     overall = _estimate([row["mean"] for row in rows] if len(rows) > 1 else rows[0]["returns"])
     protocol: dict[str, Any] = {"env": str(env), "options": _options_played(env)}
-    protocol |= {"actions": options.actions, "episodes": options.episodes}
+    protocol |= {"actions": options.actions, "episodes": len(rows[0]["returns"])}
     return {**protocol, **overall, "policies": rows}
 
 

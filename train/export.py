@@ -87,6 +87,7 @@ def _with_declared_types(spec: Spec, folder: RunFolder, env: str | None) -> Spec
 
 def _environment_spec(folder: RunFolder, name: str | None, reading: int) -> Spec:
     stored = read_settings(folder.config)
+    import_named({"wrapper": stored.get("wrapper")}, folder.path)
     if name is None:
         import_named({"env": (name := str(stored["env"]))}, folder.path)
     entry = registry.find(name, stored.get("env_options"))

@@ -64,13 +64,16 @@ def main(argv: list[str]) -> Demonstrations:
     stored = stored_settings(RunFolder.existing(runs[0])) if runs else {}
     name = flags.single(words, "env") or stored.get("env")
     would_import = "env" not in words and names_code("env", name)
+    if runs and "env" not in words:
+        require_remakable(RunFolder(runs[0]))
     if len(paths) != 1 or not name or ("help" in words and would_import):
         asked = {flag: values for flag, values in words.items() if flag in ("", "help")}
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
     if would_import:
-        require_remakable(RunFolder(runs[0]))
         import_named({"env": name}, RunFolder(runs[0]).path)
+    if runs and "help" not in words:
+        import_named({"wrapper": stored.get("wrapper")}, RunFolder(runs[0]).path, chosen=words)
     if runs and "preset" in words:
         raise no_effect("preset", f"the environment takes its options from {runs[0]}")
     entry = registry.find(str(name), (stored | words).get("env_options"))

@@ -9,6 +9,7 @@ from typing import Any
 
 from envs import registry
 from jaxrl.config.data_budget import DERIVED
+from jaxrl.config.factory import options_for_choosing
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.formats import predates_later_settings
 from jaxrl.config.groups import Config
@@ -42,12 +43,13 @@ from train import describe, flags
 from train.reference_flags import REPLACED, renamed
 
 # These decide which other settings there are, and where to compute, so they are read first.
-READ_FIRST = ("env", "preset", "agent", "estimator", "network", "device")
+READ_FIRST = ("env", "preset", "agent", "estimator", "network", "wrapper", "device")
 FLAGS_ONLY = ("config", "resume", "fresh_episodes", "describe_only")
 # --help leads with these, and fills up its dozen with the first of the next that the agent has.
 ALWAYS_LEADING = ("env", "preset", "total_steps", "seed")
 LEADING = (
     *("data", "learning_rate", "gamma", "lambda_fast", "lambda_slow", "gate_sharpness"),
+    *("score_temperature", "staleness_coef", "augmentation", "drac_coef"),
     *("phase_updates", "auxiliary_epochs", "clone_coef", "context", "target_return"),
     *("exploration_fraction", "exploration_noise", "temperature", "q_lambda"),
     *("num_envs", "batch_size", "replay_size", "learning_starts", "gradient_steps"),
@@ -68,7 +70,7 @@ class Selection:
     """What to run. Later sources win: the environment's defaults, --preset, --config, flags."""
 
     env: str
-    """A Procgen game, racer, pyre, slither, minihack, another library's id, or module:name."""
+    """A Procgen game or several with commas, racer, pyre, another library's id, or module:name."""
     preset: str | None = None
     """Named settings: quick anywhere; by environment, reference, fast, any-track and others."""
     config: str | None = None
@@ -159,7 +161,7 @@ def _resolve(
     named = stored | from_file | first
 
     selection = override((Selection if algo else AgentSelection)(env=default_env), named)
-    prog = f"python -m train.{algo or 'agent MODULE:CLASS'}"
+    prog = f"python -m train.{(algo or 'agent MODULE:CLASS').replace('-', '_')}"
     if (method := algo or getattr(selection, "agent", None)) is None:
         if "help" in words:
             flags.show_help({"selection": selection}, prog, description)
@@ -178,7 +180,7 @@ def _resolve(
     recorded = {
         name: x
         for name, x in recorded.items()
-        if name not in (*READ_FIRST[1:], *FLAGS_ONLY, "run_dir")
+        if name == "wrapper" or name not in (*READ_FIRST[1:], *FLAGS_ONLY, "run_dir")
     }
     if "help" in words:
         recorded = without_code(recorded)
@@ -201,7 +203,7 @@ def _resolve(
         reading = 1
     elif reading is None or (reading > 1 and not resume):
         reading = READING
-    preset = entry.preset(selection.preset, reading)
+    preset = options_for_choosing(defaults, entry.options) | entry.preset(selection.preset, reading)
     sources = Sources(
         preset=preset,
         recorded=values_of(entry.options) | recorded if recorded.get("env") == entry.name else {},

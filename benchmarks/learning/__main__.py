@@ -3,7 +3,8 @@
 NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-any-track,
 racer-reference, racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole,
 dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack,
-minihack-reference, defaults, pairs, replication, published, fast-ablations, baselines or pictures.
+minihack-reference, defaults, pairs, replication, published, fast-ablations, procgen-methods,
+baselines or pictures.
 """
 
 import functools
@@ -23,6 +24,7 @@ from benchmarks.learning import (
     mujoco_and_atari,
     pictures,
     pqn_returns,
+    procgen_methods,
     procgen_returns,
     published_logs,
     pyre_evacuations,
@@ -96,6 +98,7 @@ def main(argv: list[str]) -> None:
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "replication": functools.partial(replication.check, options.only, options.peer_python),
         "fast-ablations": functools.partial(fast_ablations.check, options.only),
+        "procgen-methods": functools.partial(procgen_methods.check, options.only),
         "baselines": functools.partial(mujoco_and_atari.check, options.only),
         "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,

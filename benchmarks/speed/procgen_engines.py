@@ -18,7 +18,7 @@ from benchmarks.speed.procgen_ugtc import SHORTENED
 from benchmarks.speed.timing import Contender, race, ratios
 from envs.procgen.games import GAMES
 from jaxrl.backend.program import Program
-from jaxrl.runners.compiled.vector_env import StepRandomness, VectorEnv, next_spare
+from jaxrl.runners.compiled.vector_env import StepRandomness, VectorEnv
 
 ENVPOOL, JAX, MANY, SEEDS = "EnvPool", "jax", "4,096 games", "jax, 4 seeds"
 SIZES = {ENVPOOL: (64, 256), JAX: (64, 256), MANY: (4096, 32)}
@@ -63,14 +63,12 @@ def _rollouts(job: dict[str, Any]) -> Callable[[], None]:
     batch, shape = VectorEnv(env, job["num_envs"]), (job["num_steps"], job["num_envs"])
 
     def rollout(games: Any, key: jax.Array) -> Any:
-        key, spare_key, action_key, step_key = jax.random.split(key, 4)
-        spares = batch.spares(spare_key, shape[0])
-        assert spares
+        key, reset_key, action_key, step_key = jax.random.split(key, 4)
+        upcoming = batch.upcoming(reset_key, shape[0])
 
         def step(carry: Any, drawn: tuple[StepRandomness, jax.Array]) -> Any:
             (games, ended), (randomness, actions) = carry, drawn
-            randomness = randomness._replace(spare=next_spare(spares, ended))
-            games, step = batch.step(randomness, games, actions)
+            games, step = batch.step(randomness, games, actions, None, upcoming, ended)
             return (games, ended + step.ended), None
 
         actions = jax.random.randint(action_key, shape, 0, env.spec.action.n)

@@ -27,3 +27,9 @@ ppg:  # As Cobbe et al. (2021) ran it.
   max_grad_norm: 1.0e+9
   adam_eps: 1.0e-8
   adam_form: pytorch
+
+dcpg:  # As Moon et al. (2022) ran it.
+  epochs: 1
+  advantage_norm: rollout
+  reward_norm: true
+  value_coef: 1.0

@@ -26,3 +26,8 @@ ppg:  # Eight forward passes a step, where the published settings take 45.
   critic: detached
   auxiliary_epochs: 1
   auxiliary_minibatches: 8
+
+dcpg:  # Phases of 16,384 steps, since the value learns nothing before the first.
+  phase_updates: 8
+  auxiliary_epochs: 2
+  auxiliary_minibatches: 8

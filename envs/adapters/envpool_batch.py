@@ -30,18 +30,22 @@ def import_envpool() -> ModuleType:
 
 
 class EnvPoolBatch(Pool):
-    """Without a translation, the task's observations already are as `spec` says."""
+    """Without a translation, the task's observations already are as `spec` says.
+
+    `task_info` is the entry of EnvPool's info that numbers an episode's task, such as its level.
+    """
 
     def __init__(
         self,
         task: str,
         spec: Spec,
         seeds: list[int],
+        task_info: str | None = None,
         **options: Any,
     ) -> None:
         num_envs = len(seeds)
         self.num_envs, self._spec, self._translation = num_envs, spec, spec.translation
-        self._draws = "render_mode" in options
+        self._draws, self._task_info = "render_mode" in options, task_info
         with warnings.catch_warnings(action="ignore"):  # About the precision of its own bounds.
             self._pool = import_envpool().make(
                 task, "gymnasium", num_envs=num_envs, seed=seeds, **options
@@ -52,7 +56,7 @@ class EnvPoolBatch(Pool):
 
     def reset(self) -> tuple[Observation, np.ndarray | None]:
         raw, self.info = self._pool.reset()
-        self._totals = EpisodeTotals(self.num_envs)
+        self._totals, self.tasks = EpisodeTotals(self.num_envs), self._tasks_in(self.info)
         return self._view(raw)
 
     def step(self, actions: np.ndarray) -> Step:
@@ -80,8 +84,12 @@ class EnvPoolBatch(Pool):
         if ended.size and (keep_final or truncated.any()):
             view = jax.tree.map(np.copy, final)
         step = totals.step(view[0], reward, terminated, truncated, final[0], view[1])
+        step, self.tasks = step._replace(task=self.tasks), self._tasks_in(self.info)
         if ended.size:
-            fresh = self._view(self._pool.recv()[0])
+            raw, *_, info = self._pool.recv()
+            fresh = self._view(raw)
+            if self.tasks is not None:
+                self.tasks[ended] = self._tasks_in(info)
             for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
                 rows[ended] = first
         return step
@@ -92,6 +100,9 @@ class EnvPoolBatch(Pool):
     def close(self) -> None:
         # Only dropping the last reference stops EnvPool's threads.
         self._pool = self._totals = None
+
+    def _tasks_in(self, info: dict[str, Any]) -> np.ndarray | None:
+        return np.array(info[self._task_info], np.int32) if self._task_info else None
 
     def _view(self, raw: Any) -> tuple[Observation, np.ndarray | None]:
         if self._translation is None:

@@ -1,5 +1,6 @@
 """One copy of any of our environments, behind Gymnasium's interface."""
 
+import numbers
 from typing import Any
 
 import gymnasium
@@ -7,16 +8,19 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.core.environment import Environment
+from jaxrl.core.environment import Environment, HostEnv
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Space, Spec, is_image
 from jaxrl.core.translation import Part, nested
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.errors import UserError
+from jaxrl.support.settings import INT32_MAX
 
 
 class GymnasiumView(gymnasium.Env):
     """It speaks the spaces that the environment was written with, as `Policy.act` does.
 
-    A mask of legal actions, where there is one, is also `info["action_mask"]`.
+    A mask of legal actions, where there is one, is also `info["action_mask"]`. Where there are
+    tasks, `info` names the episode's and `reset`'s options may choose it: as "level" on Procgen.
     """
 
     def __init__(self, env: Environment) -> None:
@@ -25,15 +29,30 @@ class GymnasiumView(gymnasium.Env):
         self._env = env
         self._pool: Any = None
         self._next_episode: tuple[Any, Any] | None = None
+        self._on_one_task = False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None or self._pool is None:
+        task = self._asked_task(options or {})
+        env: Any = self._env
+        # A host environment needs another pool for a chosen task, and its own again afterwards.
+        was_on_one = self._on_one_task
+        self._on_one_task = task is not None and isinstance(env, HostEnv)
+        if seed is not None or self._pool is None or self._on_one_task or was_on_one:
             self.close()
-            self._pool = open_pool(self._env, 1, int(self.np_random.integers(2**31)))
-        obs, mask = self._next_episode or self._pool.reset()
+            seed = int(self.np_random.integers(2**31))
+            self._pool = (
+                env.open_task(task, seed) if self._on_one_task else open_pool(self._env, 1, seed)
+            )
+        if task is None or self._on_one_task:
+            obs, mask = self._next_episode or self._pool.reset()
+        else:
+            obs, mask = self._pool.reset(task)
         self._next_episode = None
-        return _observation(self._env.spec, obs, mask), _info(mask)
+        info = self._info(mask, self._pool.tasks)
+        if task not in (None, info.get(self._env.task_name)):
+            raise UserError(f"{self._env} cannot start {self._env.task_name} {task}.")
+        return _observation(self._env.spec, obs, mask), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._pool is None or self._next_episode is not None:
@@ -46,20 +65,32 @@ class GymnasiumView(gymnasium.Env):
             self._next_episode = step.obs, step.action_mask
         flags = bool(step.terminated[0]), bool(step.truncated[0])
         obs = _observation(spec, step.final_obs, step.action_mask)
-        return obs, float(step.reward[0]), *flags, _info(step.action_mask)
+        return obs, float(step.reward[0]), *flags, self._info(step.action_mask, step.task)
 
     def close(self) -> None:
         if self._pool is not None:
             self._pool.close()
         self._pool = self._next_episode = None
 
+    def _asked_task(self, options: dict[str, Any]) -> int | None:
+        env = self._env
+        for name in options.keys() - ({env.task_name} if env.tasks else set()):
+            known = f"Only {env.task_name!r} is." if env.tasks else "It has no tasks to choose."
+            raise UserError(f"{name!r} is no option of {env.name}'s reset. {known}")
+        if (task := options.get(env.task_name)) is None:
+            return None
+        limit = getattr(env, "num_tasks", None) or INT32_MAX  # Any level, of either split.
+        if not (isinstance(task, numbers.Integral) and 0 <= int(task) < limit):
+            raise UserError(f"The {env.task_name} must be from 0 to {limit - 1:,}, not {task!r}.")
+        return int(task)
+
+    def _info(self, mask: Any, tasks: Any) -> dict[str, Any]:
+        info = {} if mask is None else {"action_mask": _first(mask)}
+        return info if tasks is None else info | {self._env.task_name: int(tasks[0])}
+
 
 def _first(batch: Any) -> Any:
     return jax.tree.map(lambda rows: rows[0].copy(), batch)
-
-
-def _info(mask: Any) -> dict[str, Any]:
-    return {} if mask is None else {"action_mask": _first(mask)}
 
 
 def _observation(spec: Spec, batch: Any, masks: Any) -> Any:

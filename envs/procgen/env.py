@@ -23,13 +23,20 @@ class Procgen(ProcgenTask, SeededByIndex):
             raise UserError(f"{assets} is missing: `pip install --force-reinstall envpool-assets`.")
 
     def open_seeded(self, seeds: list[int]) -> EnvPoolBatch:
+        return self._open(seeds, self.levels)
+
+    def open_task(self, task: int, seed: int) -> EnvPoolBatch:
+        return self._open([seed], range(task, task + 1))
+
+    def _open(self, seeds: list[int], levels: range) -> EnvPoolBatch:
         return EnvPoolBatch(
             self._task,
             self.spec,
             seeds,
+            task_info="level_seed",
             channel_first=False,
-            start_level=self.levels.start,
-            num_levels=len(self.levels),
+            start_level=levels.start,
+            num_levels=len(levels),
         )
 
 

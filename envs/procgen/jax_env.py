@@ -47,13 +47,23 @@ class JaxProcgen(ProcgenTask, JaxEnv):
     def __str__(self) -> str:
         return f"{super().__str__()} in JAX"
 
+    @property
+    def tasks(self) -> range:
+        only = self._only_level
+        return range(only, only + 1) if only else super().tasks
+
     @in_32_bits
     def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
-        levels = self.levels or range(INT32_MAX)
-        if self._only_level:
-            levels = range(self._only_level, self._only_level + 1)
-        state = self.start(jax.random.randint(key, (), levels.start, levels.stop, jnp.int32))
+        levels = self.tasks
+        level = jax.random.randint(key, (), levels.start, levels.stop, jnp.int32)
+        return self.reset_task(key, level)
+
+    def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[State, jax.Array]:
+        state = self.start(task)
         return state, self.frame(state)
+
+    def task_of(self, state: State) -> jax.Array:
+        return state.level
 
     @in_32_bits
     def step(self, key: jax.Array, state: State, action: jax.Array) -> tuple[State, Outcome]:

@@ -1,13 +1,14 @@
 """The 16 Procgen games (Cobbe et al., 2020), and what their two engines have in common."""
 
 import copy
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from envs.procgen import published
+from envs.procgen.scores import SCORE_RANGES
 from jaxrl.core.environment import Environment, Published, Split
 from jaxrl.core.spaces import Box, Discrete, Spec
 from jaxrl.support.errors import UserError
-from jaxrl.support.settings import INT32_MAX, Index, settings
+from jaxrl.support.settings import INT32_MAX, Index, Range, settings
 
 _EXTRA_MODES = {
     "bigfish": "",
@@ -49,6 +50,14 @@ class ProcgenOptions:
     """The first test level."""
     test_num_levels: Index = 500
     """How many test levels; 0 is all there are."""
+    frame_stack: Annotated[int, Range(1, 16)] = 1
+    """Frames in each observation, oldest first."""
+    wrapper: str | None = None
+    """module:Class of a jaxrl.Wrapper, which changes observations or rewards."""
+
+    for_choosing_tasks: ClassVar = {"engine": "jax"}
+    part_of_method: ClassVar = ("engine", "frame_stack", "wrapper")
+    """Runs that differ in these are compared on one task."""
 
     def levels(self, split: Split) -> range:
         """Empty stands for no restriction."""
@@ -68,7 +77,7 @@ class ProcgenOptions:
 class ProcgenTask(Environment):
     """A game, its mode and its levels."""
 
-    spec = SPEC
+    spec, task_name = SPEC, "level"
 
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         mode, train, test = (
@@ -89,10 +98,15 @@ class ProcgenTask(Environment):
             )
         self.name, self._options = game, options
         self._split: Split = "train"
+        self.score_range = SCORE_RANGES.get(mode, {}).get(game)
 
     @property
     def levels(self) -> range:
         return self._options.levels(self._split)
+
+    @property
+    def tasks(self) -> range:
+        return self.levels or range(INT32_MAX)
 
     def with_split(self, split: Split) -> Any:
         other = copy.copy(self)

@@ -75,6 +75,9 @@ class Pyre(JaxEnv):
         numbers = jnp.array([DIFFICULTIES.index(name) for name in self.difficulties])
         return self.reset_task(key, jax.random.choice(choice_key, numbers))
 
+    def task_of(self, state: State) -> jax.Array:
+        return state.world.conditions.difficulty
+
     def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[State, Observation]:
         choice_key, plan_key, key = jax.random.split(key, 3)
         number = (uniform(choice_key, ()) * len(self._plans.cell)).astype(jnp.int32)

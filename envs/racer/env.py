@@ -92,6 +92,9 @@ class Racer(JaxEnv):
     def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[Car, Observation]:
         return _row(self._starts, task)
 
+    def task_of(self, car: Car) -> jax.Array:
+        return car.track
+
     def step(self, key: jax.Array, car: Car, action: jax.Array) -> tuple[Car, Outcome]:
         course, before = _row(self._courses, car.track), car
         car, turn = _drive(car, action, course.max_speed)

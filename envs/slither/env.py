@@ -77,6 +77,9 @@ class Slither(JaxEnv):
     def reset(self, key: jax.Array) -> tuple[State, Observation]:
         return self.reset_task(key, self.options.stage - 1)
 
+    def task_of(self, state: State) -> jax.Array:
+        return state.stage.number
+
     @in_32_bits
     def reset_task(self, key: jax.Array, task: Any) -> tuple[State, Observation]:
         """`task` is a stage's number from 0, or the stage itself as the tuner has it."""

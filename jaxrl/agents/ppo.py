@@ -86,7 +86,7 @@ class PPO(rl.Agent):
 
     def init(self, key: jax.Array, num_envs: int) -> PPOState:
         policy, extra = self.init_policy(key), self.init_extra(jax.random.fold_in(key, 2))
-        scale = rl.RewardScale.start(num_envs) if self.reward_norm else None
+        scale = rl.RewardScale.start(num_envs, self.num_members) if self.reward_norm else None
         state = PPOState(policy, (), self.estimator.init(), scale, jnp.int32(0), extra)
         if type(self).loss is not PPO.loss:  # It may make layers.
             batch = jax.eval_shape(self._blank_batch, state)

@@ -1,6 +1,7 @@
 """Builds the agent that settings describe, and joins it to an environment."""
 
 import contextlib
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,9 +18,10 @@ from jaxrl.networks.base import Network, WholeNetwork
 from jaxrl.networks.encoder import Torso
 from jaxrl.networks.kernel_choice import choose_kernels
 from jaxrl.networks.own_modules import holds_ids
-from jaxrl.parts.agent import Agent, Setup, placed
+from jaxrl.parts.agent import Agent, Setup, chooses_tasks, placed
 from jaxrl.parts.demonstrations.examples import Unpacked
 from jaxrl.runners.checks.agent import check_agent
+from jaxrl.runners.checks.environment import check_choosable
 from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
 from jaxrl.runners.host.trainer import HostedTrainer
 from jaxrl.runners.offline import OfflineTrainer
@@ -57,8 +59,9 @@ def make_agent(config: Config, env: Environment, kernels: Kernels = PLAIN) -> Ag
     """`on_fastest_path` puts it on the run's own kernels and devices."""
     run = config.run
     identity = object() if any(map(is_traced, jax.tree.leaves(config.torso))) else None
-    sizes = run.num_envs, run.num_steps, env.frame_stack
-    setup = Setup(*sizes, bool(env.success_stat), None, identity)
+    tasks = env.tasks or range(0)
+    task = env.frame_stack, bool(env.success_stat), tasks.start, len(tasks), len(env.members) or 1
+    setup = Setup(run.num_envs, run.num_steps, *task, identity=identity)
     network = make_network(config, env.spec, kernels, setup)
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
 
@@ -78,6 +81,18 @@ def without_unread_parts(config: Config, env: Environment) -> Environment:
     return env.observing(config.network.parts_read(env.spec))
 
 
+def options_for_choosing(config: Config, options: Any) -> dict[str, Any]:
+    """An environment's other defaults for an agent that chooses tasks, such as a JAX engine."""
+    return dict(getattr(options, "for_choosing_tasks", {})) if chooses_tasks(config.agent) else {}
+
+
+def with_choosable_tasks(config: Config, env: Environment) -> Environment:
+    """The options that the user gave it still stand."""
+    if env.remake and (wanted := options_for_choosing(config, env.options)):
+        return env.remake(values_of(env.options) | wanted, {})
+    return env
+
+
 def checked_agent(config: Config, env: Environment) -> Agent:
     """Refuses whatever can be seen to be wrong without tracing anything."""
     check_field_names(config, env.options)
@@ -92,6 +107,10 @@ def checked_agent(config: Config, env: Environment) -> Agent:
         raise UserError(
             f"whole_episodes, overlap and split_pool are not for {config.algo.upper()}."
         )
+    if len(env.members) > run.num_envs and not config.offline:
+        raise UserError(f"num_envs is {run.num_envs}, too few for a mix of {len(env.members)}.")
+    if chooses_tasks(config.agent):
+        check_choosable(env, config.algo)
     agent = make_agent(config, env)
     with contextlib.suppress(jax.errors.ConcretizationTypeError):  # A traced setting has no value.
         agent.check()

@@ -39,10 +39,11 @@ def source_files(env: Environment) -> list[str]:
 
 
 def _environment_sources(env: Environment) -> dict[str, str]:
-    with contextlib.suppress(UserError):  # Its name may be no way to find it.
-        if is_reference(env.name):
-            return _sources_of(resolve(env.name))
-    return {}
+    sources: dict[str, str] = {}
+    for name in filter(is_reference, (env.name, getattr(env.options, "wrapper", None) or "")):
+        with contextlib.suppress(UserError):  # Its name may be no way to find it.
+            sources |= _sources_of(resolve(name))
+    return sources
 
 
 def _sources_of(thing: Any) -> dict[str, str]:

@@ -55,6 +55,8 @@ def as_known_to(stored: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[st
 
 
 def up_to_date(arrays: Arrays, note: dict[str, Any]) -> tuple[Arrays, dict[str, Any]]:
+    if "env:episode_length" in arrays:  # Episodes that began before tasks were kept have none.
+        arrays = {"env:task": np.full_like(arrays["env:episode_length"], -1)} | arrays
     note.get("kernels", {}).pop("runs", None)  # It was 1 in every run that had a folder.
     return _from_format_1(arrays, note) if note["format_version"] == 1 else (arrays, note)
 

@@ -8,8 +8,12 @@ import flax.linen as nn
 
 from jaxrl.agents.a2c import A2C
 from jaxrl.agents.bc import BC
+from jaxrl.agents.dcpg import DCPG
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.drac import DrAC
 from jaxrl.agents.dt import DT
+from jaxrl.agents.plr import PLR
+from jaxrl.agents.plr_drac import PLRDrAC
 from jaxrl.agents.ppg import PPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.agents.pqn import PQN
@@ -42,6 +46,10 @@ ALGORITHMS = {
     "ppo": Algorithm(PPO),
     "ugtc": Algorithm(PPO, UGTC),
     "ppg": Algorithm(PPG),
+    "dcpg": Algorithm(DCPG),
+    "plr": Algorithm(PLR),
+    "drac": Algorithm(DrAC),
+    "plr-drac": Algorithm(PLRDrAC),
     "a2c": Algorithm(A2C),
     "dqn": Algorithm(DQN),
     "pqn": Algorithm(PQN),

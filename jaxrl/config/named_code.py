@@ -24,6 +24,7 @@ BASES = {
     "estimator": {"Estimator"},
     "network": {"Module"},
     "memory": {"Module"},
+    "wrapper": {"Wrapper"},
 }
 LIBRARIES = re.compile(rb"\b(import|from) +(jaxrl|gymnasium|gymnax|flax)\b")
 INSTALLED = {"site-packages", "dist-packages"}

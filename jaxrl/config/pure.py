@@ -12,6 +12,7 @@ from jaxrl.config.factory import (
     check_own_code,
     checked_agent,
     on_fastest_path,
+    with_choosable_tasks,
     without_unread_parts,
 )
 from jaxrl.config.methods import Algo, NetworkChoice, refuse_foreign
@@ -38,7 +39,7 @@ ONLY_FOR_TRAIN = {
     **dict.fromkeys(("device", "deterministic", "profile"), "Your own jit compiles and runs it"),
     **dict.fromkeys(("split_pool", "env_workers", "seeds_at_once"), "It steps nothing on the host"),
 }
-FOR_THE_LOOP = ("trial", "reviewed", "milestone", "early_time_limit")
+FOR_THE_LOOP = ("trial", "reviewed", "milestone", "early_time_limit", "foreign_task")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -99,15 +100,15 @@ def make_train(
 ) -> Training:
     """Training as pure functions. It may be called inside `jit` and `vmap`, with traced floats."""
     check_declarations(env := as_environment(env))
-    if not isinstance(env, JaxEnv):
-        raise UserError(
-            f"make_train needs an environment that is written in JAX, and {env.name} is stepped "
-            "from the host. jaxrl.train takes either kind, and Procgen has engine='jax'."
-        )
     for name in sorted(settings.keys() & ONLY_FOR_TRAIN):
         raise UserError(f"{name} is for jaxrl.train, not for make_train. {ONLY_FOR_TRAIN[name]}.")
     sources = Sources(env.preset, given={**settings, "estimator": estimator, "network": network})
     defaults = choose_method(algo, sources)
+    if not isinstance(env := with_choosable_tasks(defaults, env), JaxEnv):
+        raise UserError(
+            f"make_train needs an environment that is written in JAX, and {env.name} is stepped "
+            "from the host. jaxrl.train takes either kind, and Procgen has engine='jax'."
+        )
     if defaults.offline:
         raise UserError(f"{defaults.algo} reads its data from a file, so it needs jaxrl.train.")
     refuse_foreign(settings, defaults.values())

@@ -14,6 +14,7 @@ from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.curriculum import Curriculum
 from jaxrl.core.episode_log import EpisodeLog
 from jaxrl.core.spaces import Spec
+from jaxrl.support.errors import UserError
 from jaxrl.support.settings import settings
 
 type Array = jax.Array | np.ndarray
@@ -50,6 +51,8 @@ class Step(NamedTuple):
     """The mask that goes with `final_obs`. Without it, DQN assumes that of the step before."""
     lost_life: Array | None = None
     """Where `terminated` ended only a life. The totals run on, to the end of the whole game."""
+    task: Array | None = None
+    """That of the episode, where there are tasks."""
 
     @property
     def ended(self) -> Array:
@@ -71,6 +74,8 @@ class Outcome(NamedTuple):
     discount: Any = None
     executed_action: Any = None
     episode_stats: Any = None
+    raw_reward: Any = None
+    """What counts toward the episode's return, if `reward` has been shaped for learning."""
 
 
 class Published(NamedTuple):
@@ -109,6 +114,12 @@ class Environment:
     """Sentences for the start of a run, on how an adapter reads it."""
     test_episodes: int | None = None
     """How many episodes there are, if they are a fixed set."""
+    task_name: str = "task"
+    """What its users call a task, such as a level."""
+    score_range: tuple[float, float] | None = None
+    """The returns that are 0 and 1 in its normalised score."""
+    members: tuple["Environment", ...] = ()
+    """Those of a mix. Environment i of a batch plays member i modulo their number."""
     task_files: tuple[str, ...] = ()
     """The files that define it, such as a map. A run keeps them, and never resumes on others."""
     remake: Callable[[Mapping[str, Any], Mapping[str, Any]], "Environment"] | None = None
@@ -128,6 +139,11 @@ class Environment:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = f"{cls.__module__}:{cls.__name__}"
+
+    @property
+    def tasks(self) -> range | None:
+        """The numbers of the tasks that its episodes are drawn from, if it has such."""
+        return None
 
     def with_split(self, split: Split) -> "Environment":
         """The same environment on its training or its test levels, if it has such."""
@@ -179,6 +195,8 @@ class JaxEnv(Environment, abc.ABC):
 
     num_tasks: int | None = None
     """How many tasks `reset_task` can start. Evaluation plays them in turn."""
+    task_of: Any = None
+    """A method from a state to its task. Without one, the runner draws the tasks and keeps them."""
     curriculum: Curriculum | None = None
     episode_log: EpisodeLog | None = None
     costly_reset: bool = False
@@ -204,8 +222,12 @@ class JaxEnv(Environment, abc.ABC):
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
         """The next state and what happened. A Box action is already clipped to its bounds."""
 
+    @property
+    def tasks(self) -> range | None:
+        return range(self.num_tasks) if self.num_tasks else None
+
     def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[Any, Observation]:
-        """As `reset`, on one of `num_tasks` tasks."""
+        """As `reset`, on one of its `tasks`."""
         return self.reset(key)
 
     def action_mask(self, state: Any) -> jax.Array | None:
@@ -221,6 +243,8 @@ class Pool(abc.ABC):
     """A running batch of host environments. Arrays that it returns are never written again."""
 
     num_envs: int
+    tasks: np.ndarray | None = None
+    """Those of the running episodes, where there are tasks."""
 
     @abc.abstractmethod
     def reset(self) -> tuple[Observation, Array | None]:
@@ -278,6 +302,10 @@ class HostEnv(Environment, abc.ABC):
         if indices[0]:
             seed = int(np.random.default_rng([seed, indices[0]]).integers(2**31))
         return self.open(len(indices), seed)
+
+    def open_task(self, task: int, seed: int) -> Pool:
+        """A pool of one, whose first episode is of this task."""
+        raise UserError(f"{self.name} cannot start a chosen {self.task_name}.")
 
     def with_workers(self, count: int | None) -> "HostEnv":
         """The same, with a pool's copies shared among processes if it can. None lets it choose."""

@@ -34,6 +34,8 @@ class Rollout(NamedTuple):
     episode_return: Any = None
     step_metrics: Any = None
     """What `observe` returned beside the state, for an agent that learns after every step."""
+    task: jax.Array | None = None
+    """That of each step's episode, where there are tasks. On Procgen it is the level's number."""
 
     @property
     def action(self) -> jax.Array:
@@ -89,6 +91,7 @@ def assemble(records: Record, steps: Any, last_value: Any, step_metrics: Any = N
         next_mask=steps.final_mask,
         episode_return=steps.episode_return,
         step_metrics=step_metrics,
+        task=steps.task,
     )
 
 

@@ -86,8 +86,12 @@ class RewardScale(NamedTuple):
     moments: Moments
 
     @classmethod
-    def start(cls, num_envs: int) -> "RewardScale":
-        return cls(jnp.zeros(num_envs), Moments.start())
+    def start(cls, num_envs: int, num_members: int = 1) -> "RewardScale":
+        """Each member of a mix has a deviation of its own."""
+        moments = Moments.start()
+        if num_members > 1:
+            moments = jax.tree.map(lambda x: jnp.full(num_members, x), moments)
+        return cls(jnp.zeros(num_envs), moments)
 
     def apply(
         self, reward: jax.Array, gamma: jax.Array, ended: jax.Array, weight: jax.Array
@@ -99,11 +103,16 @@ class RewardScale(NamedTuple):
             total = before * gamma_t + reward_t
             return jnp.where(ended_t, 0, total), total
 
-        returns, history = light_scan(
-            accumulate, self.returns, (reward, jnp.broadcast_to(gamma, reward.shape), ended)
-        )
-        moments = self.moments.add(history, weight)
-        scaled = reward * jax.lax.rsqrt(moments.variance + EPSILON)
+        gamma = jnp.broadcast_to(gamma, reward.shape)
+        returns, history = light_scan(accumulate, self.returns, (reward, gamma, ended))
+        if count := sum(self.moments.mean.shape):
+            member = jnp.arange(len(returns)) % count
+            own = weight * (member == jnp.arange(count)[:, None, None])
+            moments = jax.vmap(Moments.add, (0, None, 0))(self.moments, history, own)
+            variance = moments.variance[member]
+        else:
+            variance = (moments := self.moments.add(history, weight)).variance
+        scaled = reward * jax.lax.rsqrt(variance + EPSILON)
         return RewardScale(returns, moments), jnp.clip(scaled, -CLIP, CLIP)
 
     def apply_by_step(self, *rollout: jax.Array) -> tuple["RewardScale", jax.Array]:

@@ -28,7 +28,16 @@ from jaxrl.support.declared_settings import declared_settings
 from jaxrl.support.errors import UserError
 from jaxrl.support.settings import values_of
 
-CALLED_BY_RUNNERS = ("init", "noise", "act", "act_with_memory", "observe", "update", "play")
+CALLED_BY_RUNNERS = (
+    "init",
+    "noise",
+    "act",
+    "act_with_memory",
+    "observe",
+    "update",
+    "play",
+    "choose_tasks",
+)
 # Promises about a class's own code. A subclass that adds any starts from these instead.
 UNPROMISED = {"needs_next_obs": True, "needs_unread_parts": True, "per_device": False}
 
@@ -42,9 +51,16 @@ class Setup:
     frame_stack: int = 1
     has_goal: bool = False
     """Whether the environment says which episodes are successes."""
+    first_task: int = 0
+    num_tasks: int = 0
+    num_members: int = 1
     layout: Layout | None = None
     identity: object = None
     """Unique where a network has traced fields, so that JAX's caches never compare those."""
+
+    def of_the_task(self) -> list[Any]:
+        """The fields that follow the sizes, and that only the environment could give again."""
+        return [self.frame_stack, self.has_goal, self.first_task, self.num_tasks, self.num_members]
 
 
 class Agent:
@@ -154,6 +170,13 @@ class Agent:
         outputs = self.forward(state.policy, obs, mask, memory=memory)
         return outputs.policy.mode() if key is None else outputs.policy.sample(key), outputs.memory
 
+    def choose_tasks(self, state: Any, key: jax.Array, count: int) -> jax.Array:
+        """`count` of `self.tasks`, for episodes that are about to start. The state has no replay.
+
+        They are dealt to the environments in turn, and `Rollout.task` says which were played.
+        """
+        raise NotImplementedError
+
     def loss(self, policy: PolicyState, outputs: Outputs, batch: Batch, key: jax.Array) -> Any:
         """Each row's loss, and a dict of metrics, for `fit` and `gradient_step`."""
         raise NotImplementedError
@@ -238,6 +261,8 @@ class Agent:
         number, flag = jnp.zeros(rows), jnp.zeros(rows, bool)
         step = Rollout(obs, mask, decision, number, flag, flag, None, value_of(decision), number)
         step = step._replace(next_obs=obs, next_mask=mask, episode_return=number)
+        if self.tasks or self.num_members > 1:
+            step = step._replace(task=jnp.zeros(rows, jnp.int32))
         return jax.tree.map(lambda x: jnp.zeros((self.num_steps, *x.shape), x.dtype), step)
 
     @property
@@ -255,6 +280,16 @@ class Agent:
     @property
     def num_steps(self) -> int:
         return self.setup.num_steps
+
+    @property
+    def tasks(self) -> range:
+        """The numbers of the training tasks, such as Procgen's levels. Empty if there are none."""
+        return range(self.setup.first_task, self.setup.first_task + self.setup.num_tasks)
+
+    @property
+    def num_members(self) -> int:
+        """Of a mix, in which environment i plays member i modulo this. Otherwise 1."""
+        return self.setup.num_members
 
     @property
     def layout(self) -> Layout:
@@ -275,6 +310,10 @@ def _flatten(agent: Agent) -> tuple[Any, Any]:
 def _unflatten(cls: type[Agent], static: tuple[Setup, Network], traced: Any) -> Agent:
     (setup, network), (options, estimator, total_updates) = static, traced
     return cls(network, options, estimator, total_updates, setup)
+
+
+def chooses_tasks(cls: type[Agent]) -> bool:
+    return cls.choose_tasks is not Agent.choose_tasks
 
 
 def defined_at(cls: type, method: str) -> int:

@@ -30,6 +30,7 @@ from jaxrl.run.storage.replay_file import ReplayFiles
 from jaxrl.run.storage.resume import Saved, keep_choice_of_pools, restore
 from jaxrl.runners.devices import hosts
 from jaxrl.runners.play.evaluation import Evaluator
+from jaxrl.runners.play.mixed_evaluation import make_evaluator
 from jaxrl.runners.play.playing import player_of
 from jaxrl.runners.trainer import Trainer
 from jaxrl.support.errors import Diverged
@@ -151,8 +152,8 @@ class Driver:
                 games = run.eval_episodes, run.eval_actions == "greedy"
                 envs = map(self.env.with_split, run.eval_splits[: 1 + self.env.has_test_levels])
                 together = len(next(iter(self.saved)))
-                evaluators = [Evaluator(*player, env, *games, together) for env in envs]
-                trainer.programs += [evaluator.program for evaluator in evaluators]
+                evaluators = [make_evaluator(*player, env, *games, together) for env in envs]
+                trainer.programs += [program for each in evaluators for program in each.programs]
             with hosts.together():  # While the compiler has the other cores.
                 if self.logger.writes:
                     prove_usable(self.logger.folder.path)

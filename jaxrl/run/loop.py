@@ -188,6 +188,12 @@ class Loop:
         """A seed that diverges keeps its last finite state, and the others go on."""
         if sum(row.pop("empty_mask", False) for row in metrics.values()):
             raise UserError(EMPTY_MASK)
+        if sum(row.pop("foreign_task", False) for row in metrics.values()):
+            agent = self.trainer.agent
+            raise UserError(
+                f"{type(agent).__name__}.choose_tasks gave a task outside self.tasks, which is "
+                f"{agent.tasks}."
+            )
         failed = [seed for seed, row in metrics.items() if not row.pop("finite")]
         early = [seed for seed, row in metrics.items() if row.pop("early_time_limit", False)]
         if set(failed) & set(early):
@@ -326,7 +332,7 @@ class Loop:
             "counters": dataclasses.asdict(self.counters),
             "clock": self.logger.clock.totals(),
             "policy": describe_policy(network, state.agent.policy),
-            "own_play": has_own_play(agent) and [agent.setup.frame_stack, agent.setup.has_goal],
+            "own_play": has_own_play(agent) and agent.setup.of_the_task(),
             "kernels": dataclasses.asdict(network.kernels),
             "env_shards": self.trainer.layout.env_shards,
             "actions": self.action_log and self.action_log.note(),

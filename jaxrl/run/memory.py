@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 
 from jaxrl.backend.layout import Layout
@@ -18,7 +19,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
 from jaxrl.networks.transformer import DecisionTransformer
 from jaxrl.parts.agent import Agent
-from jaxrl.runners.compiled.vector_env import spare_count
+from jaxrl.runners.compiled.vector_env import pregenerated_resets
 from jaxrl.runners.play.evaluation import MAX_HOST_BATCH
 from jaxrl.runners.state import split_replay
 from jaxrl.support.errors import UserError
@@ -82,9 +83,13 @@ def estimate(
     observation, sample = _bytes(env.spec.observation_shapes()), _activation_bytes(agent.network)
 
     evaluated = run.eval_episodes * (run.num_seeds if config.compiles(env) else 1)
+    resets = 0
     if isinstance(env, JaxEnv):
-        per_env = (
-            3 * (episode := _bytes(jax.eval_shape(env.reset, jax.random.key(0)))) + sample // 4
+        members: Any = env.members or [env]
+        episodes = [_bytes(jax.eval_shape(x.reset, jax.random.key(0))) for x in members]
+        per_env = 3 * max(episodes) + sample // 4
+        resets = int(
+            np.mean(np.multiply(episodes, [pregenerated_resets(x, run.num_steps) for x in members]))
         )
     else:
         assert isinstance(env, HostEnv)
@@ -101,9 +106,6 @@ def estimate(
     batch = agent.gradient_batch
     gathered = 0 if agent.experience == "rollouts" else 3 * observation
     at_once = _samples_at_once(config, env, batch)
-    spares = 0
-    if isinstance(env, JaxEnv) and env.steps_for_each_reset:
-        spares = spare_count(env, run.num_steps) * episode
     replay_setting = "phase_updates" if hasattr(agent, "phase_updates") else "replay_size"
     parts = {
         "a gradient step (make its batch smaller)": at_once * sample + batch * gathered,
@@ -111,7 +113,7 @@ def estimate(
         // (env_shards if agent.per_device else 1),
         "the rollout (lower num_envs or num_steps)": num_envs * run.num_steps * per_step,
         "the network and optimiser (make the network smaller)": 8 * _bytes(state.policy),
-        ENVIRONMENTS: num_envs * (per_env + spares),
+        ENVIRONMENTS: num_envs * (per_env + resets),
     }
     if config.compiles(env):
         other_seeds = run.num_seeds // seed_shards - 1

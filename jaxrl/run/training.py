@@ -22,6 +22,7 @@ from jaxrl.config.factory import (
     on_fastest_path,
     reading_line,
     seed_groups,
+    with_choosable_tasks,
     without_unread_parts,
 )
 from jaxrl.config.fingerprint import fingerprints
@@ -113,11 +114,18 @@ def _with_stored_options(env: Environment, resume: PathLike | None, data: Any) -
         return env
     if resume is None:
         recorded = Demonstrations.open(str(data)).settings
+        _import_wrapper(recorded, Path(str(data)), env)
         return env.remake(recorded, {}) if recorded.get("env") == env.name else env
     folder = RunFolder.existing(resume)
     stored, now = task_files.stored_settings(folder), values_of(env.options)
     copies = {k: x for k, x in task_files.with_copies(folder, now).items() if x != now[k]}
+    _import_wrapper(stored, folder.path, env)
     return env.remake(stored, copies) if stored.get("env") == env.name else env
+
+
+def _import_wrapper(stored: dict[str, Any], source: Path, env: Environment) -> None:
+    if not getattr(env.options, "wrapper", None):
+        import_named({"wrapper": stored.get("wrapper")}, source)
 
 
 def _check_callback(callback: Callback | None) -> None:
@@ -142,7 +150,7 @@ def make_request(
     named = {name: x for name, x in {"estimator": estimator, "network": network}.items() if x}
     if resume is not None:
         chosen = {
-            "env",
+            *("env", "wrapper"),
             *named,
             *settings.keys() & {"memory"},
             *(() if is_built_in(algo) else ("agent", "estimator")),
@@ -158,6 +166,7 @@ def make_request(
     refuse_foreign(settings, defaults.values())
     refuse_unknown(settings, *defaults.groups.values())
     resolved = resolve(defaults, sources)
+    env = with_choosable_tasks(defaults, env)
     return Request(resolved.config, env, resume=resume, plan=resolved)
 
 
@@ -237,7 +246,9 @@ def run_training(request: Request) -> dict[str, Any]:
         ) from error
     if summary["final_eval"] is not None:
         scored = run.num_seeds - len(summary.get("failed_seeds", ()))
-        episodes = counted(scored * run.eval_episodes, f"{run.eval_actions} episode")
+        episodes = counted(
+            scored * run.eval_episodes * agent.num_members, f"{run.eval_actions} episode"
+        )
         name = "The last evaluation on training levels" if run.keep_best else "Final evaluation"
         say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
     if (on_train_levels := summary.get("final_train_eval")) is not None:

@@ -12,7 +12,8 @@ import numpy as np
 from jaxrl.backend.program import Program
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Observation, Pool, Step
 from jaxrl.core.spaces import Box, Discrete, Space, allows_an_action
-from jaxrl.runners.compiled.vector_env import VectorEnv, VectorState
+from jaxrl.runners.compiled.mixed_envs import batch_of
+from jaxrl.runners.compiled.vector_env import VectorState
 from jaxrl.support.errors import UserError
 
 EMPTY_MASK = (
@@ -93,7 +94,7 @@ class JaxPool(Pool):
     """A batch of JAX environments, one compiled call a step."""
 
     def __init__(self, env: JaxEnv, num_envs: int, seed: int) -> None:
-        self._env, batch = env, VectorEnv(env, num_envs)
+        self._env, self._batch = env, (batch := batch_of(env, num_envs))
 
         def reset(key: jax.Array, task: jax.Array | None) -> tuple[jax.Array, VectorState]:
             key, now = jax.random.split(key)
@@ -108,6 +109,10 @@ class JaxPool(Pool):
 
         self.num_envs, self._space, self._key = num_envs, env.spec.action, jax.random.key(seed)
         self._reset, self._step = _compiled_on_use(reset), _compiled_on_use(step)
+
+    @property
+    def tasks(self) -> np.ndarray | None:  # type: ignore[override]
+        return jax.device_get(self._batch.tasks_of(self.state))
 
     def reset(self, task: int | None = None) -> tuple[Observation, np.ndarray | None]:
         self._key, self.state = self._reset(self._key, task)

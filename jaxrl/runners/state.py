@@ -59,8 +59,8 @@ def keep_if_finite(
     """Decided inside the program, because afterwards the old state's buffers are gone."""
     watched = [metrics.get("loss"), metrics.get("grad_norm"), new.agent.policy]
     finite = jnp.isfinite(jnp.concatenate([jnp.ravel(x) for x in jax.tree.leaves(watched)])).all()
-    if "empty_mask" in metrics:
-        finite &= ~metrics["empty_mask"]
+    for fault in filter(metrics.__contains__, ("empty_mask", "foreign_task")):
+        finite &= ~metrics[fault]
     return choose_state(~finite, old, new), {**metrics, "finite": finite}
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from envs import registry
 from envs.procgen import GAMES
 from jaxrl.config.effects import changed_settings, without_effect
-from jaxrl.config.factory import check_own_code, checked_agent, make_agent
+from jaxrl.config.factory import check_own_code, checked_agent, make_agent, options_for_choosing
 from jaxrl.config.formats import as_known_to
 from jaxrl.config.groups import INCIDENTAL, Config
 from jaxrl.config.methods import default_config, refuse_foreign
@@ -300,6 +300,8 @@ def _cell(
     network = values.pop("network", None)
     options = {name: values.pop(name) for name in option_types(entry.options) if name in values}
     try:
+        method_defaults = default_config(algo, estimator, network)
+        options = options_for_choosing(method_defaults, entry.options) | options
         # Checking an environment traces it, so cells share one wherever they can.
         if (key := (task.name, json.dumps(options))) not in made:
             if options.get("env_options") != task.options.get("env_options"):

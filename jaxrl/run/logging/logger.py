@@ -129,6 +129,7 @@ class Logger:
         }
         if on_train_levels:
             row["eval_train_mean"] = float(np.mean(on_train_levels.returns, dtype=float))
+            row |= {f"eval_train_{k}": x for k, x in on_train_levels.mean_stats().items()}
         self._append(self.folder.eval_log, row)
         self.tracker.log(row)
 

@@ -68,7 +68,7 @@ def build_policy(
 
 
 def _playing_agent(config: Config, spec: Spec, task: Any, arrays: Arrays, precision: str) -> Policy:
-    """`task` is the environment's frame stack, and whether it has a goal."""
+    """`task` is what `Setup.of_the_task` gave."""
     run = config.run
     setup = Setup(run.num_envs, run.num_steps, *task)
     network = make_network(config, spec, Kernels(), setup)

@@ -55,7 +55,8 @@ def check_unchanged(folder: RunFolder, config: Config, env: Environment) -> Conf
     algo = folder.identity()["algo"]
     if algo.removesuffix("-rnn") != config.algo.removesuffix("-rnn"):
         trainer = algo.removesuffix("-rnn")
-        command = f"`python -m train.{trainer}`" if trainer in ALGORITHMS else "its own estimator"
+        command = f"`python -m train.{trainer.replace('-', '_')}`"
+        command = command if trainer in ALGORITHMS else "its own estimator"
         if "agent" in read_settings(folder.config):
             command = "`python -m train.agent --resume`"
         raise UserError(f"{folder.path} is a run of {algo}. Resume it with {command}.")

@@ -23,11 +23,11 @@ from jaxrl.core.experience import action_of, assemble, to_keep
 from jaxrl.core.spaces import Box, Discrete, shape_of
 from jaxrl.networks.own_modules import noting_kernel_needs
 from jaxrl.networks.policy import PolicyState, apply_network, init_policy
-from jaxrl.parts.agent import Agent, defined_at
+from jaxrl.parts.agent import Agent, chooses_tasks, defined_at
 from jaxrl.parts.demonstrations.examples import Examples
 from jaxrl.parts.off_policy import OffPolicy
 from jaxrl.runners.acting import decide, draw_noise, keeps_next_obs, record
-from jaxrl.runners.compiled.vector_env import VectorEnv
+from jaxrl.runners.compiled.mixed_envs import batch_of
 from jaxrl.runners.host.collector_programs import step_shapes
 from jaxrl.runners.play.playing import has_own_play
 from jaxrl.runners.state import TrainState
@@ -49,7 +49,7 @@ HOOKS = frozenset(
 # The run's own columns, and what its runners pass to the loop beside an agent's metrics.
 TAKEN_METRICS = (
     *("seed", "update", "timesteps", "episodes", "episode_return", "episode_length", "sps"),
-    *("finite", "empty_mask", "early_time_limit", "padding"),
+    *("finite", "empty_mask", "early_time_limit", "foreign_task", "padding"),
     *("return_sum", "length_sum", "stat_totals", "episode_table"),
     *("trial", "reviewed", "milestone", "finished", "frontier"),
 )
@@ -65,9 +65,11 @@ def check_agent_class(cls: type[Agent]) -> None:
         raise UserError(f"{name} lacks {' and '.join(missing)}.")
     if defines(cls, "observe") and cls.experience != "steps":
         raise UserError(f'{name} has `observe`, which is called only with experience = "steps".')
+    if chooses_tasks(cls) and cls.experience == "demonstrations":
+        raise UserError(f"{name} learns from demonstrations, so it has no tasks to choose.")
     if defines(cls, "__init__"):
         raise UserError(f"{name} cannot have an __init__: declare its settings as fields.")
-    for method in (*METHODS[cls.experience], "play"):
+    for method in (*METHODS[cls.experience], "play", "choose_tasks"):
         _check_arguments(cls, method)
     if issubclass(cls, PPO):
         _check_arguments(cls, "batch", PPO)
@@ -111,7 +113,7 @@ def _check_overrides(agent: Agent) -> None:
         )
     used = {*inspect.get_annotations(cls), *METHODS[cls.experience], *_names_used_by(cls)}
     used |= {"check", "build_network", "unused_settings", "act_with_memory", "noise", "forward"}
-    used |= {"play", "outputs_for"}
+    used |= {"play", "outputs_for", "choose_tasks"}
     own = {name for base in cls.__mro__ if not _is_ours(base) for name in vars(base)} - used
     for name in sorted(own & HOOKS):
         parent = next(base for base in cls.__mro__ if _is_ours(base))
@@ -198,7 +200,8 @@ def one_update(agent: Agent, env: Environment) -> Any:
     after, metrics = _pair(f"{name}.update", agent.update(state, experience, key))
     _check_same_state(f"{name}.update", state, after)
     _check_metrics(name, metrics)
-    return first, policy.mode(), played, observed, experience, after, metrics
+    chosen = chooses_tasks(type(agent)) and agent.choose_tasks(start.agent, key, agent.num_envs)
+    return first, policy.mode(), played, chosen, observed, experience, after, metrics
 
 
 def _rollout(agent: Agent, start: TrainState, step: Step, key: jax.Array) -> tuple[Any, Any]:
@@ -234,7 +237,7 @@ def env_step_shapes(env: Environment, num_envs: int) -> Step:
     if isinstance(env, HostEnv):
         return step_shapes(env, num_envs)
     assert isinstance(env, JaxEnv)
-    batch, key = VectorEnv(env, num_envs), jax.random.key(0)
+    batch, key = batch_of(env, num_envs), jax.random.key(0)
     return jax.eval_shape(
         lambda action: batch.step_with_key(key, batch.reset(key), action)[1],
         shape_of(env.spec.action, num_envs),

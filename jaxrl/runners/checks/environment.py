@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Outcome, Step
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec, allows_an_action, shape_of
+from jaxrl.parts.agent import defined_at
 from jaxrl.runners.compiled.time_limits import EARLY_TIME_LIMIT, breaks_promise
 from jaxrl.runners.play.player import RandomPlayer
 from jaxrl.runners.pools import open_pool
@@ -41,7 +42,9 @@ def check_declarations(env: Any) -> None:
         )
     if isinstance(spec.action, Box) and (spec.masked or np.dtype(spec.action.dtype).kind != "f"):
         raise UserError(f"{env.name} has Box actions, which must be floats and cannot be masked.")
-    if isinstance(env, JaxEnv):
+    for member in env.members:
+        check_declarations(member)
+    if isinstance(env, JaxEnv) and not env.members:
         _check_jax_shapes(env)
         if not isinstance(limit := env.steps_between_time_limits, int | np.integer) or limit < 1:
             raise UserError(
@@ -50,10 +53,35 @@ def check_declarations(env: Any) -> None:
             )
 
 
+def check_choosable(env: Environment, algo: str) -> None:
+    """Whether an agent can choose its tasks."""
+    refusal = f"{algo} chooses the task of each episode, and"
+    if env.members and env.tasks is None:
+        raise UserError(f"{refusal} the members of {env.name} do not all have the same tasks.")
+    for each in env.members or [env]:
+        if not isinstance(each, JaxEnv):
+            wanted = getattr(env.options, "for_choosing_tasks", {})
+            remedy = "".join(f" Set {name} to {value}." for name, value in wanted.items())
+            raise UserError(
+                f"{refusal} {each.name} is stepped from the host, which cannot.{remedy}"
+            )
+        if each.curriculum:
+            raise UserError(f"{refusal} so does the curriculum of {each.name}. Turn that off.")
+        if not each.tasks or defined_at(type(each), "reset") < defined_at(type(each), "reset_task"):
+            raise UserError(
+                f"{refusal} {each.name} needs a `num_tasks` and a `reset_task(key, task)` for that."
+            )
+
+
 def _check_jax_shapes(env: JaxEnv) -> None:
     key = jax.eval_shape(jax.random.key, 0)
     state, obs = _pair(env, "reset", "(state, obs)", jax.eval_shape(env.reset, key))
     _check_observation(env, "reset's observation", obs)
+    if env.num_tasks:
+        chosen = jax.eval_shape(env.reset_task, key, jax.ShapeDtypeStruct((), "int32"))
+        _check_observation(
+            env, "reset_task's observation", _pair(env, "reset_task", "(state, obs)", chosen)[1]
+        )
     result = jax.eval_shape(env.step, key, state, shape_of(env.spec.action))
     after, outcome = _pair(env, "step", "(state, jaxrl.Outcome)", result)
     if not isinstance(outcome, Outcome):

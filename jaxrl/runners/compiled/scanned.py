@@ -21,17 +21,18 @@ from jaxrl.core.experience import (
 )
 from jaxrl.core.spaces import allows_an_action
 from jaxrl.networks.policy import reset_memory, to_environment
-from jaxrl.parts.agent import Agent
+from jaxrl.parts.agent import Agent, chooses_tasks
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
 from jaxrl.runners.compiled.curriculum_reviews import (
     CurriculumProgress,
     follow_training,
     review_if_due,
 )
+from jaxrl.runners.compiled.mixed_envs import batch_of
 from jaxrl.runners.compiled.time_limits import Windows, breaks_promise
-from jaxrl.runners.compiled.vector_env import VectorEnv, next_spare
 from jaxrl.runners.play.playing import PlayingAgent, has_own_play, played_state
 from jaxrl.runners.state import TrainState, choose_state, join_replay, keep_if_finite, split_replay
+from jaxrl.support.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +49,10 @@ class ScannedRunner:
         shared, one_env = curriculum.init() if curriculum else (None, None)
         per_env = jax.tree.map(lambda x: jnp.stack([x]).repeat(num_envs, axis=0), one_env)
         with exact_products():
-            envs = self._new_episodes(agent, env_key, shared, per_env)
+            first = agent.init(agent_key, num_envs)
+            envs = self._new_episodes(agent, split_replay(first)[0], env_key, shared, per_env)
         progress = CurriculumProgress.start(shared) if curriculum else None
-        return TrainState.start(agent.init(agent_key, num_envs), key, envs, curriculum=progress)
+        return TrainState.start(first, key, envs, curriculum=progress)
 
     def step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         """If the metric `finite` is false, the state is the old one, apart from its replay."""
@@ -72,6 +74,9 @@ class ScannedRunner:
             metrics["empty_mask"] = ~steps.action_mask.all()
         if self.env.steps_between_time_limits > 1 and _keeps_finals(agent):
             metrics["early_time_limit"] = breaks_promise(self.env, steps)
+        if (tasks := _chosen_tasks(agent, state.agent, play_key, agent.num_steps)) is not None:
+            known = self.env.tasks or range(0)
+            metrics["foreign_task"] = (tasks.min() < known.start) | (tasks.max() > known.stop - 1)
         if self.whole_episodes:
             metrics["padding"] = (rollout.valid == 0).sum()
         if self.logs_episodes and self.env.episode_log:
@@ -89,14 +94,17 @@ class ScannedRunner:
         envs, curriculum_state = state.env, state.curriculum and state.curriculum.state
         if self.whole_episodes:
             reset_key = jax.random.fold_in(play_key, 2)
-            envs = self._new_episodes(agent, reset_key, curriculum_state, envs.curriculum)
+            envs = self._new_episodes(
+                agent, state.agent, reset_key, curriculum_state, envs.curriculum
+            )
 
         # Drawn for the whole batch, so that the episodes are the same on any number of devices.
         act_key, env_key = jax.random.split(play_key)
         noise = draw_noise(agent, act_key, agent.num_steps, agent.num_envs)
-        batch = VectorEnv(self.env, agent.num_envs)
-        randomness = batch.randomness(env_key, agent.num_steps)
-        spares = batch.spares(jax.random.fold_in(play_key, 3), agent.num_steps)
+        batch = batch_of(self.env, agent.num_envs)
+        tasks = _chosen_tasks(agent, state.agent, play_key, agent.num_steps)
+        randomness = batch.randomness(env_key, agent.num_steps, chosen=tasks is not None)
+        upcoming = batch.upcoming(jax.random.fold_in(play_key, 3), agent.num_steps, tasks)
         drawn = noise, randomness, jax.random.split(observe_key, agent.num_steps)
 
         play: Any = self._play
@@ -113,7 +121,7 @@ class ScannedRunner:
             outputs = carried, BY_STEP_AND_ENV, BY_STEP_AND_ENV, REPLICATED
             play = agent.layout.shard_map(play, inputs, outputs)
         start = state.agent, state.replay, envs
-        end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn, spares)
+        end, rollout, steps, step_metrics = play(agent, curriculum_state, start, drawn, upcoming)
 
         rollout = rollout._replace(step_metrics=step_metrics)
         if self.whole_episodes:
@@ -121,10 +129,10 @@ class ScannedRunner:
         return state._replace(agent=end[0], replay=end[1], env=end[2]), rollout, steps
 
     def _play(
-        self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any, spares: Any
+        self, agent: Agent, curriculum_state: Any, start: Any, drawn: Any, upcoming: Any
     ) -> Any:
         """The scan over time, on one device's environments."""
-        batch, envs = VectorEnv(self.env, agent.num_envs), start[-1]
+        batch, envs = batch_of(self.env, agent.num_envs), start[-1]
         windows = Windows(agent.num_steps, min(agent.num_steps, self.env.steps_between_time_limits))
         finals = None
         if _keeps_finals(agent):
@@ -133,14 +141,14 @@ class ScannedRunner:
         def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
             agent_state, replay, envs, ended, finals = carry
             t, (noise, randomness, observe_key) = drawn
-            if spares is not None:
-                randomness = randomness._replace(spare=next_spare(spares, ended))
             obs, mask = envs.obs, envs.action_mask
             with jax.named_scope("act"):
                 decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
             action = to_environment(action_of(decision), agent.spec.action)
             with jax.named_scope("environment"):
-                after, step = batch.step(randomness, envs, action, curriculum_state)
+                after, step = batch.step(
+                    randomness, envs, action, curriculum_state, upcoming, ended
+                )
             after = after._replace(memory=reset_memory(memory, step.ended))
 
             row, step_metrics = record(agent, obs, mask, decision, envs.memory), None
@@ -185,9 +193,12 @@ class ScannedRunner:
         act, needed = jax.jit(act), psum(playing.sum()) > 0
         return by_platform(cpu=lambda: jax.lax.cond(needed, act, lambda: idle), accelerator=act)
 
-    def _new_episodes(self, agent: Agent, key: jax.Array, shared: Any, per_env: Any) -> Any:
+    def _new_episodes(
+        self, agent: Agent, agent_state: Any, key: jax.Array, shared: Any, per_env: Any
+    ) -> Any:
         keys = jax.random.split(key, agent.num_envs)
-        envs = VectorEnv(self.env, agent.num_envs).restart(keys, shared, per_env)
+        tasks = jax.tree.map(jnp.ravel, _chosen_tasks(agent, agent_state, keys[0], 1))
+        envs = batch_of(self.env, agent.num_envs).restart(keys, shared, per_env, tasks)
         return envs._replace(memory=agent.network.initial_memory(agent.num_envs))
 
     def _review(
@@ -201,6 +212,20 @@ class ScannedRunner:
         policy, size = played_state(agent, state.agent), steps.reward.size
         player: Any = PlayingAgent(agent) if has_own_play(agent) else agent.network
         return review_if_due(player, agent.layout, policy, self.env, before, size, key)
+
+
+def _chosen_tasks(agent: Agent, state: Any, key: jax.Array, episodes: int) -> jax.Array | None:
+    """[environment, episode], if the agent chooses them."""
+    if not chooses_tasks(type(agent)):
+        return None
+    count = episodes * agent.num_envs
+    tasks = jnp.asarray(agent.choose_tasks(state, jax.random.fold_in(key, 4), count))
+    if tasks.shape != (count,) or not jnp.issubdtype(tasks.dtype, jnp.integer):
+        raise UserError(
+            f"{type(agent).__name__}.choose_tasks must return `count` whole numbers, and for "
+            f"{count} it gave {tasks.dtype}{list(tasks.shape)}."
+        )
+    return tasks.astype(jnp.int32).reshape(episodes, agent.num_envs).T
 
 
 def _keeps_finals(agent: Agent) -> bool:

@@ -26,6 +26,8 @@ class VectorState(NamedTuple):
     """What a network remembers. Whoever acts puts it back after each step."""
     return_error: Any = None
     """What rounding has left out of `episode_return`, and adds back next time (Kahan's sum)."""
+    task: Any = None
+    """Of the episode, if the environment has tasks and its state does not name them."""
 
 
 class StepRandomness(NamedTuple):
@@ -34,14 +36,15 @@ class StepRandomness(NamedTuple):
     step_keys: jax.Array
     reset: jax.Array | VectorState
     """Keys for the episodes that may start, or those episodes already drawn."""
-    spare: "Spare | None" = None
 
 
-class Spare(NamedTuple):
-    """An episode that was made ahead for each environment, to start in place of a costly reset."""
+class Upcoming(NamedTuple):
+    """Each environment's next episodes in a rollout, as [environment, episode] arrays."""
 
-    episode: VectorState
-    unplayed: jax.Array
+    tasks: jax.Array | None = None
+    """Where the agent has chosen them."""
+    episodes: VectorState | None = None
+    """The first few, pre-generated, where a reset is costly."""
 
 
 class VectorEnv(NamedTuple):
@@ -57,10 +60,12 @@ class VectorEnv(NamedTuple):
         tasks = jnp.arange(self.num_envs) % count if count else None
         return self.reset_each(jax.random.split(key, self.num_envs), tasks)
 
-    def restart(self, keys: jax.Array, curriculum_state: Any, per_env: Any) -> VectorState:
-        """Given its state, the curriculum chooses the episodes."""
+    def restart(
+        self, keys: jax.Array, curriculum_state: Any, per_env: Any, tasks: Any = None
+    ) -> VectorState:
+        """On the agent's `tasks`, or given its state on those that the curriculum chooses."""
         if curriculum_state is None:
-            return self.reset_each(keys)
+            return self.reset_each(keys, tasks)
         assert self.env.curriculum
         choose_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
         tasks, per_env = jax.vmap(self.env.curriculum.choose, (0, None, 0))(
@@ -69,6 +74,10 @@ class VectorEnv(NamedTuple):
         return self.reset_each(keys, tasks)._replace(curriculum=per_env)
 
     def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> VectorState:
+        kept = self.env.tasks if self.env.task_of is None else None
+        if tasks is None and kept:
+            task_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+            tasks = jax.vmap(lambda key: jax.random.randint(key, (), kept[0], kept.stop))(task_keys)
         if tasks is None:
             state, obs = jax.vmap(self.env.reset)(keys)
         else:
@@ -84,25 +93,33 @@ class VectorEnv(NamedTuple):
             return_error=jnp.zeros(len(keys), jnp.float32)
             if self.env.spec.rules.compensates_sums
             else None,
+            task=jnp.asarray(tasks, jnp.int32) if kept else None,
         )
 
-    def randomness(self, key: jax.Array, num_steps: int) -> StepRandomness:
+    def tasks_of(self, state: VectorState) -> jax.Array | None:
+        if self.env.task_of is None:
+            return state.task
+        return jax.vmap(self.env.task_of)(state.env).astype(jnp.int32)
+
+    def randomness(self, key: jax.Array, num_steps: int, chosen: bool = False) -> StepRandomness:
         """Stacked randomness for `num_steps` steps: one large draw is cheaper than many small."""
         step_keys, keys = jax.random.split(key, (2, num_steps, self.num_envs))
-        # A curriculum's choices depend on the episodes before.
-        if self.env.curriculum or self.env.costly_reset:
+        # Which task is `chosen` for a step's reset depends on the episodes before.
+        if chosen or self.env.curriculum or self.env.costly_reset:
             return StepRandomness(step_keys, keys)
         shapes = jax.tree.leaves(jax.eval_shape(self.reset, key))
         small = num_steps * sum(x.size * x.dtype.itemsize for x in shapes) <= EARLY_RESET_BYTES
         return StepRandomness(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
 
-    def spares(self, key: jax.Array, num_steps: int) -> VectorState | None:
-        """[environment, spare] episodes for a rollout, if the environment wants them made early."""
-        if not (self.env.costly_reset and self.env.steps_for_each_reset) or self.env.curriculum:
-            return None
-        shape = self.num_envs, spare_count(self.env, num_steps)
-        made = self.reset_each(jax.random.split(key, math.prod(shape)))
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), made)
+    def upcoming(self, key: jax.Array, num_steps: int, tasks: jax.Array | None = None) -> Upcoming:
+        count = pregenerated_resets(self.env, num_steps)
+        if not count:
+            return Upcoming(tasks)
+        keys = jax.random.split(key, self.num_envs * count)
+        made = self.reset_each(keys, None if tasks is None else tasks[:, :count].ravel())
+        return Upcoming(
+            tasks, jax.tree.map(lambda x: x.reshape(self.num_envs, count, *x.shape[1:]), made)
+        )
 
     def step_with_key(
         self, key: jax.Array, state: VectorState, action: Any
@@ -115,12 +132,16 @@ class VectorEnv(NamedTuple):
         state: VectorState,
         action: Any,
         curriculum_state: Any = None,
+        upcoming: Upcoming | None = None,
+        started: Any = None,
     ) -> tuple[VectorState, Step]:
-        """Given its state, the curriculum chooses the episodes that start."""
+        """`started` counts the `upcoming` episodes that each environment has had."""
+        task, upcoming = self.tasks_of(state), upcoming or Upcoming()
         env_state, outcome = jax.vmap(self.env.step)(randomness.step_keys, state.env, action)
         reward, terminated = outcome.reward.astype(jnp.float32), outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
-        added = reward if state.return_error is None else reward + state.return_error
+        raw = reward if outcome.raw_reward is None else outcome.raw_reward.astype(jnp.float32)
+        added = raw if state.return_error is None else raw + state.return_error
         total = state.episode_return + added
         going_on = VectorState(
             env=env_state,
@@ -129,6 +150,7 @@ class VectorEnv(NamedTuple):
             episode_return=total,
             episode_length=state.episode_length + 1,
             curriculum=state.curriculum,
+            task=state.task,
         )
         if state.return_error is not None:
             going_on = going_on._replace(return_error=added - (total - state.episode_return))
@@ -141,10 +163,12 @@ class VectorEnv(NamedTuple):
             )
             stats = {**(stats or {}), **more}
         state, ended = going_on, terminated | truncated
-        if spare := randomness.spare:
-            state = _where(ended & spare.unplayed, spare.episode, state)
-            ended &= ~spare.unplayed
-        state = self._replace_ended(state, ended, randomness.reset, curriculum_state)
+        if upcoming.episodes:
+            ready = started < upcoming.episodes.episode_length.shape[1]
+            state = _where(ended & ready, _nth(upcoming.episodes, started), state)
+            ended &= ~ready
+        tasks = _nth(upcoming.tasks, started)
+        state = self._replace_ended(state, ended, randomness.reset, curriculum_state, tasks)
         return state, Step(
             obs=state.obs,
             reward=reward,
@@ -158,6 +182,7 @@ class VectorEnv(NamedTuple):
             discount=_as_type(outcome.discount, jnp.float32),
             executed_action=_as_type(outcome.executed_action, self.env.spec.action.dtype),
             episode_stats=_as_type(stats, jnp.float32),
+            task=task,
         )
 
     def _replace_ended(
@@ -166,18 +191,20 @@ class VectorEnv(NamedTuple):
         ended: jax.Array,
         fresh: jax.Array | VectorState,
         curriculum_state: Any,
+        tasks: jax.Array | None,
     ) -> VectorState:
         if isinstance(fresh, VectorState):
             return _where(ended, fresh, state)
         if not self.env.costly_reset:
-            return _where(ended, self.restart(fresh, curriculum_state, state.curriculum), state)
+            new = self.restart(fresh, curriculum_state, state.curriculum, tasks)
+            return _where(ended, new, state)
 
         def reset_a_few(carry: tuple[VectorState, jax.Array]) -> tuple[VectorState, jax.Array]:
             state, waiting = carry
             count = math.ceil(RESET_SHARE * len(waiting))
             (rows,) = jnp.nonzero(waiting, size=count, fill_value=len(waiting))
-            per_env = jax.tree.map(lambda x: x[rows], state.curriculum)
-            new = self.restart(fresh[rows], curriculum_state, per_env)
+            own = jax.tree.map(lambda x: x[rows], (state.curriculum, tasks))
+            new = self.restart(fresh[rows], curriculum_state, *own)
             state = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
             return state, waiting.at[rows].set(False, mode="drop")
 
@@ -190,18 +217,18 @@ class VectorEnv(NamedTuple):
         return jax.tree.map(lambda x, space: x.astype(space.dtype), obs, self.env.spec.observation)
 
 
-def spare_count(env: JaxEnv, num_steps: int) -> int:
-    """For each environment, in a rollout."""
-    assert env.steps_for_each_reset
-    return 1 + num_steps // env.steps_for_each_reset
+def pregenerated_resets(env: JaxEnv, num_steps: int) -> int:
+    """For each environment, before a rollout."""
+    if not (env.costly_reset and env.steps_for_each_reset) or env.curriculum:
+        return 0
+    return min(num_steps, 1 + num_steps // env.steps_for_each_reset)
 
 
-def next_spare(spares: VectorState, used: jax.Array) -> Spare:
-    """For each environment, the one that follows the `used` that it has had."""
-    count = spares.episode_length.shape[1]
-    place = jnp.minimum(used, count - 1)
-    episode = jax.tree.map(lambda x: jax.vmap(lambda own, n: own[n])(x, place), spares)
-    return Spare(episode, used < count)
+def _nth(upcoming: Any, index: jax.Array) -> Any:
+    """Each environment's own. An index past the last gives the last."""
+    return jax.tree.map(
+        lambda x: jax.vmap(lambda own, n: own[jnp.minimum(n, len(own) - 1)])(x, index), upcoming
+    )
 
 
 def _where(chosen: jax.Array, new: VectorState, old: VectorState) -> VectorState:

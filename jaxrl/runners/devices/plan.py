@@ -52,10 +52,16 @@ def plan(
     learning = [device for own in hosts for device in own[:spare]]
     seeds = run.num_seeds if isinstance(env, JaxEnv) else 1
 
+    def multiple(shards: int) -> int:
+        """Every device steps the same share of each member of a mix."""
+        return (
+            shards * (len(env.members) if shards > 1 and isinstance(env, JaxEnv) else 1) or shards
+        )
+
     def layout(count: int) -> Layout | None:
         """Seeds are spread first, since they need no communication."""
         seed_shards = math.gcd(seeds, count)
-        if run.num_envs % (count // seed_shards):
+        if run.num_envs % multiple(count // seed_shards):
             return None
         acting = hosts[jax.process_index()][spare:]
         return Layout(tuple(learning[:count]), seed_shards, tuple(acting))
@@ -65,7 +71,7 @@ def plan(
         return _checked_halves(run, env, fitting), None
     shards = wanted // math.gcd(seeds, wanted)
     problem = f"num_envs is {run.num_envs}, which {shards} devices cannot share equally"
-    remedy = f"--num-envs {math.ceil(run.num_envs / shards) * shards}"
+    remedy = f"--num-envs {math.ceil(run.num_envs / multiple(shards)) * multiple(shards)}"
     if run.num_devices or len(hosts) > 1:
         raise UserError(f"{problem}. Try {remedy}.")
     fewer = next(filter(None, map(layout, range(wanted, 0, -1))))

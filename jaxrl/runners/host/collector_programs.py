@@ -112,6 +112,7 @@ def step_shapes(env: HostEnv, num_envs: int) -> Step:
         episode_stats={name: column(np.float32) for name in env.stat_names},
         final_mask=mask,
         lost_life=column(bool) if env.has_lives else None,
+        task=column(np.int32) if env.tasks or env.members else None,
     )
 
 
@@ -125,6 +126,7 @@ def complete(step: Step, env: HostEnv, mask_before: Any, actions: np.ndarray) ->
         executed_action=actions if executed is None else np.asarray(executed, actions.dtype),
         episode_stats={name: np.asarray(stats[name], np.float32) for name in env.stat_names},
         final_mask=final_mask,
+        task=step.task if env.tasks or env.members else None,
     )
 
 

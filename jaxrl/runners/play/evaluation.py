@@ -197,6 +197,7 @@ class Evaluator:
             past = self._player(policy, 0).past
             key = None if greedy else jax.random.key(0)
             self.program = Program(self._act, policy, *inputs, key, 0, past)
+        self.programs = [self.program]
 
     def __call__(self, policy: PolicyState, seed: int) -> Episodes:
         policy = jax.device_put(policy)
