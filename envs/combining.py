@@ -9,7 +9,7 @@ from envs.adapters.library_options import LibraryOptions
 from envs.adapters.wrapped import as_wrapper, wrapped
 from jaxrl.core.attributes import summary
 from jaxrl.core.environment import Environment
-from jaxrl.core.mix import Mix
+from jaxrl.core.mix import Mix, members_of
 from jaxrl.core.wrapper import Wrapper
 from jaxrl.runners.checks.environment import check_declarations
 from jaxrl.runners.host.mixed_pool import mixed
@@ -36,7 +36,7 @@ def wrap(
         return inner
     instance = as_wrapper(wrapper)
     if isinstance(inner, Mix):
-        outer: Environment = inner.with_each(lambda member: wrapped(member, instance, frames))
+        outer: Any = inner.with_each(lambda member: wrapped(member, instance, frames))
         outer.frame_stack = outer.members[0].frame_stack
     else:
         outer = wrapped(inner, instance, frames)
@@ -67,7 +67,7 @@ def mix(members: Sequence[Environment | type | str]) -> Environment:
     made = [registry.as_environment(member) for member in members]
     for member in made:
         check_declarations(member)
-    made = [each for member in made for each in _members_of(member)]
+    made = [each for member in made for each in _flattened(member)]
     env, first = mixed(made), made[0]
     env.preset, env.held_out = first.preset, any(member.held_out for member in made)
     names = [member.name for member in made]
@@ -88,9 +88,9 @@ def mix(members: Sequence[Environment | type | str]) -> Environment:
     return env
 
 
-def _members_of(env: Environment) -> Sequence[Environment]:
+def _flattened(env: Environment) -> Sequence[Environment]:
     """Those of a mix that was made by name have its options and its preset."""
-    for member in env.members:
+    for member in members_of(env):
         if not member.remake:
             member.options, member.preset = env.options, env.preset
-    return env.members or [env]
+    return members_of(env) or [env]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import TINY, assert_same_state, final_state, logged
 from own_agents import Tabular
-from probes import Counter, Cue, Ladder, Lottery, MaskedBandit, OnHost, configure
+from probes import Counter, Cue, Ladder, Locks, Lottery, MaskedBandit, OnHost, configure
 
 import envs
 import jaxrl
@@ -187,3 +187,14 @@ def test_pqn_keeps_one_network_on_a_host_environment():
     trainer, state, _ = advanced(OnHost(Counter()), 30, "pqn", learning_rate=0.05, gamma=0)
     assert_replicas_agree(state)
     assert jaxrl.Policy(trainer.agent.network, trainer.policies(state)[0]).act(2) == 1
+
+
+def test_chosen_levels_of_a_mix_are_the_same_on_four_as_on_one():
+    env, settings = envs.mix([Locks(), Locks()]), {"learning_rate": 0, "reward_norm": True}
+    trainer, four, _ = advanced(env, 3, "plr", **settings)
+    one = advanced(env, 3, "plr", **settings, num_devices=1)[1]
+    assert trainer.layout.env_shards == 4
+    assert (four.agent.extra.score >= 0).sum() > 10
+    for part in ("extra", "reward_scale"):
+        assert_close(*(flatten(getattr(state.agent, part)) for state in (four, one)))
+    assert_close(flatten(four.env), flatten(one.env))

@@ -134,7 +134,9 @@ KINDS = {"jax": lambda env: env, "host": OnHost}
 
 
 def playable(algo, env):
-    """`env`, unless the algorithm takes only continuous actions."""
+    """`env`, unless the algorithm takes only continuous actions, or needs levels or images."""
+    if algo in ("plr", "drac", "plr-drac"):
+        return PatchLevels()
     return Target() if algo in ("sac", "td3") else env
 
 

@@ -25,7 +25,7 @@ def test_the_api_page_lists_every_public_name_and_no_other():
     page = text_of("api.md")
     for package in (jaxrl, envs):
         assert set(re.findall(rf"`{package.__name__}\.(\w+)", page)) == set(package.__all__)
-    assert set(re.findall(r"`jaxrl ([a-z0-9]+)", page)) == set(COMMANDS)
+    assert set(re.findall(r"`jaxrl ([a-z0-9-]+)", page)) == set(COMMANDS)
     for function in (jaxrl.train, jaxrl.make_train, jaxrl.load, envs.make, jaxrl.Policy.act):
         (listed,) = re.findall(rf"`\w+\.{function.__name__}\((.*?)\)`", page)
         parameters = [name for name in inspect.signature(function).parameters if name != "self"]

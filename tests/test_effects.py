@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from probes import Corridor, Counter, Lottery, Target
+from probes import Corridor, Counter, Lottery, PatchLevels, Target
 
 import jaxrl
 from jaxrl import envs
@@ -37,6 +37,8 @@ SWITCHED_PPO = {"minibatch_size": 8, "optimiser": "rmsprop", "reward_norm": Fals
 # Each agent by its defaults, and with the switches that leave other settings unused or used.
 JOBS = [
     *((algo, Lottery, {}) for algo in ("ppo", "ugtc", "ppg", "a2c", "dqn", "pqn", "bc", "dt")),
+    ("dcpg", Lottery, {}),
+    *((algo, PatchLevels, {"channels": (4,)}) for algo in ("plr", "drac", "plr-drac")),
     *((algo, Stretched, {}) for algo in ("sac", "td3")),
     ("ppo", Discounted, SWITCHED_PPO | {"recurrent": True}),
     ("dqn", Discounted, {"prioritised": True, "epsilon_ticks": 9.0}),

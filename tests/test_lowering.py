@@ -27,6 +27,10 @@ JOBS = {
     "ppo-rnn": ("CartPole-v1", {"num_seeds": 2}),
     "ugtc": ("bigfish", {"num_envs": 8, "num_steps": 8, **PIXELS}),
     "ppg": ("CartPole-v1", {"optimiser": "soap"}),
+    "dcpg": ("CartPole-v1", {}),
+    "plr": ("maze", {"num_envs": 8, "num_steps": 8, **PIXELS}),
+    "drac": ("bigfish", {"num_envs": 8, "num_steps": 8, **PIXELS}),
+    "plr-drac": ("racer", {"num_envs": 4, "unread_parts": (), **PIXELS}),
     "a2c": ("racer", {"num_envs": 4, **PIXELS}),
     "dqn": ("Breakout-MinAtar", {"prioritised": True}),
     "pqn": ("CartPole-v1", {}),
@@ -48,7 +52,8 @@ def test_every_agent_has_a_job():
 @pytest.mark.parametrize("algo", slow_except({"ppo", "ugtc", "dqn", "bc"}, JOBS))
 def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp_path):
     name, settings = JOBS[algo]
-    env = envs.make(name) if name else OnHost(Counter())
+    options = {"engine": "jax"} if algo == "plr" else {}
+    env = envs.make(name, **options) if name else OnHost(Counter())
     if not name:
         episode = file.Episode(np.arange(6), None, np.ones(6, int), np.ones(6))
         file.write(tmp_path / "data", env, [episode])

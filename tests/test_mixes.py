@@ -104,7 +104,7 @@ def test_names():
         by_name.options,
         by_name.preset,
     )
-    assert mixed.tasks == range(200) != mixed.with_split("test").tasks
+    assert mixed.task_range == range(200) != mixed.with_split("test").task_range
 
 
 def test_mistakes():

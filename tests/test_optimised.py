@@ -22,6 +22,9 @@ REPLAY |= {"learning_rate": 0.003}
     [
         *((algo, BANDIT, ROLLOUTS) for algo in ("ppo", "ugtc", "ppg", "a2c", "pqn")),
         ("ppo", BANDIT, ROLLOUTS | {"recurrent": True}),
+        ("dcpg", BANDIT, ROLLOUTS),
+        ("plr", ("probes:Locks", 0.25), ROLLOUTS),
+        ("drac", ("probes:PatchLevels", 0.9), ROLLOUTS | {"channels": [16]}),
         ("dqn", BANDIT, REPLAY),
         *((algo, TARGET, REPLAY) for algo in ("sac", "td3")),
     ],

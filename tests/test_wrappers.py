@@ -67,7 +67,7 @@ def test_procgen_keeps_its_preset_its_split_and_its_band(engine):
         assert env.spec.observation.shape == (64, 64, 2)
         assert (env.name, env.preset, env.options) == ("maze", plain.preset, by_option.options)
         assert env.has_test_levels
-        assert env.tasks == range(200) != env.with_split("test").tasks
+        assert env.task_range == range(200) != env.with_split("test").task_range
         np.testing.assert_equal(env.published_returns(), plain.published_returns())
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 import envs
+import jaxrl
 from benchmarks.learning.runs import finished_run
 from envs.adapters import gymnax_ids
 from jaxrl.config.methods import ALGORITHMS
@@ -35,6 +36,7 @@ def _returns(runs: Path, task: str) -> dict[str, Any]:
     returns: dict[str, Any] = {"random": _random_return(env)}
     for algo, (agent, _) in ALGORITHMS.items():
         fits = isinstance(env.spec.action, Discrete) or not agent.needs_discrete_actions
+        fits &= not issubclass(agent, jaxrl.PLR | jaxrl.DrAC)  # These need levels, or images.
         if fits and agent.experience != "demonstrations":
             summary = finished_run(runs / task / algo, env, algo, num_seeds=SEEDS, eval_interval=0)
             seeds = [seed["final_eval"] for seed in summary["seeds"]]

@@ -56,7 +56,7 @@ class EnvPoolBatch(Pool):
 
     def reset(self) -> tuple[Observation, np.ndarray | None]:
         raw, self.info = self._pool.reset()
-        self._totals, self.tasks = EpisodeTotals(self.num_envs), self._tasks_in(self.info)
+        self._totals, self.running_tasks = EpisodeTotals(self.num_envs), self._tasks_in(self.info)
         return self._view(raw)
 
     def step(self, actions: np.ndarray) -> Step:
@@ -84,12 +84,12 @@ class EnvPoolBatch(Pool):
         if ended.size and (keep_final or truncated.any()):
             view = jax.tree.map(np.copy, final)
         step = totals.step(view[0], reward, terminated, truncated, final[0], view[1])
-        step, self.tasks = step._replace(task=self.tasks), self._tasks_in(self.info)
+        step, self.running_tasks = step._replace(task=self.running_tasks), self._tasks_in(self.info)
         if ended.size:
             raw, *_, info = self._pool.recv()
             fresh = self._view(raw)
-            if self.tasks is not None:
-                self.tasks[ended] = self._tasks_in(info)
+            if self.running_tasks is not None:
+                self.running_tasks[ended] = self._tasks_in(info)
             for rows, first in zip(jax.tree.leaves(view), jax.tree.leaves(fresh), strict=True):
                 rows[ended] = first
         return step

@@ -49,7 +49,7 @@ class GymnasiumView(gymnasium.Env):
         else:
             obs, mask = self._pool.reset(task)
         self._next_episode = None
-        info = self._info(mask, self._pool.tasks)
+        info = self._info(mask, self._pool.running_tasks)
         if task not in (None, info.get(self._env.task_name)):
             raise UserError(f"{self._env} cannot start {self._env.task_name} {task}.")
         return _observation(self._env.spec, obs, mask), info
@@ -74,8 +74,10 @@ class GymnasiumView(gymnasium.Env):
 
     def _asked_task(self, options: dict[str, Any]) -> int | None:
         env = self._env
-        for name in options.keys() - ({env.task_name} if env.tasks else set()):
-            known = f"Only {env.task_name!r} is." if env.tasks else "It has no tasks to choose."
+        for name in options.keys() - ({env.task_name} if env.task_range else set()):
+            known = (
+                f"Only {env.task_name!r} is." if env.task_range else "It has no tasks to choose."
+            )
             raise UserError(f"{name!r} is no option of {env.name}'s reset. {known}")
         if (task := options.get(env.task_name)) is None:
             return None

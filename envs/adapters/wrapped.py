@@ -91,8 +91,8 @@ class Wrapped(Environment):
         return jax.tree.map(stacked, self._frame, *parts)
 
     @property
-    def tasks(self) -> range | None:
-        return self.inner.tasks
+    def task_range(self) -> range | None:
+        return self.inner.task_range
 
     @property
     def has_test_levels(self) -> bool:
@@ -209,8 +209,8 @@ class WrappedPool(Pool):
         self.num_envs, self._env, self._pool = pool.num_envs, env, pool
 
     @property
-    def tasks(self) -> np.ndarray | None:  # type: ignore[override]
-        return self._pool.tasks
+    def running_tasks(self) -> np.ndarray | None:  # type: ignore[override]
+        return self._pool.running_tasks
 
     def reset(self) -> tuple[Observation, Any]:
         self._unwrapped, mask = self._pool.reset()

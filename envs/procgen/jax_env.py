@@ -48,13 +48,13 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         return f"{super().__str__()} in JAX"
 
     @property
-    def tasks(self) -> range:
+    def task_range(self) -> range:
         only = self._only_level
-        return range(only, only + 1) if only else super().tasks
+        return range(only, only + 1) if only else super().task_range
 
     @in_32_bits
     def reset(self, key: jax.Array) -> tuple[State, jax.Array]:
-        levels = self.tasks
+        levels = self.task_range
         level = jax.random.randint(key, (), levels.start, levels.stop, jnp.int32)
         return self.reset_task(key, level)
 

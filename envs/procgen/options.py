@@ -105,7 +105,7 @@ class ProcgenTask(Environment):
         return self._options.levels(self._split)
 
     @property
-    def tasks(self) -> range:
+    def task_range(self) -> range:
         return self.levels or range(INT32_MAX)
 
     def with_split(self, split: Split) -> Any:

@@ -11,6 +11,7 @@ from jaxrl.config.data_budget import find_data
 from jaxrl.config.field_names import check_field_names
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
+from jaxrl.core.mix import members_of
 from jaxrl.core.spaces import Discrete, Spec, is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.actor_critic import ActorCritic
@@ -59,8 +60,14 @@ def make_agent(config: Config, env: Environment, kernels: Kernels = PLAIN) -> Ag
     """`on_fastest_path` puts it on the run's own kernels and devices."""
     run = config.run
     identity = object() if any(map(is_traced, jax.tree.leaves(config.torso))) else None
-    tasks = env.tasks or range(0)
-    task = env.frame_stack, bool(env.success_stat), tasks.start, len(tasks), len(env.members) or 1
+    tasks = env.task_range or range(0)
+    task = (
+        env.frame_stack,
+        bool(env.success_stat),
+        tasks.start,
+        len(tasks),
+        len(members_of(env)) or 1,
+    )
     setup = Setup(run.num_envs, run.num_steps, *task, identity=identity)
     network = make_network(config, env.spec, kernels, setup)
     return config.agent(network, config.update, config.estimator, float(run.total_updates), setup)
@@ -107,8 +114,8 @@ def checked_agent(config: Config, env: Environment) -> Agent:
         raise UserError(
             f"whole_episodes, overlap and split_pool are not for {config.algo.upper()}."
         )
-    if len(env.members) > run.num_envs and not config.offline:
-        raise UserError(f"num_envs is {run.num_envs}, too few for a mix of {len(env.members)}.")
+    if len(members_of(env)) > run.num_envs and not config.offline:
+        raise UserError(f"num_envs is {run.num_envs}, too few for a mix of {len(members_of(env))}.")
     if chooses_tasks(config.agent):
         check_choosable(env, config.algo)
     agent = make_agent(config, env)

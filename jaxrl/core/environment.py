@@ -118,8 +118,6 @@ class Environment:
     """What its users call a task, such as a level."""
     score_range: tuple[float, float] | None = None
     """The returns that are 0 and 1 in its normalised score."""
-    members: tuple["Environment", ...] = ()
-    """Those of a mix. Environment i of a batch plays member i modulo their number."""
     task_files: tuple[str, ...] = ()
     """The files that define it, such as a map. A run keeps them, and never resumes on others."""
     remake: Callable[[Mapping[str, Any], Mapping[str, Any]], "Environment"] | None = None
@@ -141,7 +139,7 @@ class Environment:
             cls.name = f"{cls.__module__}:{cls.__name__}"
 
     @property
-    def tasks(self) -> range | None:
+    def task_range(self) -> range | None:
         """The numbers of the tasks that its episodes are drawn from, if it has such."""
         return None
 
@@ -202,9 +200,9 @@ class JaxEnv(Environment, abc.ABC):
     costly_reset: bool = False
     """Reset only where an episode ended, a few at a time. Otherwise each step resets all."""
     steps_for_each_reset: int | None = None
-    """Before a rollout, start one spare episode for each environment and each this many steps.
+    """Before a rollout, pre-generate one reset for each environment and each this many steps.
 
-    Only an environment that has played all of its spares is then reset during the rollout.
+    Only an environment that has used all of those is then reset during the rollout.
     """
     steps_between_time_limits: int = 1
     """No episode is truncated in fewer steps. The more, the fewer observations a rollout keeps."""
@@ -223,11 +221,17 @@ class JaxEnv(Environment, abc.ABC):
         """The next state and what happened. A Box action is already clipped to its bounds."""
 
     @property
-    def tasks(self) -> range | None:
-        return range(self.num_tasks) if self.num_tasks else None
+    def task_range(self) -> range | None:
+        return range(self.num_tasks) if self.num_tasks and self.resets_by_task() else None
+
+    @classmethod
+    def resets_by_task(cls) -> bool:
+        """Whether `reset_task` can stand for `reset`: not if a subclass has changed only that."""
+        latest = next(base for base in cls.__mro__ if vars(base).keys() & {"reset", "reset_task"})
+        return "reset_task" in vars(latest)
 
     def reset_task(self, key: jax.Array, task: jax.Array) -> tuple[Any, Observation]:
-        """As `reset`, on one of its `tasks`."""
+        """As `reset`, on one task of its `task_range`."""
         return self.reset(key)
 
     def action_mask(self, state: Any) -> jax.Array | None:
@@ -243,8 +247,8 @@ class Pool(abc.ABC):
     """A running batch of host environments. Arrays that it returns are never written again."""
 
     num_envs: int
-    tasks: np.ndarray | None = None
-    """Those of the running episodes, where there are tasks."""
+    running_tasks: np.ndarray | None = None
+    """Those of its present episodes, where there are tasks."""
 
     @abc.abstractmethod
     def reset(self) -> tuple[Observation, Array | None]:

@@ -16,6 +16,9 @@ from jaxrl.support.errors import UserError
 class Mix(Environment):
     """What a mix of JAX environments and one that is stepped from Python have in common."""
 
+    members: tuple[Environment, ...]
+    """Environment i of a batch plays member i modulo their number."""
+
     def __init__(self, members: Sequence[Environment]) -> None:
         first = members[0]
         for member in members:
@@ -36,9 +39,9 @@ class Mix(Environment):
                 setattr(self, name, getattr(first, name))
 
     @property
-    def tasks(self) -> range | None:
+    def task_range(self) -> range | None:
         """Where its members do not share theirs, a step's task is its member's number."""
-        shared = {member.tasks for member in self.members}
+        shared = {member.task_range for member in self.members}
         return shared.pop() if len(shared) == 1 else None
 
     @property
@@ -81,7 +84,7 @@ class Mix(Environment):
                 step = step._replace(executed_action=actions[own])
             if has_lives and step.lost_life is None:
                 step = step._replace(lost_life=xp.zeros(len(own), bool))
-            if self.tasks is None:
+            if self.task_range is None:
                 step = step._replace(task=xp.full(len(own), index, np.int32))
             filled.append(step._replace(episode_stats=named))
         return joined(filled, order)
@@ -89,6 +92,11 @@ class Mix(Environment):
     def __str__(self) -> str:
         details = {str(member).removeprefix(member.name) for member in self.members}
         return self.name + details.pop() if len(details) == 1 else self.name
+
+
+def members_of(env: Environment) -> tuple[Environment, ...]:
+    """None, unless it is a mix."""
+    return env.members if isinstance(env, Mix) else ()
 
 
 def with_same_names(stats: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ import psutil
 from jaxrl.backend.layout import Layout
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
+from jaxrl.core.mix import members_of
 from jaxrl.core.spaces import is_image
 from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.base import Network
@@ -85,7 +86,7 @@ def estimate(
     evaluated = run.eval_episodes * (run.num_seeds if config.compiles(env) else 1)
     resets = 0
     if isinstance(env, JaxEnv):
-        members: Any = env.members or [env]
+        members: Any = members_of(env) or [env]
         episodes = [_bytes(jax.eval_shape(x.reset, jax.random.key(0))) for x in members]
         per_env = 3 * max(episodes) + sample // 4
         resets = int(

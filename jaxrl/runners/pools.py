@@ -111,7 +111,7 @@ class JaxPool(Pool):
         self._reset, self._step = _compiled_on_use(reset), _compiled_on_use(step)
 
     @property
-    def tasks(self) -> np.ndarray | None:  # type: ignore[override]
+    def running_tasks(self) -> np.ndarray | None:  # type: ignore[override]
         return jax.device_get(self._batch.tasks_of(self.state))
 
     def reset(self, task: int | None = None) -> tuple[Observation, np.ndarray | None]:

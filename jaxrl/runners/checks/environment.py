@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv, Outcome, Step
+from jaxrl.core.mix import members_of
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete, Spec, allows_an_action, shape_of
-from jaxrl.parts.agent import defined_at
 from jaxrl.runners.compiled.time_limits import EARLY_TIME_LIMIT, breaks_promise
 from jaxrl.runners.play.player import RandomPlayer
 from jaxrl.runners.pools import open_pool
@@ -42,9 +42,9 @@ def check_declarations(env: Any) -> None:
         )
     if isinstance(spec.action, Box) and (spec.masked or np.dtype(spec.action.dtype).kind != "f"):
         raise UserError(f"{env.name} has Box actions, which must be floats and cannot be masked.")
-    for member in env.members:
+    for member in members_of(env):
         check_declarations(member)
-    if isinstance(env, JaxEnv) and not env.members:
+    if isinstance(env, JaxEnv) and not members_of(env):
         _check_jax_shapes(env)
         if not isinstance(limit := env.steps_between_time_limits, int | np.integer) or limit < 1:
             raise UserError(
@@ -56,9 +56,9 @@ def check_declarations(env: Any) -> None:
 def check_choosable(env: Environment, algo: str) -> None:
     """Whether an agent can choose its tasks."""
     refusal = f"{algo} chooses the task of each episode, and"
-    if env.members and env.tasks is None:
+    if members_of(env) and env.task_range is None:
         raise UserError(f"{refusal} the members of {env.name} do not all have the same tasks.")
-    for each in env.members or [env]:
+    for each in members_of(env) or [env]:
         if not isinstance(each, JaxEnv):
             wanted = getattr(env.options, "for_choosing_tasks", {})
             remedy = "".join(f" Set {name} to {value}." for name, value in wanted.items())
@@ -67,7 +67,7 @@ def check_choosable(env: Environment, algo: str) -> None:
             )
         if each.curriculum:
             raise UserError(f"{refusal} so does the curriculum of {each.name}. Turn that off.")
-        if not each.tasks or defined_at(type(each), "reset") < defined_at(type(each), "reset_task"):
+        if not (each.task_range and each.resets_by_task()):
             raise UserError(
                 f"{refusal} {each.name} needs a `num_tasks` and a `reset_task(key, task)` for that."
             )

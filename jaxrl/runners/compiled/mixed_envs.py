@@ -51,7 +51,7 @@ class MixedEnvs(NamedTuple):
         return self.restart(jax.random.split(key, self.num_envs))
 
     def tasks_of(self, state: VectorState) -> Any:
-        if self.env.tasks is None:
+        if self.env.task_range is None:
             return np.arange(self.num_envs, dtype=np.int32) % len(self.env.members)
         parts = [batch.tasks_of(state.env[i]) for i, batch in self._batches.items()]
         return joined(parts, self._order(len(state.episode_length)))

@@ -75,7 +75,7 @@ class ScannedRunner:
         if self.env.steps_between_time_limits > 1 and _keeps_finals(agent):
             metrics["early_time_limit"] = breaks_promise(self.env, steps)
         if (tasks := _chosen_tasks(agent, state.agent, play_key, agent.num_steps)) is not None:
-            known = self.env.tasks or range(0)
+            known = self.env.task_range or range(0)
             metrics["foreign_task"] = (tasks.min() < known.start) | (tasks.max() > known.stop - 1)
         if self.whole_episodes:
             metrics["padding"] = (rollout.valid == 0).sum()

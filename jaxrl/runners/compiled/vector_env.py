@@ -74,7 +74,7 @@ class VectorEnv(NamedTuple):
         return self.reset_each(keys, tasks)._replace(curriculum=per_env)
 
     def reset_each(self, keys: jax.Array, tasks: jax.Array | None = None) -> VectorState:
-        kept = self.env.tasks if self.env.task_of is None else None
+        kept = self.env.task_range if self.env.task_of is None else None
         if tasks is None and kept:
             task_keys, keys = jax.vmap(jax.random.split, out_axes=1)(keys)
             tasks = jax.vmap(lambda key: jax.random.randint(key, (), kept[0], kept.stop))(task_keys)

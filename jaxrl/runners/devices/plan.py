@@ -9,6 +9,7 @@ import jax
 
 from jaxrl.backend.layout import Layout
 from jaxrl.core.environment import Environment, HostEnv, JaxEnv
+from jaxrl.core.mix import members_of
 from jaxrl.runners.settings import RunSettings
 from jaxrl.support.errors import UserError
 
@@ -55,7 +56,8 @@ def plan(
     def multiple(shards: int) -> int:
         """Every device steps the same share of each member of a mix."""
         return (
-            shards * (len(env.members) if shards > 1 and isinstance(env, JaxEnv) else 1) or shards
+            shards * (len(members_of(env)) if shards > 1 and isinstance(env, JaxEnv) else 1)
+            or shards
         )
 
     def layout(count: int) -> Layout | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxrl.core.environment import HostEnv, Observation, Step
 from jaxrl.core.experience import Record, action_of, to_keep
+from jaxrl.core.mix import members_of
 from jaxrl.networks.policy import reset_memory, to_environment
 from jaxrl.parts.agent import Agent
 from jaxrl.runners.acting import bootstrap_value, decide, draw_noise, keeps_next_obs, record
@@ -112,7 +113,7 @@ def step_shapes(env: HostEnv, num_envs: int) -> Step:
         episode_stats={name: column(np.float32) for name in env.stat_names},
         final_mask=mask,
         lost_life=column(bool) if env.has_lives else None,
-        task=column(np.int32) if env.tasks or env.members else None,
+        task=column(np.int32) if env.task_range or members_of(env) else None,
     )
 
 
@@ -126,7 +127,7 @@ def complete(step: Step, env: HostEnv, mask_before: Any, actions: np.ndarray) ->
         executed_action=actions if executed is None else np.asarray(executed, actions.dtype),
         episode_stats={name: np.asarray(stats[name], np.float32) for name in env.stat_names},
         final_mask=final_mask,
-        task=step.task if env.tasks or env.members else None,
+        task=step.task if env.task_range or members_of(env) else None,
     )
 
 

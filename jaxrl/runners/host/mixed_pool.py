@@ -62,10 +62,10 @@ class MixedPool(Pool):
             self._open = opened.pop_all()
 
     @property
-    def tasks(self) -> np.ndarray:  # type: ignore[override]
-        if self._mix.tasks is None:
+    def running_tasks(self) -> np.ndarray:  # type: ignore[override]
+        if self._mix.task_range is None:
             return self._member.astype(np.int32)
-        return joined([pool.tasks for pool in self._pools.values()], self._order)
+        return joined([pool.running_tasks for pool in self._pools.values()], self._order)
 
     def reset(self) -> tuple[Observation, Any]:
         return joined([pool.reset() for pool in self._pools.values()], self._order)
