@@ -1,7 +1,7 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, engines, gymnax, sweep, racer, pyre, dqn, pqn, sac, minihack, collector, scaling or
-all. The name time-to-score races presets to Procgen's published returns, with flags of its own.
+NAME is procgen, engines, research, gymnax, sweep, racer, pyre, dqn, pqn, sac, minihack, collector,
+scaling or all. The name time-to-score races presets to published returns, with flags of its own.
 """
 
 import datetime
@@ -18,6 +18,7 @@ from benchmarks.speed import (
     pqn_training,
     procgen_collector,
     procgen_engines,
+    procgen_research,
     procgen_ugtc,
     pyre_steps,
     racer_steps,
@@ -39,6 +40,7 @@ from train.markdown import table
 BENCHMARKS = {
     "procgen": procgen_ugtc.benchmark,
     "engines": procgen_engines.benchmark,
+    "research": procgen_research.benchmark,
     "gymnax": gymnax_ppo.benchmark,
     "sweep": vmapped_sweep.benchmark,
     "racer": racer_steps.benchmark,
