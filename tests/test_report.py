@@ -163,7 +163,7 @@ def test_procgen_scores_are_normalised_and_the_report_repeats(tmp_path):
     table(tmp_path / "two", *reversed(runs), runs[0])
     files = [{p.name: p.read_bytes() for p in (tmp_path / out).iterdir()} for out in ("one", "two")]
     assert files[0] == files[1]
-    assert len(files[0]) == 12
+    assert len(files[0]) == 13
     assert (
         table(tmp_path / "three", runs[0], "--metric", "train")["bigfish easy", "mean", "ppo"]
         == 19.5

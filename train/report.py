@@ -15,7 +15,7 @@ from train import flags
 from train.command import run
 from train.reporting import latex, tables
 from train.reporting.comparison import compare
-from train.reporting.generalisation import gaps
+from train.reporting.generalisation import gaps, returns_tables
 from train.reporting.runs import Run, failed_seeds, find_folders, read_runs
 from train.reporting.style import MAPPINGS, Style
 
@@ -78,7 +78,8 @@ def write(
     """`before` and `after` are lines of Markdown."""
     runs = (style := style or Style()).apply(runs)
     comparisons, held_out = compare(runs), list(gaps(runs)) if metric == "eval" else []
-    text = tables.markdown(runs, comparisons, held_out, metric, before)
+    returns = list(returns_tables(runs, metric))
+    text = tables.markdown(runs, comparisons, held_out, returns, metric, before)
 
     from train.reporting.figures import draw
 
@@ -90,6 +91,10 @@ def write(
         ]
         write_text(out / "report.md", text + "".join(f"{line}\n" for line in (*more, *after)))
         write_text(out / "table.tex", latex.table(runs, comparisons, metric))
+        if returns:
+            write_text(out / "returns.tex", latex.returns(returns))
+        else:
+            (out / "returns.tex").unlink(missing_ok=True)
         write_text(out / "report.csv", tables.statistics_csv(comparisons, held_out))
         write_text(out / "runs.csv", tables.runs_csv(runs))
     except OSError as error:

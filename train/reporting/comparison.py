@@ -22,6 +22,8 @@ class Comparison:
     """The probability that the first beats the second; the likelier winner comes first."""
     scores: dict[str, list[np.ndarray]] = dataclasses.field(default_factory=dict)
     """By method, the runs of each task."""
+    is_overall: bool = False
+    """It is over the shared tasks, on one scale."""
 
 
 def methods_of(runs: list[Run]) -> list[str]:
@@ -33,7 +35,14 @@ def tasks_of(runs: list[Run]) -> list[str]:
 
 
 def shared_tasks(runs: list[Run]) -> list[str]:
-    return [task for task in tasks_of(runs) if list(by_method(runs, task)) == methods_of(runs)]
+    """A mix is an aggregate already, so it joins no other."""
+    tasks = tasks_of([run for run in runs if not run.is_mix])
+    return [task for task in tasks if list(by_method(runs, task)) == methods_of(runs)]
+
+
+def scored_mixes(runs: list[Run]) -> list[str]:
+    """The tasks whose scores and curves are mean normalised scores, and not returns."""
+    return tasks_of([run for run in runs if run.is_mix and run.score_range])
 
 
 def by_method(runs: list[Run], task: str) -> dict[str, list[Run]]:
@@ -48,8 +57,9 @@ def compare(runs: list[Run]) -> list[Comparison]:
         task: {m: np.array([run.score for run in group]) for m, group in methods.items()}
         for task, methods in tasks.items()
     }
+    units = dict.fromkeys(tasks, "return") | dict.fromkeys(scored_mixes(runs), "normalised score")
     comparisons = [
-        _compare(task, "return", {m: [x] for m, x in scores[task].items()}) for task in tasks
+        _compare(task, units[task], {m: [x] for m, x in scores[task].items()}) for task in tasks
     ]
 
     methods, shared = methods_of(runs), shared_tasks(runs)
@@ -64,7 +74,7 @@ def compare(runs: list[Run]) -> list[Comparison]:
         }
         title = f"all {len(shared)} shared tasks" if len(shared) > 1 else f"{shared[0]}, normalised"
         unit = "normalised score" if all(published[task] for task in shared) else "relative score"
-        comparisons.append(_compare(title, unit, normalised))
+        comparisons.append(dataclasses.replace(_compare(title, unit, normalised), is_overall=True))
     return comparisons
 
 

@@ -20,7 +20,7 @@ from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.storage.folder import replacing
 from jaxrl.support.statistics import Interval, mean_band
 from train.reporting import aggregates
-from train.reporting.comparison import Comparison, by_method, methods_of, tasks_of
+from train.reporting.comparison import Comparison, by_method, methods_of, scored_mixes, tasks_of
 from train.reporting.runs import Run
 from train.reporting.style import Style, titles, without_library
 
@@ -48,7 +48,7 @@ MOST_PAIRS, MOST_METHODS = 10, 40
 def draw(runs: list[Run], comparisons: list[Comparison], out: Path, style: Style) -> list[str]:
     """Returns the names of those figures that not every report has."""
     # Beside an aggregate of several tasks, each task's own scores are left to the table.
-    overall, lines = [c for c in comparisons if c.unit != "return"], line_styles(runs, style)
+    overall, lines = [c for c in comparisons if c.is_overall], line_styles(runs, style)
     bands = {"aggregate": aggregates.aggregate_curve(runs, style.smoothing)}
     bands["profiles"] = (
         aggregates.profiles(comparisons[-1]) if overall or len(comparisons) == 1 else None
@@ -178,6 +178,10 @@ def _curves(runs: list[Run], quantity: str, style: Style) -> Figure:
         axes.set(
             xlim=(0, None), xlabel="Environment steps", ylabel=quantity * (index % across == 0)
         )
+        if quantity == RETURN and task in scored_mixes(runs):
+            axes.set_ylabel("Normalised training score")
+        elif index and list(tasks)[index - 1] in scored_mixes(runs):
+            axes.set_ylabel(quantity)  # Or the mix's label would seem to hold for it too.
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(5))
     seeds = Counter((run.task, run.method) for run in runs).values()

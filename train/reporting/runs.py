@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 
 from envs.adapters.library_options import LibraryOptions
+from envs.combining import UNWRAPPED
 from envs.procgen import GAMES, ProcgenOptions, published
 from envs.procgen.scores import SCORE_RANGES
-from envs.registry import FAMILIES, options_for
+from envs.registry import FAMILIES, member_names, options_for
 from jaxrl.config.groups import INCIDENTAL, RunSettings
 from jaxrl.config.yaml_file import read_settings
-from jaxrl.core.environment import Published, Split
+from jaxrl.core.environment import Published
 from jaxrl.networks.options import TORSO_SETTINGS, NetworkSettings
 from jaxrl.run.logging.tables import read_rows
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.support.errors import UserError, counted
 from jaxrl.support.progress import say
 from jaxrl.support.settings import override, values_of
+from train.reporting import mixes
 
 # The training score is the mean return over this last share of the budget.
 TRAINING_TAIL = 0.1
@@ -46,6 +48,7 @@ class Run:
     algo: str
     settings: dict[str, Any]
     score: float
+    """For a mix of Procgen's games, this, the curve and `train_score` are normalised."""
     curve: np.ndarray
     """Rows of steps and training return."""
     extended: bool
@@ -60,54 +63,110 @@ class Run:
     weights: int | None = None
     ranks: tuple[int, int] = (0, 0)
     """The places of its method and of its task in the report."""
+    method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of the environment's that count as the method's, such as an engine."""
+    members: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """For each game of a mix, the raw returns that answer to `train_score` and `score`."""
 
     @property
     def env(self) -> str:
         return str(self.settings.get("env"))
 
     @property
+    def games(self) -> dict[str, str]:
+        """Its Procgen games, by their names in its logs."""
+        names = member_names(self.env)
+        is_procgen = "distribution_mode" in self.settings and set(names) <= GAMES.keys()
+        return mixes.labels(names) if is_procgen else {}
+
+    @property
+    def is_mix(self) -> bool:
+        return len(self.games) > 1
+
+    @property
+    def mode(self) -> str:
+        return str(self.settings.get("distribution_mode"))
+
+    @property
+    def budget(self) -> int:
+        return int(self.settings["total_steps"])
+
+    @property
+    def num_levels(self) -> int:
+        return int(self.options.get("num_levels", 0))
+
+    @property
+    def test_num_levels(self) -> int:
+        return int(self.options.get("test_num_levels", 0))
+
+    @property
+    def additions(self) -> dict[str, Any]:
+        """Any frame stack and wrapper."""
+        return {k: x for k, x in self.method_options.items() if x != UNWRAPPED.get(k, x)}
+
+    @property
     def protocol(self) -> str:
         """The budget and the evaluation behind the score."""
-        text = f"{int(self.settings['total_steps']):,} steps"
+        text = f"{self.budget:,} steps"
         if self.extended:
             text += " (extended after a first end, which changes an annealed rate)"
         if "eval_episodes" in self.settings:
             episodes, actions = self.settings["eval_episodes"], self.settings.get("eval_actions")
             text += f", then {counted(int(episodes), f'{actions} episode')}"
-            if self.env in (*GAMES, "racer", "minihack") and not self.options.get("track"):
+            text += " of each game" * self.is_mix
+            if (self.games or self.env in ("racer", "minihack")) and not self.options.get("track"):
                 levels = str(self.settings.get("eval_levels")).replace("both", "test and train")
                 text += f" on {levels} levels"
-        if self.env in GAMES and "num_levels" in self.settings:
-            train, test = (self._count(name) or "all" for name in ("num_levels", "test_num_levels"))
+        if self.games and "num_levels" in self.settings:
+            train, test = self.num_levels or "all", self.test_num_levels or "all"
             text += f"; training levels: {train}, test levels: {test}"
         return text
 
     @property
-    def tests_generalisation(self) -> bool:
-        """Whether it trained on some of Procgen's levels, and was scored on others."""
-        held_out = self.settings.get("eval_levels") in ("test", "both")
-        known = self.score_range and self.train_score is not None
-        return bool(known and held_out and self._count("num_levels"))
+    def trains_on_some(self) -> bool:
+        return bool(self.games and self.num_levels) and self.mode != "exploration"
 
-    def published(self, split: Split = "train") -> Published | None:
-        if self.env not in GAMES or "num_levels" not in self.settings:
+    @property
+    def was_tested(self) -> bool:
+        return self.settings.get("eval_levels") in ("test", "both")
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether it trained on some of Procgen's levels, and was scored on others."""
+        return self.trains_on_some and self.was_tested
+
+    @property
+    def tests_generalisation(self) -> bool:
+        return bool(self.holds_out and self.score_range and self.train_score is not None)
+
+    @property
+    def train_is_logged(self) -> bool:
+        """Whether `train_score` is from the training log, for want of an evaluation."""
+        return self.settings.get("eval_levels") != "both"
+
+    @property
+    def is_benchmark(self) -> bool:
+        options = override(ProcgenOptions(), self.options)
+        return getattr(options, "is_benchmark", True)
+
+    def published(self) -> Published | None:
+        """The training returns to draw behind its curve."""
+        if self.env not in GAMES or "num_levels" not in self.settings or not self.is_benchmark:
             return None
-        sampled = self.settings.get("eval_actions") == "sampled"
-        if split == "test" and (self._count("test_num_levels") or not sampled):
-            return None
-        mode = str(self.settings.get("distribution_mode"))
-        return published.returns(self.env, mode, self._count("num_levels"), split)
+        return published.returns(self.env, self.mode, self.num_levels)
 
     def normalised(self, score: Any) -> Any:
         span = self.score_range
         return span and (score - span[0]) / (span[1] - span[0])
 
-    def _count(self, name: str) -> int:
-        return int(self.settings.get(name, 0))
+    def range_of(self, game: str) -> tuple[float, float] | None:
+        return SCORE_RANGES.get(self.mode, {}).get(game)
 
     @property
     def score_range(self) -> tuple[float, float] | None:
-        return SCORE_RANGES.get(str(self.settings.get("distribution_mode")), {}).get(self.env)
+        if self.is_mix:  # Its score is normalised already, if it was read game by game.
+            return (0.0, 1.0) if self.members and self.mode in SCORE_RANGES else None
+        return self.range_of(self.env)
 
 
 def find_folders(paths: Iterable[Path]) -> list[RunFolder]:
@@ -177,6 +236,8 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
     )
     settings = {"agent": None, "network": None, **settings, "total_steps": str(run.rounded_steps)}
     options, network = task_options(settings), network_of(settings)
+    if metric == "eval" and "eval_levels" in options:  # The oldest runs do not state it.
+        settings["eval_levels"] = options["eval_levels"]
     # Files of one name may have held different tasks.
     options |= {name: x[:8] for name, x in folder.identity().get("files", {}).items()}
     if metric == "train":
@@ -204,14 +265,39 @@ def read_folder(folder: RunFolder, metric: str) -> Iterable[Run]:
             "options": options,
             "network": network,
             "weights": weights,
+            "method_options": method_options(settings),
         }
-        yield Run(folder.path, seed, algo, settings, score, curve, extended, **facts)
+        one = Run(folder.path, seed, algo, settings, score, curve, extended, **facts)
+        if one.is_mix:
+            logged = tail, "episode"
+            on_train = (last, "eval_train") if played_both else logged
+            one = _by_game(one, rows, on_train, (last, "eval") if metric == "eval" else logged)
+        if not math.isfinite(one.score):
+            raise UserError(f"Seed {seed} in {folder.path} {LACKS[metric]}, in one of its games.")
+        yield one
+
+
+def _by_game(run: Run, log: mixes.Rows, *parts: tuple[mixes.Rows, str]) -> Run:
+    """`parts` are the rows and the columns' prefix for its training score, and for its score."""
+    train, scored = ({x: mixes.mean_return(*part, x) for x in run.games} for part in parts)
+    run.members = {x: (train[x], scored[x]) for x in run.games}
+    if ranges := {x: span for x, game in run.games.items() if (span := run.range_of(game))}:
+        run.score, run.curve = mixes.score(scored, ranges), mixes.curve(log, ranges)
+        run.train_score = x if math.isfinite(x := mixes.score(train, ranges)) else None
+    return run
+
+
+def method_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the defaults, for a run that is older than an option."""
+    group = override(options_for(str(settings.get("env"))), settings)
+    return {name: getattr(group, name) for name in getattr(group, "part_of_method", ())}
 
 
 def task_options(settings: dict[str, Any]) -> dict[str, Any]:
     """The environment's options, but for those that change only how an agent is trained."""
     group = options_for(str(settings.get("env")))
-    others = (*getattr(group, "free_on_resume", ()), *getattr(group, "only_for_training", ()))
+    kinds = "free_on_resume", "only_for_training", "part_of_method"
+    others = [name for kind in kinds for name in getattr(group, kind, ())]
     options = {k: x for k, x in values_of(override(group, settings)).items() if k not in others}
     if isinstance(group, ProcgenOptions):
         options["eval_levels"] = settings.get("eval_levels", "test")
@@ -235,11 +321,11 @@ def _mean(rows: list[dict[str, float]], column: str, weight: str = "") -> float 
 def uneven_options(runs: list[Run]) -> dict[str, list[str]]:
     """By task, the environment's options that its runs do not share, such as a difficulty."""
     tasks = dict.fromkeys(run.task for run in runs)
-    uneven = {task: _differing_options([run for run in runs if run.task == task]) for task in tasks}
+    uneven = {task: differing_options([run for run in runs if run.task == task]) for task in tasks}
     return {task: names for task, names in uneven.items() if names}
 
 
-def _differing_options(runs: list[Run]) -> list[str]:
+def differing_options(runs: list[Run]) -> list[str]:
     names = sorted({name for run in runs for name in run.options})
     return [
         name
@@ -261,12 +347,17 @@ def _differing(runs: list[Run]) -> list[str]:
     """The settings of the method that take several values for one algorithm on one task."""
     values = collections.defaultdict(set)
     for run in runs:
-        for name in run.settings.keys() - NOT_THE_METHOD - {"env_options", *run.options}:
+        named_otherwise = {"env_options", *run.options, *run.method_options}
+        for name in run.settings.keys() - NOT_THE_METHOD - named_otherwise:
             values[name, run.task, run.algo].add(json.dumps(run.settings[name]))
     return sorted({name for (name, *_), seen in values.items() if len(seen) > 1})
 
 
-def _qualified(name: str, values: dict[str, Any], names: list[str]) -> str:
+def qualified(name: str, values: dict[str, Any], names: list[str]) -> str:
+    return f"{name} ({text})" if (text := details(values, names)) else name
+
+
+def details(values: dict[str, Any], names: list[str]) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, list | tuple):
             return "-".join(map(str, value)) or "none"
@@ -278,18 +369,17 @@ def _qualified(name: str, values: dict[str, Any], names: list[str]) -> str:
             else str(value)
         )
 
-    details = [f"{key}={shown(values[key])}" for key in names if key in values]
-    return f"{name} ({', '.join(details)})" if details else name
+    return ", ".join(f"{key}={shown(values[key])}" for key in names if key in values)
 
 
 def _name_tasks(runs: list[Run]) -> None:
     def base(run: Run) -> str:
-        return f"{run.env} {run.settings.get('distribution_mode')}" if run.env in GAMES else run.env
+        return f"{run.env} {run.mode}" if run.games else run.env
 
     for name in {base(run) for run in runs}:
-        differing = _differing_options(peers := [run for run in runs if base(run) == name])
+        differing = differing_options(peers := [run for run in runs if base(run) == name])
         for run in peers:
-            run.task = _qualified(name, run.options, differing)
+            run.task = qualified(name, run.options, differing)
 
 
 def _name_methods(runs: list[Run]) -> None:
@@ -304,8 +394,19 @@ def _name_methods(runs: list[Run]) -> None:
     for name in {base(run) for run in runs}:
         peers = [run for run in runs if base(run) == name]
         settings = _differing(peers)
+        shared_label = len({run.algo for run in peers}) > 1
+        wrappers = {run.additions["wrapper"] for run in peers if "wrapper" in run.additions}
+        classes = {x: x.rpartition(":")[2] for x in wrappers}
         for run in peers:
-            shared_label = len({other.algo for other in peers}) > 1
-            run.method = _qualified(
-                f"{name} {run.algo}" if shared_label else name, run.settings, settings
+            own = run.additions
+            if "wrapper" in own and len(set(classes.values())) == len(classes):
+                own["wrapper"] = classes[own["wrapper"]]
+            # On any task, since a method's tasks are pooled too.
+            engines = {x.method_options.get("engine") for x in peers if x.algo == run.algo}
+            if len(engines - {None}) > 1 and "engine" in run.method_options:
+                own["engine"] = run.method_options["engine"]
+            run.method = qualified(
+                f"{name} {run.algo}" if shared_label else name,
+                run.settings | own,
+                sorted({*settings, *own}),
             )

@@ -10,8 +10,8 @@ from typing import Any
 from jaxrl.support.statistics import RESAMPLES, Interval
 from train.markdown import escaped, table
 from train.reporting import networks
-from train.reporting.comparison import Comparison
-from train.reporting.generalisation import Gap
+from train.reporting.comparison import Comparison, methods_of
+from train.reporting.generalisation import FROM_THE_LOG, Gap, ReturnsTable, method_notes
 from train.reporting.runs import Run
 
 SCORES = {
@@ -42,6 +42,7 @@ def markdown(
     runs: list[Run],
     comparisons: list[Comparison],
     gaps: list[Gap],
+    returns: list[ReturnsTable],
     metric: str,
     remarks: Iterable[str],
 ) -> str:
@@ -55,6 +56,8 @@ def markdown(
     ]
     for comparison in comparisons:
         lines += ["", *_section(comparison)]
+    for each in returns:
+        lines += ["", *_returns(each)]
     if gaps:
         scores = [
             (escaped(task), escaped(method), count, *(_shown(x, ".3f") for x in intervals))
@@ -62,6 +65,8 @@ def markdown(
         ]
         header = "Task", "Method", "Runs", "Training score", "Test score", "Gap"
         lines += ["", "## Generalisation", "", GENERALISATION, "", *table(header, scores)]
+        if logged := methods_of([x for x in runs if x.tests_generalisation and x.train_is_logged]):
+            lines += ["", escaped(f"For {', '.join(logged)}: {FROM_THE_LOG}")]
     protocols = Counter((run.task, run.method, run.protocol) for run in runs)
     rows = [
         (escaped(task), escaped(method), count, escaped(text))
@@ -106,6 +111,8 @@ def weaknesses(runs: list[Run]) -> Iterator[str]:
                 f"The budgets on {escaped(task)} differ, from {min(budgets):,} to "
                 f"{max(budgets):,} steps. Each is rounded down to whole updates."
             )
+    for sentence in method_notes(runs):
+        yield from ("", escaped(sentence))
     if any(len(run.curve) == 1 for run in runs):
         yield from (
             "",
@@ -137,6 +144,15 @@ def _section(c: Comparison) -> Iterator[str]:
     if pairs:
         yield ""
         yield from table(("A", "B", "Probability of improvement", "Is A better than B?"), pairs)
+
+
+def _returns(whole: ReturnsTable) -> Iterator[str]:
+    yield from (f"## {escaped(whole.title)}", "", escaped(whole.caption), "")
+    header = [f"{escaped(x.name)} {heading.lower()}" for x in whole.methods for heading in x.cells]
+    columns = [cells for method in whole.methods for cells in method.cells.values()]
+    yield from table(("Game", *header), zip(map(escaped, whole.rows), *columns, strict=True))
+    for note in (*dict.fromkeys(x for method in whole.methods for x in method.notes), *whole.notes):
+        yield from ("", escaped(note))
 
 
 def statistics_csv(comparisons: list[Comparison], gaps: list[Gap]) -> str:

@@ -20,7 +20,7 @@ from jaxrl.support.errors import UserError
 from jaxrl.support.files import as_json
 from jaxrl.support.references import is_reference
 from jaxrl.support.settings import override
-from train.reporting.runs import Run, network_of, read_folder, task_options
+from train.reporting.runs import Run, method_options, network_of, read_folder, task_options
 from train.studies.grid import UNASKED, Cell, Outline
 
 FORMAT_VERSION = 1
@@ -181,6 +181,8 @@ class Results:
                             *names,
                             *about,
                             record.get("weights"),
+                            method_options=method_options(values),
+                            members=record.get("members", {}).get(seed, {}),
                         )
                     )
         return runs
@@ -188,6 +190,12 @@ class Results:
     def _read(self, cell: Cell, folder: RunFolder) -> dict[str, Any]:
         runs, curves = list(read_folder(folder, self._outline.metric)), dict[str, Any]()
         rows = read_rows(folder.train_log) if cell.name.startswith("runs/") else []
+        if rows and runs and runs[0].is_mix:  # Its curve is not the pooled return of its log.
+            own = {(run.seed, steps): value for run in runs for steps, value in run.curve}
+            rows = [
+                row | {"episode_return": own.get((int(row["seed"]), row["timesteps"]), np.nan)}
+                for row in rows
+            ]
         for column in ("episode_return", *self._outline.track):
             if rows and column in rows[0]:
                 curves[column] = {str(run.seed): _binned(rows, run.seed, column) for run in runs}
@@ -198,7 +206,8 @@ class Results:
             raise UserError(f"{folder.summary} is damaged. --resume writes it again.") from None
         if not runs:
             return _failure(cell, folder)
-        held_out = {str(run.seed): run.train_score for run in runs if run.tests_generalisation}
+        held_out = {str(run.seed): run.train_score for run in runs if run.holds_out}
+        members = {str(run.seed): run.members for run in runs if run.members}
         return {
             "asked": cell.asked,
             **({"code": code} if (code := folder.identity().get("code")) else {}),
@@ -206,6 +215,7 @@ class Results:
             "protocol": {name: x for name, x in runs[0].settings.items() if name in PROTOCOL},
             "scores": {str(run.seed): _rounded(run.score, 7) for run in runs},
             **({"train_scores": held_out} if held_out else {}),
+            **({"members": members} if members else {}),
             "curves": curves,
             "weights": runs[0].weights,
             **origin,
