@@ -19,6 +19,7 @@ from envs.adapters.envpool_batch import import_envpool
 from envs.adapters.lazy_imports import import_deferring
 from envs.adapters.library_options import LibraryOptions, joined
 from envs.minihack.options import MiniHackOptions
+from envs.procgen.options import unused_options
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
@@ -29,6 +30,7 @@ from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.references import is_reference, reference_to
 from jaxrl.support.settings import (
     is_traced,
+    no_effect,
     option_types,
     override,
     refuse_unknown,
@@ -90,6 +92,8 @@ def _gymnax(name: str, options: Any) -> Environment:
 
 
 def _procgen(name: str, options: procgen.ProcgenOptions) -> Environment:
+    for option, reason in unused_options(name, options).items():
+        raise no_effect(option, reason)
     engine = _import("procgen.jax_env").JaxProcgen if options.engine == "jax" else procgen.Procgen
     return engine(name, options)
 

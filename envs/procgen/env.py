@@ -16,6 +16,8 @@ class Procgen(ProcgenTask, SeededByIndex):
 
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         super().__init__(game, options)
+        if options.use_sequential_levels:
+            raise UserError("EnvPool ignores use_sequential_levels, so it needs `--engine jax`.")
         self._task = task_id(game, options.distribution_mode)
         # EnvPool ends the process when it finds its assets gone.
         assets = Path(import_envpool().make_spec(self._task).config.base_path, "procgen", "assets")
@@ -30,6 +32,7 @@ class Procgen(ProcgenTask, SeededByIndex):
             channel_first=False,
             start_level=self.levels.start,
             num_levels=len(self.levels),
+            **self._options.variations,
         )
 
 

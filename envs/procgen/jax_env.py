@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from envs.procgen.engine import sequel
 from envs.procgen.engine.game import Result
+from envs.procgen.engine.look import Look
 from envs.procgen.engine.movement import Controls
 from envs.procgen.engine.painter import paint
 from envs.procgen.engine.random_numbers import Draws, seeded
@@ -36,7 +38,7 @@ class JaxProcgen(ProcgenTask, JaxEnv):
     def __init__(self, game: str, options: ProcgenOptions) -> None:
         super().__init__(game, options)
         mode = options.distribution_mode
-        self.game = GAMES[game]("hard" if mode == "exploration" else mode)
+        self.game = GAMES[game]("hard" if mode == "exploration" else mode, Look.of(options))
         self.steps_for_each_reset = self.game.steps_for_each_level
         self._only_level = self.game.exploration_level if mode == "exploration" else None
 
@@ -61,6 +63,8 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         state, result = self.advance(state, action)
         timed_out = (state.time >= self.game.time_limit) & ~result.over
         stats = {"won": result.won, "overflow": state.overflow}
+        if isinstance(state, sequel.SequentialState):  # Its last step is never a win.
+            stats |= {"won": state.levels_won > 0, "levels_won": state.levels_won}
         ending = result.reward, result.over, timed_out
         return state, Outcome(self.frame(state), *ending, episode_stats=stats)
 
@@ -70,7 +74,10 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         level = _index("level", level, INT32_MAX + 1)
         draws = Draws(seeded(level), self.game.level_draws)
         game = self.game.start(draws)
-        return State(game, draws.state, level, jnp.int32(0), jnp.int32(draws.exhausted))
+        state: Any = State(game, draws.state, level, jnp.int32(0), jnp.int32(draws.exhausted))
+        if self._options.use_sequential_levels:
+            state = sequel.SequentialState._make((*state, jnp.int32(0)))
+        return state
 
     @in_32_bits
     def advance(self, state: State, action: Any) -> tuple[State, Result]:
@@ -79,19 +86,25 @@ class JaxProcgen(ProcgenTask, JaxEnv):
         draws, time = Draws(state.generator, 1 + self.game.step_draws), state.time + 1
         controls = Controls.of(action, chance=draws.below(1_000_000))
         game, result = self.game.step(state.game, controls, time, draws)
-        return State(game, draws.state, state.level, time, state.overflow + result.overflow), result
+        state = state._replace(
+            game=game, generator=draws.state, time=time, overflow=state.overflow + result.overflow
+        )
+        if self._options.use_sequential_levels:
+            state = sequel.after(state, result.won, self.start, self.game.outlasts_a_level)
+            result = result._replace(over=result.over & ~result.won)
+        return state, result
 
     @in_32_bits
     def frame(self, state: State, side: int = FRAME_SIDE) -> jax.Array:
         state = _one_game(state)
-        return paint(self.game.art.texels, self.game.scene(state.game, state.time, side))
+        return paint(self.game.art.texels, self.game.view(state.game, state.time, side))
 
     def render(self, state: State) -> np.ndarray:
         return np.asarray(self._large_frame(self.game.art.texels, state))
 
     @functools.cached_property
     def _large_frame(self) -> Any:
-        return jax.jit(lambda art, s: paint(art, self.game.scene(s.game, s.time, VIDEO_SIDE)))
+        return jax.jit(lambda art, s: paint(art, self.game.view(s.game, s.time, VIDEO_SIDE)))
 
 
 def _one_game(state: State) -> State:

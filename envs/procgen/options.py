@@ -31,6 +31,23 @@ GAMES = {game: ("easy", "hard", *extra.split()) for game, extra in _EXTRA_MODES.
 FRAME = Box((64, 64, 3), "uint8", 0, 255)
 ACTIONS = 15
 SPEC = Spec(FRAME, Discrete(ACTIONS))
+VARIATIONS = (
+    "use_backgrounds",
+    "restrict_themes",
+    "use_monochrome_assets",
+    "center_agent",
+    "paint_vel_info",
+    "use_sequential_levels",
+)
+# The games that an option leaves as they are, and why.
+_UNAFFECTED = {
+    "restrict_themes": ("caveflyer chaser heist maze miner plunder", "has no themes to drop"),
+    "center_agent": (
+        "bigfish bossfight chaser dodgeball heist leaper maze miner plunder starpilot",
+        "chooses its own view",
+    ),
+    "paint_vel_info": ("chaser heist maze miner plunder", "never shows a velocity"),
+}
 
 
 @settings
@@ -49,6 +66,29 @@ class ProcgenOptions:
     """The first test level."""
     test_num_levels: Index = 500
     """How many test levels; 0 is all there are."""
+    use_backgrounds: bool = True
+    """Without them, the background is black."""
+    restrict_themes: bool = False
+    """Draw each kind of thing in its first theme only."""
+    use_monochrome_assets: bool = False
+    """Draw each thing as a rectangle of one colour."""
+    center_agent: bool = True
+    """Without it, a game that scrolls shows its whole level."""
+    paint_vel_info: bool = False
+    """Show the agent's velocity as two grey squares at the top left."""
+    use_sequential_levels: bool = False
+    """A win leads to the level 997 further on, in the same episode. Needs the jax engine."""
+
+    @property
+    def variations(self) -> dict[str, bool]:
+        """Those of the original's options that are not at their defaults."""
+        values = {name: getattr(self, name) for name in VARIATIONS}
+        return {name: x for name, x in values.items() if x != getattr(ProcgenOptions, name)}
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether the games are those that published scores were measured on."""
+        return not self.variations
 
     def levels(self, split: Split) -> range:
         """Empty stands for no restriction."""
@@ -104,13 +144,26 @@ class ProcgenTask(Environment):
         return self._options.levels("test") != self._options.levels("train")
 
     def published_returns(self) -> Published | None:
-        options = self._options
+        if not (options := self._options).is_benchmark:
+            return None
         return published.returns(self.name, options.distribution_mode, options.num_levels)
 
     def __str__(self) -> str:
         mode, levels = self._options.distribution_mode, self.levels
         unrestricted = "one fixed level" if mode == "exploration" else "all levels"
         return f"{self.name} ({mode}, {f'levels {_span(levels)}' if levels else unrestricted})"
+
+
+def unused_options(game: str, options: ProcgenOptions) -> dict[str, str]:
+    """Those that are set and change nothing in this game, each with the reason.
+
+    A task takes them all the same, so that several games can share one set of options.
+    """
+    return {
+        name: f"{game} {reason}"
+        for name, (games, reason) in _UNAFFECTED.items()
+        if name in options.variations and game in games.split()
+    }
 
 
 def _span(levels: range) -> str:

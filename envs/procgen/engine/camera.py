@@ -30,6 +30,10 @@ class Span(NamedTuple):
     texel: jax.Array
     stride: jax.Array
 
+    def of_one_texel(self) -> "Span":
+        """A filled rectangle, which never loses a last pixel as a picture can."""
+        return self._replace(texel=0 * self.texel, stride=0 * self.stride)
+
     def covers(self, side: int) -> jax.Array:
         """For each pixel, along a new last axis."""
         pixels = jnp.arange(side, dtype=jnp.int32)
@@ -84,16 +88,30 @@ class Camera:
         self, art: Art, side: int, cells: int, centre: tuple[Any, Any] | None = None
     ) -> None:
         """Without a `centre`, the square starts at the origin."""
-        self.art, self.side, self._cells = art, side, cells
+        self.art, self.side, self.cells = art, side, cells
+        self._shows_outside = True
         self._centre = centre or (np.float32(cells / 2), np.float32(cells / 2))
         self._unit = np.float32(side) / np.float32(cells)
         self._view = np.float32(side) / self._unit
         self._left, self._bottom = (mul(self._unit, c - self._view / 2) for c in self._centre)
 
+    @classmethod
+    def following(
+        cls, art: Art, side: int, cells: int, centre: tuple[Any, Any], world: tuple[int, int]
+    ) -> "Camera":
+        """Or without `center_agent`, one that shows all of a world so wide and high, alone."""
+        if art.look.center_agent:
+            return cls(art, side, cells, centre)
+        camera = cls(art, side, max(world), (np.float32(world[0] / 2), np.float32(world[1] / 2)))
+        camera._shows_outside = False
+        return camera
+
     def backdrop(
         self, picture: jax.Array, shift: jax.Array, width: int, height: int | None = None
     ) -> Backdrop:
         """As tall as the world, and slid by `shift` of the width that it has to spare."""
+        if not self.art.look.use_backgrounds:
+            return self._black()
         offset, columns, rows = self.art.placement(picture)
         aspect, shape = self.art.aspect(picture), np.float32(width / (height := height or width))
         slide = -mul(shift, aspect - shape), divide(aspect, shape)
@@ -109,24 +127,33 @@ class Camera:
         self, picture: jax.Array, left: jax.Array, top: float, length: float
     ) -> Backdrop:
         """Squares side by side from `left`, each at least as large as the frame. All in pixels."""
+        if not self.art.look.use_backgrounds:
+            return self._black()
         offset, width, height = self.art.placement(picture)
         in_view = jnp.floor(-left / length) + jnp.arange(-1, 2)
         across = span(left, length, width, False, 0.0, in_view, side=self.side)
         down = span(top, length, height, side=self.side).texels(height, self.side)
         return Backdrop.of(offset, width, down, across.texels(width, self.side).max(0))
 
-    def stacked_backdrop(self, picture: jax.Array, height: int) -> Backdrop:
-        """Squares as wide as the frame, one above another up to `height`."""
+    def stacked_backdrop(self, picture: jax.Array, width: int, height: int) -> Backdrop:
+        """Squares as wide as the world, one above another up to `height`."""
+        if not self.art.look.use_backgrounds:
+            return self._black()
         offset, columns, rows = self.art.placement(picture)
-        length, squares = self._length(self._cells), np.arange(height // self._cells)
+        wide, tall = (float(np.float32(cells) * self._unit) for cells in (width, height))
+        length, count = self._length(width), int(tall / wide)
         across = span(self._screen_x(0), length, columns, side=self.side).texels(columns, self.side)
+        if count < height // width:  # Rounding has lost one, and the others are stretched.
+            length = jnp.float32(tall / count)
+        squares = np.arange(count)
         down = span(self._screen_y(height), length, rows, False, length * squares, side=self.side)
         return Backdrop.of(offset, columns, down.texels(rows, self.side).max(0), across)
 
     def tiles(
         self, cells: jax.Array, outside: int, pictures: Sequence[Any], one_size: bool = False
     ) -> Tiles:
-        """`pictures` has one for each kind of cell, or None."""
+        """`pictures` has one for each kind of cell, or None, as it must have for kind 0."""
+        outside = outside if self._shows_outside else 0
         kinds, lefts, tops, length = self._cells_in_view(cells, outside)
         drawn = [picture for picture in pictures if picture is not None]
         starts = [NOTHING if x is None else self.art.placement(x)[0] for x in pictures]
@@ -181,6 +208,8 @@ class Camera:
 
         Those in view must have at most `most` copies between them.
         """
+        if self.art.flat:
+            return self.sprites(entities)
         box = self.box(entities)
         long, short = choose(upright, (box.height, box.width), (box.width, box.height))
         copies = jnp.maximum(_whole_times(long, short, aspect), 1)
@@ -198,12 +227,16 @@ class Camera:
     def _sprites(
         self, entities: Entities, box: Box, layer: Any, nudge: Any = (0.0, 0.0), **taller: float
     ) -> Sprites:
+        if self.art.flat:  # The original fills the bare box.
+            entities, taller = entities._replace(rotation=None, opacity=None, mirrored=None), {}
         # Or a CPU would work each of these out again for every field of the result.
         entities, box = cpu_barrier((entities, box))
         offset, width, height = self.art.placement(entities.picture)
         opacity = 1 if entities.opacity is None else entities.opacity
         across = span(box.left, box.width, width, opacity == 1, nudge[0], side=self.side)
         down = span(box.top, box.height, height, opacity == 1, nudge[1], side=self.side, **taller)
+        if self.art.flat:
+            across, down = across.of_one_texel(), down.of_one_texel()
         (left, right, u, du), (top, bottom, v, dv) = across, down
         if entities.mirrored is not None:
             u, du = choose(entities.mirrored, (width * ONE - 1 - u, -du), (u, du))
@@ -221,6 +254,9 @@ class Camera:
         columns = jnp.where(entities.alive, layer, -1), offset, width, height, strength, *mapping
         return Sprites(*(x.astype(jnp.int32).ravel() for x in jnp.broadcast_arrays(*columns)))
 
+    def _black(self) -> Backdrop:
+        return Backdrop(*[jnp.full(self.side, NOTHING, jnp.int32)] * 2)
+
     def _length(self, cells: Any) -> jax.Array:
         return mul(jnp.float32(cells), self._unit)
 
@@ -233,7 +269,7 @@ class Camera:
     def _cells_in_view(self, cells: jax.Array, outside: Any) -> tuple[Any, ...]:
         """Their kinds by [y, x], where their tiles start across and down, and a tile's length."""
         xs, ys = (
-            jnp.floor(c - self._cells / 2) - 1 + jnp.arange(self._cells + 3) for c in self._centre
+            jnp.floor(c - self.cells / 2) - 1 + jnp.arange(self.cells + 3) for c in self._centre
         )
         lefts = self._screen_x(rounded(xs) - TILE_OVERLAP)
         tops = self._length(rounded(self._view - rounded(ys + 1)) - TILE_OVERLAP) + self._bottom
@@ -244,7 +280,7 @@ class Camera:
     def _taps(self, starts: jax.Array, length: Any, sizes: jax.Array) -> tuple[Taps, Taps]:
         """Along one axis, a pixel lies under two tiles at most: the earlier, and the later."""
         tiles = cpu_barrier(span(starts, length, sizes[:, None], True, side=self.side))
-        pixels = jnp.arange(self.side)
+        tiles, pixels = tiles.of_one_texel() if self.art.flat else tiles, jnp.arange(self.side)
         later = jnp.maximum(last_row(tiles.covers(self.side)[0].T), 1)
         texels = tiles.texels(sizes[:, None, None], self.side)
         return Taps(later - 1, texels[:, later - 1, pixels]), Taps(later, texels[:, later, pixels])

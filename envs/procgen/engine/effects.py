@@ -9,6 +9,7 @@ import numpy as np
 from envs.procgen.engine.arithmetic import mul
 from envs.procgen.engine.backdrops import numbered
 from envs.procgen.engine.entities import Entities
+from envs.procgen.engine.look import Pictures
 
 
 class Fate(NamedTuple):
@@ -22,8 +23,8 @@ class Fate(NamedTuple):
 
 
 EXPLOSION = Fate(steps=4, growth=1.4, animated=True)
-EXPLOSION_PICTURES = numbered("misc_assets/explosion", 5)
-PUFF_PICTURES = ["misc_assets/iconCircle_white"]
+EXPLOSION_PICTURES = Pictures(numbered("misc_assets/explosion", 5), range(54, 59))
+PUFF_PICTURES = Pictures(["misc_assets/iconCircle_white"], 59)
 
 
 def aged(entities: Entities, fates: Mapping[Any, Fate]) -> Entities:

@@ -8,8 +8,9 @@ import numpy as np
 
 from envs.procgen.engine.arithmetic import mul
 from envs.procgen.engine.art import Art
+from envs.procgen.engine.look import USUAL, Look, velocity_squares
 from envs.procgen.engine.movement import Controls
-from envs.procgen.engine.painter import Scene
+from envs.procgen.engine.painter import Scene, with_gauges_over
 from envs.procgen.engine.random_numbers import Draws
 
 AGENT_RADIUS = np.float32(0.4)
@@ -53,10 +54,14 @@ class Game(abc.ABC):
     """Well under the length of an episode, whether the player is good or bad."""
     exploration_level: int | None = None
     """The one level of that mode, which is otherwise hard."""
+    top_speeds: tuple[float, float] | None = (0.5, 0.5)
+    """Across and upward, at which `paint_vel_info` paints white. None if it paints nothing."""
+    outlasts_a_level: tuple[str, ...] = ()
+    """The fields of its state that the original does not set when a level starts."""
     art: Art
 
-    def __init__(self, mode: str) -> None:
-        self.mode, self.easy = mode, mode == "easy"
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        self.mode, self.easy, self.look = mode, mode == "easy", look
 
     @abc.abstractmethod
     def start(self, draws: Draws) -> Any: ...
@@ -70,3 +75,10 @@ class Game(abc.ABC):
     @abc.abstractmethod
     def scene(self, state: Any, time: jax.Array, side: int) -> Scene:
         """For a frame of `side` pixels."""
+
+    def view(self, state: Any, time: jax.Array, side: int) -> Scene:
+        """The scene, and what an option adds to it in every game."""
+        scene = self.scene(state, time, side)
+        if self.look.paint_vel_info and self.top_speeds:
+            return with_gauges_over(scene, velocity_squares(state.agent, self.top_speeds, side))
+        return scene

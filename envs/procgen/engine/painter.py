@@ -88,6 +88,11 @@ def colour(red: int, green: int, blue: int, alpha: int = 255) -> np.uint32:
     return np.uint32(int.from_bytes(bytes([*parts, alpha]), "little"))
 
 
+def with_gauges_over(scene: Scene, frame: jax.Array) -> Scene:
+    """With an opaque or clear `frame` between its sprites and its own gauges."""
+    return scene._replace(gauges=frame if scene.gauges is None else _over(frame, scene.gauges))
+
+
 def paint(texels: jax.Array, scene: Scene) -> jax.Array:
     """An RGB frame. Every way gives the same bits."""
     kernels = {"cpu": native} | ({"cuda": cuda} if switched_on() and has_gpu() else {})

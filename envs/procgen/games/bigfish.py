@@ -15,6 +15,7 @@ from envs.procgen.engine.art import Art
 from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls, fly
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
@@ -24,8 +25,8 @@ SMALLEST, LARGEST = 0.25, 2.0
 # About eight fish swim at once, in nearly a Poisson law, so 41 do on fewer than 1 step in 10^15.
 MOST_FISH = 40
 SPRITES = {
-    "agent": ["misc_assets/fishTile_072"],
-    "fish": [f"misc_assets/fishTile_0{number}" for number in (74, 78, 80)],
+    "agent": Pictures(["misc_assets/fishTile_072"], 0),
+    "fish": Pictures([f"misc_assets/fishTile_0{number}" for number in (74, 78, 80)], 2),
 }
 
 
@@ -39,9 +40,9 @@ class Pond(NamedTuple):
 class BigFish(Game):
     time_limit, level_draws, step_draws = 6000, 4, 6
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art = Art(backdrops.WATER, SPRITES)
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art = Art(backdrops.WATER, SPRITES, look)
         self._first_radius = np.float32(1 if self.easy else 0.5)
         self._growth = (LARGEST - self._first_radius) / MEALS_TO_WIN
 

@@ -30,6 +30,7 @@ from envs.procgen.engine.entities import (
     end_to_end,
 )
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     fly,
@@ -52,16 +53,25 @@ FATES = {
 # Four shots in five steps, of which few stay for 40, and each has a trail of nine.
 MOST_BOSS_SHOTS, MOST_OWN_SHOTS, MOST_STOPPED, VOLLEY = 40, 8, 8, 8
 MOST_ENTITIES = {"easy": 340, "hard": 260}
+OWN_SHOT_TYPE, BOSS_SHOT_TYPE = 1, 4
 SPRITES = {
-    "agent": within(
-        "misc_assets", "playerShip1_blue playerShip1_green playerShip2_orange playerShip3_red"
+    "agent": Pictures(
+        within(
+            "misc_assets", "playerShip1_blue playerShip1_green playerShip2_orange playerShip3_red"
+        ),
+        0,
     ),
-    "boss": within("misc_assets", "enemyShipBlack1 enemyShipBlue2 enemyShipGreen3 enemyShipRed4"),
-    "laser": within("misc_assets", "laserGreen14 laserRed11 laserBlue09"),
-    "shield": ["misc_assets/shield2"],
-    "meteor": (
-        *numbered("misc_assets/spaceMeteors_00", 4),
-        *numbered("misc_assets/meteorGrey_big", 4),
+    "boss": Pictures(
+        within("misc_assets", "enemyShipBlack1 enemyShipBlue2 enemyShipGreen3 enemyShipRed4"), 2
+    ),
+    "laser": Pictures(within("misc_assets", "laserGreen14 laserRed11 laserBlue09"), BOSS_SHOT_TYPE),
+    "shield": Pictures(["misc_assets/shield2"], 3),
+    "meteor": Pictures(
+        (
+            *numbered("misc_assets/spaceMeteors_00", 4),
+            *numbered("misc_assets/meteorGrey_big", 4),
+        ),
+        7,
     ),
     "explosion": effects.EXPLOSION_PICTURES,
 }
@@ -105,11 +115,11 @@ class Arena(NamedTuple):
 
 class BossFight(Game):
     time_limit, level_draws, step_draws = 4000, 90, 4
-    steps_for_each_level = 16
+    steps_for_each_level, top_speeds = 16, (TOP_SPEED, 0.5)
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._shot_speed = Art(backdrops.SPACE, SPRITES), 0.5 if self.easy else 0.75
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._shot_speed = Art(backdrops.SPACE, SPRITES, look), 0.5 if self.easy else 0.75
 
     def start(self, draws: Draws) -> Arena:
         opening, zero = Opening.draw(draws, self.art.backdrops, SIDE), jnp.int32(0)
@@ -180,7 +190,12 @@ class BossFight(Game):
     def scene(self, state: Arena, time: jax.Array, side: int) -> Scene:
         camera, boss, opening = Camera(self.art, side, SIDE), state.boss, state.opening
         fixtures = end_to_end(boss.body, self._shield(boss.body).only(boss.shielded), state.meteors)
-        sprites = tuple(camera.sprites(x) for x in (fixtures, state.entities, state.agent))
+        entities = state.entities
+        if self.art.flat:
+            own = self.art.as_type(entities.picture, OWN_SHOT_TYPE)
+            is_own = (entities.kind == Kind.OWN_SHOT) | (entities.kind == Kind.DEFLECTED)
+            entities = entities._replace(picture=jnp.where(is_own, own, entities.picture))
+        sprites = tuple(camera.sprites(x) for x in (fixtures, entities, state.agent))
         return Scene(camera.backdrop(opening.backdrop, opening.backdrop_shift, SIDE), sprites)
 
     def _body(self, draws: Draws, name: str, rx: Any, **place: Any) -> Entities:

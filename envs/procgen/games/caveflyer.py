@@ -34,6 +34,7 @@ from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Re
 from envs.procgen.engine.grid import (
     centre_of,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     Solid,
@@ -58,12 +59,12 @@ FATES = {
 # Five puffs of exhaust, and a shot or its blast for each of 16 steps, and the saucers' blasts.
 MOST_ENTITIES, MOST_SHOTS = 26, 11
 SPRITES = {
-    "agent": ["misc_assets/playerShip1_red"],
-    "goal": ["misc_assets/ufoGreen2"],
-    "things": within("misc_assets", "meteorBrown_big1 ufoRed2 enemyShipBlue4"),
-    "shot": ["misc_assets/laserBlue02"],
-    "exhaust": ["misc_assets/towerDefense_tile295"],
-    "rock": ["misc_assets/groundA"],
+    "agent": Pictures(["misc_assets/playerShip1_red"], 0),
+    "goal": Pictures(["misc_assets/ufoGreen2"], 1),
+    "things": Pictures(within("misc_assets", "meteorBrown_big1 ufoRed2 enemyShipBlue4"), (2, 3, 5)),
+    "shot": Pictures(["misc_assets/laserBlue02"], 4),
+    "exhaust": Pictures(["misc_assets/towerDefense_tile295"], 9),
+    "rock": Pictures(["misc_assets/groundA"], 8),
     "explosion": effects.EXPLOSION_PICTURES,
 }
 BODY = ("x", "y", "rx", "ry", "vx", "vy", "picture", "rotation")
@@ -82,9 +83,9 @@ class Cave(NamedTuple):
 class CaveFlyer(Game):
     exploration_level = 1259048185
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._side = Art(backdrops.SPACE, SPRITES), SIDES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._side = Art(backdrops.SPACE, SPRITES, look), SIDES[mode]
         # Half of the cells start as rock, and no cave comes near to being four fifths open.
         self._most_of_each = self._side**2 * 4 // 5 // CELLS_FOR_EACH_THING
         self._tries = 3 * self._most_of_each + 24
@@ -156,7 +157,8 @@ class CaveFlyer(Game):
 
     def scene(self, state: Cave, time: jax.Array, side: int) -> Scene:
         agent, opening = state.agent, state.opening
-        camera = Camera(self.art, side, 10 if self.easy else 16, (agent.x, agent.y))
+        view, world = 10 if self.easy else 16, (self._side, self._side)
+        camera = Camera.following(self.art, side, view, (agent.x, agent.y), world)
         return Scene(
             camera.backdrop(opening.backdrop, opening.backdrop_shift, self._side),
             tuple(camera.sprites(x) for x in (state.things, state.entities, agent)),

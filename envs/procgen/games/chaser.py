@@ -28,6 +28,7 @@ from envs.procgen.engine.grid import (
     centre_of,
     indices_of,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     solid_where,
@@ -41,12 +42,12 @@ from envs.procgen.engine.random_numbers import Draws
 SPEED, ORB_REWARD, FRIGHT_STEPS, HATCHING_STEPS = 0.5, np.float32(0.04), 75, 50
 ORB_SHARE, ORB_COLOUR = np.float32(0.3), colour(0, 255, 0)
 SPRITES = {
-    "agent": ["misc_assets/enemyFloating_1b"],
-    "enemy": [f"misc_assets/enemyFlying_{frame}" for frame in (1, 2, 3, 2)],
-    "fleeing": ["misc_assets/enemyWalking_1b"],
-    "egg": ["misc_assets/enemySpikey_1b"],
-    "crystal": ["misc_assets/yellowCrystal"],
-    "wall": ["misc_assets/tileStone_slope"],
+    "agent": Pictures(["misc_assets/enemyFloating_1b"], 0),
+    "enemy": Pictures([f"misc_assets/enemyFlying_{frame}" for frame in (1, 2, 3, 2)], (6, 7, 8, 7)),
+    "fleeing": Pictures(["misc_assets/enemyWalking_1b"], 3),
+    "egg": Pictures(["misc_assets/enemySpikey_1b"], 4),
+    "crystal": Pictures(["misc_assets/yellowCrystal"], 2),
+    "wall": Pictures(["misc_assets/tileStone_slope"], 5),
 }
 
 
@@ -72,9 +73,11 @@ class Warren(NamedTuple):
 
 
 class Chaser(Game):
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._rules = Art(backdrops.FLOORS[:1], SPRITES), RULES[mode]
+    top_speeds = None
+
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._rules = Art(backdrops.FLOORS[:1], SPRITES, look), RULES[mode]
         self.level_draws = 2 * mazes.most_draws(self._rules.side) + 60
 
     def start(self, draws: Draws) -> Warren:

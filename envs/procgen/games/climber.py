@@ -27,6 +27,7 @@ from envs.procgen.engine.grid import (
     cell_at,
     filled,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     Solid,
@@ -43,13 +44,17 @@ JUMP_SPEED, MONSTER_SPEED, PATROL = 1.5, 0.15, 4
 COLOURS = ("Blue", "Green", "Grey", "Red")
 SPRITES = {
     **{
-        pose: [f"platformer/player{name}_{pose}" for name in COLOURS]
-        for pose in ("stand", "walk1", "walk2", "walk4")
+        pose: Pictures([f"platformer/player{name}_{pose}" for name in COLOURS], type_)
+        for pose, type_ in {"stand": 0, "walk1": 12, "walk2": 13, "walk4": 9}.items()
     },
-    "wall": within("platformer", "tileBlue_08 tileGreen_08 tileYellow_09 tileBrown_09"),
-    "ledge": within("platformer", "tileBlue_05 tileGreen_05 tileYellow_06 tileBrown_06"),
-    "monster": numbered("platformer/enemySwimming_", 2),
-    "crystal": ["platformer/yellowCrystal"],
+    "wall": Pictures(
+        within("platformer", "tileBlue_08 tileGreen_08 tileYellow_09 tileBrown_09"), 15
+    ),
+    "ledge": Pictures(
+        within("platformer", "tileBlue_05 tileGreen_05 tileYellow_06 tileBrown_06"), 16
+    ),
+    "monster": Pictures(numbered("platformer/enemySwimming_", 2), (6, 7)),
+    "crystal": Pictures(["platformer/yellowCrystal"], 1),
 }
 
 
@@ -67,10 +72,11 @@ class Shaft(NamedTuple):
 
 class Climber(Game):
     level_draws, exploration_level = 9 + 9 * MOST_LEDGES, 1561126160
+    top_speeds = 0.5, JUMP_SPEED
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art = Art(backdrops.PLATFORM, SPRITES)
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art = Art(backdrops.PLATFORM, SPRITES, look)
         self._width, self._monster_chance = (16, 0.2) if self.easy else (20, 0.5)
 
     def start(self, draws: Draws) -> Shaft:
@@ -130,7 +136,8 @@ class Climber(Game):
     def scene(self, state: Shaft, time: jax.Array, side: int) -> Scene:
         first, middle, opening = self.art.first, self._width / 2, state.opening
         centre = np.float32(middle), plus(state.agent.y, offset=middle - 5 * RADIUS)
-        camera, monsters = Camera(self.art, side, self._width, centre), state.monsters
+        camera = Camera.following(self.art, side, self._width, centre, (self._width, HEIGHT))
+        monsters = state.monsters
         things = side_by_side(
             monsters._replace(
                 picture=first["monster"] + time // 5 % 2, mirrored=(monsters.vx < 0) & (time > 0)

@@ -18,6 +18,7 @@ from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.grid import cell_at
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import SLACK, Controls, Solid, move, nudge, stopped_by, to_clear
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
@@ -48,17 +49,21 @@ SLIMES = ("slimeBlock", "slimePurple", "slimeBlue", "slimeGreen")
 MONSTERS = (*SLIMES, "mouse", "snail", "ladybug", "wormGreen", "wormPink")
 SPRITES = {
     **{
-        pose: [f"kenney/Players/128x256/{colour}/alien{colour}_{pose}" for colour in COLOURS]
-        for pose in ("stand", "walk1", "walk2")
+        pose: Pictures([f"kenney/Players/128x256/{x}/alien{x}_{pose}" for x in COLOURS], type_)
+        for pose, type_ in {"stand": 0, "walk1": 12, "walk2": 13}.items()
     },
-    "monster": [f"kenney/Enemies/{name}{pose}" for pose in ("", "_move") for name in MONSTERS],
-    "saw": ["kenney/Enemies/sawHalf", "kenney/Enemies/sawHalf_move"],
-    "crate": [f"kenney/Tiles/boxCrate{look}" for look in ("", "_double", "_single", "_warning")],
+    "monster": Pictures(
+        [f"kenney/Enemies/{name}{pose}" for pose in ("", "_move") for name in MONSTERS], (6, 7)
+    ),
+    "saw": Pictures(["kenney/Enemies/sawHalf", "kenney/Enemies/sawHalf_move"], (2, 3)),
+    "crate": Pictures(
+        [f"kenney/Tiles/boxCrate{look}" for look in ("", "_double", "_single", "_warning")], 20
+    ),
     "puff": effects.PUFF_PICTURES,
-    "earth": [f"kenney/Ground/{name}/{name.lower()}Center" for name in GROUNDS],
-    "surface": [f"kenney/Ground/{name}/{name.lower()}Mid" for name in GROUNDS],
-    "lava": ["kenney/Tiles/lava", "kenney/Tiles/lavaTop_low"],
-    "coin": ["kenney/Items/coinGold"],
+    "earth": Pictures([f"kenney/Ground/{name}/{name.lower()}Center" for name in GROUNDS], 15),
+    "surface": Pictures([f"kenney/Ground/{name}/{name.lower()}Mid" for name in GROUNDS], 16),
+    "lava": Pictures(["kenney/Tiles/lava", "kenney/Tiles/lavaTop_low"], (17, 18)),
+    "coin": Pictures(["kenney/Items/coinGold"], 1),
 }
 
 
@@ -77,11 +82,13 @@ class Course(NamedTuple):
 
 class CoinRun(Game):
     level_draws, exploration_level = 6 + MOST_DRAWS, 1949448038
+    top_speeds = TOP_SPEED, JUMP_SPEED
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
         scenery = backdrops.PLATFORM[:1] if self.easy else backdrops.PLATFORM
-        self.art = Art(scenery, SPRITES, unseen=1 - HIGHEST_IN_VIEW / SIDE)
+        unseen = 1 - HIGHEST_IN_VIEW / SIDE if look.center_agent else 0
+        self.art = Art(scenery, SPRITES, look, unseen)
 
     def start(self, draws: Draws) -> Course:
         opening = Opening.draw(draws, self.art.backdrops, SIDE)
@@ -135,7 +142,8 @@ class CoinRun(Game):
 
     def scene(self, state: Course, time: jax.Array, side: int) -> Scene:
         first, things, opening = self.art.first, state.things, state.opening
-        camera = Camera(self.art, side, CELLS_IN_VIEW, (state.agent.x, state.agent.y))
+        centre = state.agent.x, state.agent.y
+        camera = Camera.following(self.art, side, CELLS_IN_VIEW, centre, (SIDE, SIDE))
         ground = first["earth"] + state.ground, first["surface"] + state.ground
         by_cell = None, *ground, first["lava"], first["lava"] + 1, first["coin"], None
         striding = len(MONSTERS) * (time // 5 % 2)

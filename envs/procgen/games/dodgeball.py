@@ -29,6 +29,7 @@ from envs.procgen.engine.entities import (
     side_by_side,
 )
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     SLACK,
     Controls,
@@ -48,13 +49,14 @@ BALL = effects.Fate(steps=50, spin=float(HALF_TURN * np.float32(0.23)))
 DUST = effects.Fate(4, float(1 / np.float32(1.2)), 0.9, float(HALF_TURN / np.float32(0.3)))
 FATES = {Kind.OWN_BALL: BALL, Kind.ENEMY_BALL: BALL, Kind.DUST: DUST}
 MOST_OWN_BALLS = 8
+OUTER_WALL_TYPE = 10
 SPRITES = {
-    "agent": ["misc_assets/character12"],
-    "enemy": numbered("misc_assets/character", ENEMY_LOOKS),
-    "ball": numbered("misc_assets/ball_soccer", 2),
-    "door": within("misc_assets", "blockRed blockGreen"),
-    "wall": ["misc_assets/tileStone_slope2"],
-    "dust": numbered("misc_assets/spaceEffect", 9),
+    "agent": Pictures(["misc_assets/character12"], 0),
+    "enemy": Pictures(numbered("misc_assets/character", ENEMY_LOOKS), 4),
+    "ball": Pictures(numbered("misc_assets/ball_soccer", 2), (3, 6)),
+    "door": Pictures(within("misc_assets", "blockRed blockGreen"), (5, 7)),
+    "wall": Pictures(["misc_assets/tileStone_slope2"], 1),
+    "dust": Pictures(numbered("misc_assets/spaceEffect", 9), 8),
 }
 BODY = ("x", "y", "rx", "ry", "vx", "vy", "rotation", "picture")
 
@@ -93,12 +95,14 @@ class Court(NamedTuple):
 
 class Dodgeball(Game):
     level_draws, steps_for_each_level = 1200, 16
+    outlasts_a_level = ("aim",)
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._rules = Art(backdrops.FLOORS, SPRITES), RULES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._rules = Art(backdrops.FLOORS, SPRITES, look), RULES[mode]
         self._thickness = np.float32(0.3) * np.float32(self._rules.scale)
         self.step_draws = 4 * self._rules.most_enemies
+        self.top_speeds = self._rules.top_speed, 0.5
 
     def start(self, draws: Draws) -> Court:
         rules, first, side = self._rules, self.art.first, self._rules.side
@@ -168,7 +172,8 @@ class Dodgeball(Game):
         camera, tiles = Camera(self.art, side, world), None
         if self.mode == "memory":
             camera = Camera(self.art, side, CELLS_IN_MEMORY_VIEW, (agent.x, agent.y))
-            tiles = camera.tiles(jnp.zeros((world, world), jnp.int8), 1, (None, first["wall"]))
+            outer = self.art.as_type(first["wall"], OUTER_WALL_TYPE)
+            tiles = camera.tiles(jnp.zeros((world, world), jnp.int8), 1, (None, outer))
         door = state.door._replace(picture=first["door"] + ~state.enemies.alive.any())
         # A wall crosses at most three quarters of the world.
         most_bricks = self._rules.walls * int(0.75 * world / (2 * self._thickness) + 0.01)

@@ -29,6 +29,7 @@ from envs.procgen.engine.entities import (
     side_by_side,
 )
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     beyond,
@@ -42,15 +43,16 @@ HEIGHT, TOP_SPEED, DRIFT, PENALTY = 60, 0.85, 0.2, 4
 LEAST_APART, CLEAR_AT_THE_TOP, LEAST_FOOD, MOST_FOOD = 4, 4, 10, 19
 WALL_RY, LOCK_RX, LOCK_RY, DOOR_ASPECT = np.array([0.3, 0.25, 0.45, 3.25], np.float32)
 KEY_STEPS, KEY_SPEED = 8, 0.5
+OUTER_WALL_TYPE = 2
 SPRITES = {
-    "agent": ["misc_assets/robot_3Dblue"],
-    "wall": ["misc_assets/tileStone_slope"],
-    "door": ["misc_assets/fenceYellow"],
-    "lock": ["misc_assets/lockRed2"],
-    "key": ["misc_assets/keyRed2"],
-    "fruit": numbered("misc_assets/fruit", 6),
-    "junk": numbered("misc_assets/food", 6),
-    "present": numbered("misc_assets/present", 3),
+    "agent": Pictures(["misc_assets/robot_3Dblue"], 0),
+    "wall": Pictures(["misc_assets/tileStone_slope"], 1),
+    "door": Pictures(["misc_assets/fenceYellow"], 10),
+    "lock": Pictures(["misc_assets/lockRed2"], 11),
+    "key": Pictures(["misc_assets/keyRed2"], 3),
+    "fruit": Pictures(numbered("misc_assets/fruit", 6), 7),
+    "junk": Pictures(numbered("misc_assets/food", 6), 4),
+    "present": Pictures(numbered("misc_assets/present", 3), 12),
 }
 
 
@@ -62,11 +64,12 @@ class Rules(NamedTuple):
     door_chance: float
     least_gap: float
     """As a share of the width."""
-    most_bricks: int
-    """In view at once."""
+    walls_in_view: int
+    bricks: int
+    """The most in a wall."""
 
 
-RULES = {"easy": Rules(10, 5, 2, 0.0, 0.2, 3 * 14), "hard": Rules(20, 10, 6, 0.125, 0.1, 6 * 31)}
+RULES = {"easy": Rules(10, 5, 2, 0.0, 0.2, 3, 14), "hard": Rules(20, 10, 6, 0.125, 0.1, 6, 31)}
 
 
 class Orchard(NamedTuple):
@@ -84,11 +87,11 @@ class Orchard(NamedTuple):
 
 
 class FruitBot(Game):
-    level_draws = 600
+    level_draws, top_speeds = 600, (TOP_SPEED, 0.5)
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._rules = Art(backdrops.FLOORS, SPRITES), RULES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._rules = Art(backdrops.FLOORS, SPRITES, look), RULES[mode]
 
     def start(self, draws: Draws) -> Orchard:
         first, width = self.art.first, self._rules.width
@@ -148,16 +151,19 @@ class FruitBot(Game):
         width, agent = self._rules.width, state.agent
         centre = np.float32(width / 2), plus(agent.y, offset=width / 2 - 2 * float(AGENT_RADIUS))
         camera, aspects = (
-            Camera(self.art, side, width, centre),
+            Camera.following(self.art, side, width, centre, (width, HEIGHT)),
             np.tile([1, 1, DOOR_ASPECT], self._rules.walls),
         )
         things = end_to_end(state.locks, state.presents, state.food, state.keys._replace(age=None))
-        walls = camera.strips(state.walls.flat(), aspects, False, self._rules.most_bricks)
+        in_view = self._rules.walls_in_view if self.look.center_agent else self._rules.walls
+        walls = camera.strips(state.walls.flat(), aspects, False, in_view * self._rules.bricks)
         inside = jnp.zeros((HEIGHT, width), jnp.int8)
         return Scene(
-            camera.stacked_backdrop(state.backdrop, HEIGHT),
+            camera.stacked_backdrop(state.backdrop, width, HEIGHT),
             (walls, camera.sprites(things), camera.sprites(agent)),
-            camera.tiles(inside, 1, (None, self.art.first["wall"])),
+            camera.tiles(
+                inside, 1, (None, self.art.as_type(self.art.first["wall"], OUTER_WALL_TYPE))
+            ),
         )
 
     def _walls(self, draws: Draws) -> tuple[Entities, Entities]:

@@ -31,6 +31,7 @@ from envs.procgen.engine.grid import (
     indices_of,
     neighbours,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     SLACK,
     Controls,
@@ -48,10 +49,11 @@ from envs.procgen.engine.random_numbers import Draws
 SIDES, CELLS_IN_MEMORY_VIEW = {"easy": 9, "hard": 13, "memory": 23}, 8
 SMALLEST_MAZE, MOST_LOCKS, TOP_SPEED, RADIUS, BADGE_RADIUS = 5, 3, 0.75, 0.375, np.float32(0.03)
 SPRITES = {
-    "agent": ["misc_assets/spaceAstronauts_008"],
-    "wall": ["kenney/Ground/Dirt/dirtCenter"],
-    "lock": within("misc_assets", "lock_blue lock_green lock_red"),
-    "prize": within("misc_assets", "keyBlue keyGreen keyRed gemYellow"),
+    "agent": Pictures(["misc_assets/spaceAstronauts_008"], 0),
+    "wall": Pictures(["kenney/Ground/Dirt/dirtCenter"], 51),
+    "lock": Pictures(within("misc_assets", "lock_blue lock_green lock_red"), 1, keep_themes=True),
+    "key": Pictures(within("misc_assets", "keyBlue keyGreen keyRed"), 2, keep_themes=True),
+    "gem": Pictures(["misc_assets/gemYellow"], 9),  # It follows the keys, as among the prizes.
 }
 
 
@@ -67,10 +69,11 @@ class Vault(NamedTuple):
 
 class Heist(Game):
     steps_for_each_level, exploration_level = 16, 876640971
+    top_speeds = None
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._side = Art(backdrops.FLOORS, SPRITES), SIDES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._side = Art(backdrops.FLOORS, SPRITES, look), SIDES[mode]
         self.level_draws = mazes.most_draws(self._side) + 90
 
     def start(self, draws: Draws) -> Vault:
@@ -89,7 +92,7 @@ class Heist(Game):
             place = centre_of(cells + dy * side + dx, side)
             return Entities.of(cells >= 0, **place, rx=radius, ry=radius, picture=picture)
 
-        prizes = at(prize_cells, RADIUS, first["prize"] + np.arange(MOST_LOCKS + 1))
+        prizes = at(prize_cells, RADIUS, first["key"] + np.arange(MOST_LOCKS + 1))
         prizes = _jostled(draws, prizes)._replace(
             ry=divide(RADIUS, self.art.aspect(prizes.picture))
         )

@@ -26,6 +26,7 @@ from envs.procgen.engine.grid import (
     cell_at,
     indices_of,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     walk,
@@ -42,13 +43,19 @@ AGENT_RX, AGENT_RY, SPIKE_RX, SPIKE_RY = np.array([0.254, 0.4, 0.23, 0.4], np.fl
 GRAVITY, JUMP_SPEED, JUMPS, JUMP_PAUSE, MOST_SUBSTEPS = 0.15, 1.0, 2, 3, 8
 # One in five of some 50 places has a spike.
 SPIKE_CHANCE, MOST_SPIKES = 0.2, 48
+# Standing, and the two strides.
+LEFTWARD_TYPES = np.array([0, 10, 11], np.int32)
 SPRITES = {
-    "agent": within("misc_assets", "bunny2_ready bunny2_walk1 bunny2_walk2"),
-    "goal": ["misc_assets/carrot"],
-    "spike": ["misc_assets/spikeMan_stand"],
+    "agent": Pictures(within("misc_assets", "bunny2_ready bunny2_walk1 bunny2_walk2"), (0, 12, 13)),
+    "goal": Pictures(["misc_assets/carrot"], 1),
+    "spike": Pictures(["misc_assets/spikeMan_stand"], 2),
     "puff": effects.PUFF_PICTURES,
-    "rock": within("platformer", "tileBlue_08 tileGreen_08 tileYellow_09 tileBrown_09"),
-    "surface": within("platformer", "tileBlue_05 tileGreen_05 tileYellow_06 tileBrown_06"),
+    "rock": Pictures(
+        within("platformer", "tileBlue_08 tileGreen_08 tileYellow_09 tileBrown_09"), 6
+    ),
+    "surface": Pictures(
+        within("platformer", "tileBlue_05 tileGreen_05 tileYellow_06 tileBrown_06"), 7
+    ),
 }
 
 
@@ -68,9 +75,9 @@ class Burrow(NamedTuple):
 class Jumper(Game):
     exploration_level = 1434825276
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._side = Art(backdrops.PLATFORM, SPRITES), SIDES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._side = Art(backdrops.PLATFORM, SPRITES, look), SIDES[mode]
         self.time_limit, self.level_draws = 2000 if mode == "memory" else 1000, self._side**2 + 800
 
     def start(self, draws: Draws) -> Burrow:
@@ -137,10 +144,15 @@ class Jumper(Game):
 
     def scene(self, state: Burrow, time: jax.Array, side: int) -> Scene:
         first, agent, opening = self.art.first, state.agent, state.opening
-        camera, gauges = Camera(self.art, side, 12 if self.easy else 16, (agent.x, agent.y)), None
+        view, world = 12 if self.easy else 16, (self._side, self._side)
+        camera, gauges = Camera.following(self.art, side, view, (agent.x, agent.y), world), None
+        if self.art.flat:
+            type_ = jnp.asarray(LEFTWARD_TYPES)[agent.picture - first["agent"]]
+            leftward = self.art.as_type(agent.picture, type_)
+            agent = agent._replace(picture=jnp.where(agent.mirrored, leftward, agent.picture))
         if self.mode != "memory":
             goal = state.things.at(0)
-            gauges = compass(camera, self.easy, goal.x - agent.x, goal.y - agent.y, self._side)
+            gauges = compass(camera, goal.x - agent.x, goal.y - agent.y, self._side)
             gauges += state.jumped_in_the_air * jump_cloud(camera.box(agent), side)
         groups = state.things, effects.puffs_to_draw(state.puffs, first["puff"]), agent
         stones = None, first["rock"] + state.stone, first["surface"] + state.stone

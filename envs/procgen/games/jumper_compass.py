@@ -23,28 +23,40 @@ FRAME = 64
 
 
 class Dial(NamedTuple):
-    cells_in_view: int
     cells: int
+    top: int
     firsts: tuple[int, ...]
-    """The first pixel of each row from the second, as `lasts` has the last."""
+    """The first pixel of each row from `top`, as `lasts` has the last."""
     lasts: tuple[int, ...]
 
 
-EASY = Dial(
-    12,
-    3,
-    (52, 50, 49, 48, 48, 47, 47, 46, 46, 46, 47, 47, 47, 48, 49, 51, 53),
-    (57, 58, 59, 60, 61, 62, 62, 62, 62, 62, 62, 62, 61, 60, 59, 58, 56),
-)
-HARD = Dial(16, 2, (58, 57, 56, 55, 55, 55, 56, 57, 58), (60, 61, 62, 63, 63, 63, 62, 61, 60))
+# By the cells in view: easy and hard around the agent, and then with all of the level in view.
+DIALS = {
+    12: Dial(
+        3,
+        1,
+        (52, 50, 49, 48, 48, 47, 47, 46, 46, 46, 47, 47, 47, 48, 49, 51, 53),
+        (57, 58, 59, 60, 61, 62, 62, 62, 62, 62, 62, 62, 61, 60, 59, 58, 56),
+    ),
+    16: Dial(2, 1, (58, 57, 56, 55, 55, 55, 56, 57, 58), (60, 61, 62, 63, 63, 63, 62, 61, 60)),
+    20: Dial(
+        3,
+        0,
+        (58, 56, 55, 54, 53, 53, 53, 54, 54, 55, 57),
+        (58, 60, 61, 62, 62, 63, 63, 63, 62, 61, 60),
+    ),
+    40: Dial(2, 0, (61, 60, 60, 61), (62, 63, 63, 62)),
+}
 
 
-def compass(camera: Camera, easy: bool, dx: jax.Array, dy: jax.Array, world: int) -> jax.Array:
+def compass(camera: Camera, dx: jax.Array, dy: jax.Array, world: int) -> jax.Array:
     """A frame that is clear but for the dial, its needle and the bar."""
-    dial, (ys, xs) = EASY if easy else HARD, np.indices((camera.side,) * 2) * FRAME // camera.side
-    firsts, lasts = (np.pad(x, (1, FRAME), constant_values=-1) for x in (dial.firsts, dial.lasts))
+    dial, (ys, xs) = DIALS[camera.cells], np.indices((camera.side,) * 2) * FRAME // camera.side
+    firsts, lasts = (
+        np.pad(x, (dial.top, FRAME), constant_values=-1) for x in (dial.firsts, dial.lasts)
+    )
     face = (firsts[ys] <= xs) & (xs <= lasts[ys])
-    left, unit = dial.cells_in_view - dial.cells - 0.25, FRAME / dial.cells_in_view
+    left, unit = camera.cells - dial.cells - 0.25, FRAME / camera.cells
     x, y, radius = (
         unit * (left + dial.cells / 2),
         unit * (0.25 + dial.cells / 2),

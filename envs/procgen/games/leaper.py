@@ -25,6 +25,7 @@ from envs.procgen.engine.entities import (
     choose,
 )
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     beyond,
@@ -43,12 +44,14 @@ RX, RY = (np.where(IS_ROAD, car, 0.45).astype(np.float32)[:, None] for car in (0
 # The frog's picture has room for its legs.
 LEGROOM = {"shift": -0.275, "stretch": 1.55}
 SPRITES = {
-    "agent": within("misc_assets", "frog1 frog2 frog4 frog6 frog7"),
-    "car": within("misc_assets", "car_yellow_5 car_black_1 car_blue_2 car_green_3 car_red_4"),
-    "log": ["misc_assets/elementWood044"],
-    "road": ["misc_assets/roadTile6b"],
-    "water": ["misc_assets/terrainTile6"],
-    "finish": ["misc_assets/finish2"],
+    "agent": Pictures(within("misc_assets", "frog1 frog2 frog4 frog6 frog7"), 0, keep_themes=True),
+    "car": Pictures(
+        within("misc_assets", "car_yellow_5 car_black_1 car_blue_2 car_green_3 car_red_4"), 4
+    ),
+    "log": Pictures(["misc_assets/elementWood044"], 1),
+    "road": Pictures(["misc_assets/roadTile6b"], 2),
+    "water": Pictures(["misc_assets/terrainTile6"], 3),
+    "finish": Pictures(["misc_assets/finish2"], 5),
 }
 
 
@@ -95,9 +98,9 @@ class Leaper(Game):
         1318677581,
     )
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._rules = Art(backdrops.FLOORS, SPRITES), RULES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._rules = Art(backdrops.FLOORS, SPRITES, look), RULES[mode]
         side, (slowest_car, _), (slowest_log, _) = self._rules
         # Long enough for the slowest to cross.
         self._warm_up = int(np.ceil(side / np.float32(min(slowest_car, slowest_log))))

@@ -15,6 +15,7 @@ from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities, choose
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.grid import cell_at, indices_of
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
@@ -23,9 +24,9 @@ Cell = enum.IntEnum("Cell", "FLOOR WALL CHEESE", start=0)
 
 SIDES, CELLS_IN_MEMORY_VIEW = {"easy": 15, "hard": 25, "memory": 31}, 8
 SPRITES = {
-    "agent": ["kenney/Enemies/mouse_move"],
-    "wall": ["kenney/Ground/Sand/sandCenter"],
-    "cheese": ["misc_assets/cheese"],
+    "agent": Pictures(["kenney/Enemies/mouse_move"], 0),
+    "wall": Pictures(["kenney/Ground/Sand/sandCenter"], 51),
+    "cheese": Pictures(["misc_assets/cheese"], 2),
 }
 
 
@@ -37,10 +38,11 @@ class Labyrinth(NamedTuple):
 
 class Maze(Game):
     time_limit, steps_for_each_level, exploration_level = 500, 12, 158988835
+    top_speeds = None
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._side = Art(backdrops.FLOORS, SPRITES), SIDES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._side = Art(backdrops.FLOORS, SPRITES, look), SIDES[mode]
         self.level_draws = 3 + mazes.most_draws(self._side) + 30
 
     def start(self, draws: Draws) -> Labyrinth:

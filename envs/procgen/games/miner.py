@@ -26,6 +26,7 @@ from envs.procgen.engine.grid import (
     centre_of,
     indices_of,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
 )
@@ -40,9 +41,11 @@ FALLING = Cell.FALLING_BOULDER - Cell.BOULDER
 SIDES, CELLS_IN_MEMORY_VIEW = {"easy": 10, "hard": 20, "memory": 35}, 8
 DIAMOND_SHARE, BOULDER_SHARE = np.array([0.03, 0.2], np.float32)
 SPRITES = {
-    "agent": ["misc_assets/robot_greenDrive1"],
-    "exit": ["misc_assets/window"],
-    "cells": within("misc_assets", "dirt tile_bricksGrey elementStone007 gemBlue"),
+    "agent": Pictures(["misc_assets/robot_greenDrive1"], 0),
+    "exit": Pictures(["misc_assets/window"], 6),
+    "cells": Pictures(
+        within("misc_assets", "dirt tile_bricksGrey elementStone007 gemBlue"), (9, 10, 1, 2)
+    ),
 }
 
 
@@ -55,9 +58,11 @@ class Mine(NamedTuple):
 
 
 class Miner(Game):
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._side = Art(backdrops.PLATFORM, SPRITES), SIDES[mode]
+    top_speeds, outlasts_a_level = None, ("exit_open",)
+
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._side = Art(backdrops.PLATFORM, SPRITES, look), SIDES[mode]
         self._diamonds, self._boulders = (
             int(x * self._side**2) for x in (DIAMOND_SHARE, BOULDER_SHARE)
         )

@@ -28,6 +28,7 @@ from envs.procgen.engine.grid import (
     cell_at,
     filled,
 )
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     Solid,
@@ -50,12 +51,13 @@ MOST_ENTITIES = 6 + MOST_SECTIONS
 # By the special action, from 0.
 THROWS = np.array([0, 0, 1, 2, -1, 0, 0], np.float32) * HALF_TURN / 4
 CHARGE_COLOUR = colour(66, 245, 135)
+FLOOR_OF_BOMBS_TYPE = 14
 SPRITES = {
-    "agent": within("platformer", "zombie_idle zombie_walk1 zombie_walk2"),
-    "wall": within("misc_assets", "tile_bricksGrey tile_bricksGrown tile_bricksRed"),
-    "bomb": ["misc_assets/bomb"],
-    "star": ["misc_assets/saw"],
-    "goal": numbered("platformer/shroom", 6),
+    "agent": Pictures(within("platformer", "zombie_idle zombie_walk1 zombie_walk2"), (0, 12, 13)),
+    "wall": Pictures(within("misc_assets", "tile_bricksGrey tile_bricksGrown tile_bricksRed"), 20),
+    "bomb": Pictures(["misc_assets/bomb"], 6),
+    "star": Pictures(["misc_assets/saw"], 7),
+    "goal": Pictures(numbered("platformer/shroom", 6), 1),
     "explosion": effects.EXPLOSION_PICTURES,
 }
 
@@ -86,9 +88,10 @@ class Dojo(NamedTuple):
 class Ninja(Game):
     level_draws, exploration_level = 8 + 11 * MOST_SECTIONS, 1123500215
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._rules = Art(backdrops.PLATFORM, SPRITES), RULES[mode]
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._rules = Art(backdrops.PLATFORM, SPRITES, look), RULES[mode]
+        self.top_speeds = 0.5, self._rules.jump_speed
 
     def start(self, draws: Draws) -> Dojo:
         opening, first = Opening.draw(draws, self.art.backdrops, SIDE), self.art.first
@@ -137,16 +140,15 @@ class Ninja(Game):
 
     def scene(self, state: Dojo, time: jax.Array, side: int) -> Scene:
         first, view, opening = self.art.first, self._rules.cells_in_view, state.opening
-        camera, height = (
-            Camera(self.art, side, view, (state.agent.x, state.agent.y)),
-            3 * state.charge,
-        )
-        pictures = None, first["wall"] + state.bricks, first["bomb"], first["bomb"]
+        centre = state.agent.x, state.agent.y
+        camera = Camera.following(self.art, side, view, centre, (SIDE, SIDE))
+        height, floor = 3 * state.charge, self.art.as_type(first["bomb"], FLOOR_OF_BOMBS_TYPE)
+        pictures = None, first["wall"] + state.bricks, first["bomb"], floor
         return Scene(
             camera.backdrop(opening.backdrop, opening.backdrop_shift, SIDE),
             tuple(camera.sprites(x) for x in (state.goal, state.entities, state.agent)),
             camera.tiles(state.cells, Cell.WALL, pictures),
-            gauges=camera.bar(0.25, view - 0.5 - height, 0.5, height) * CHARGE_COLOUR,
+            gauges=camera.bar(0.25, camera.cells - 0.5 - height, 0.5, height) * CHARGE_COLOUR,
         )
 
     def _course(

@@ -28,6 +28,7 @@ from envs.procgen.engine.entities import (
     last_row,
 )
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
     fly,
@@ -44,10 +45,10 @@ TARGET_RADIUS, MOST_PANELS = 2, 3
 MOST_ENTITIES, MOST_SHOTS = 50, 8
 FUEL_COLOUR, PROGRESS_COLOUR = colour(66, 245, 135), colour(245, 66, 144)
 SPRITES = {
-    "ship": numbered("misc_assets/ship_", 6),
-    "shot": ["misc_assets/cannonBall"],
-    "panel": ["misc_assets/panel_wood"],
-    "target": ["misc_assets/target_red2"],
+    "ship": Pictures(numbered("misc_assets/ship_", 6), 7, keep_themes=True),
+    "shot": Pictures(["misc_assets/cannonBall"], 1),
+    "panel": Pictures(["misc_assets/panel_wood"], 6),
+    "target": Pictures(["misc_assets/target_red2"], 3),
     "explosion": effects.EXPLOSION_PICTURES,
 }
 BODY = ("x", "y", "rx", "ry", "vx", "vy", "picture")
@@ -68,10 +69,11 @@ class Sea(NamedTuple):
 
 class Plunder(Game):
     time_limit, level_draws, step_draws = 4000, 250, 3
+    top_speeds = None
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art, self._radius = Art(backdrops.SEA, SPRITES), 1.5 if self.easy else 1.0
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art, self._radius = Art(backdrops.SEA, SPRITES, look), 1.5 if self.easy else 1.0
         self._leftmost = 2 * TARGET_RADIUS + self._radius
         shares = np.arange(LANES) * 0.11 + 0.4
         self._lane_heights = np.float32(shares * (SIDE / 2 - self._radius) + SIDE / 2)

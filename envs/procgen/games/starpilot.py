@@ -19,6 +19,7 @@ from envs.procgen.engine.backdrops import numbered
 from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities, first_rows, last_row, side_by_side
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
+from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls, fly
 from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws, below, uniform
@@ -54,7 +55,8 @@ FLYERS = (Kind.FLYER, Kind.FAST_FLYER)
 TARGETS = (*FLYERS, Kind.METEOR, Kind.TURRET)
 DEADLY = (*TARGETS, Kind.FLYER_SHOT, Kind.TURRET_SHOT)
 SPRITES = {
-    kind: [f"misc_assets/{name}" for name in names]
+    # The kinds are numbered as the original's types are.
+    kind: Pictures([f"misc_assets/{name}" for name in names], kind)
     for kind, names in {
         Kind.AGENT: ["playerShip2_blue"],
         Kind.OWN_SHOT: ["towerDefense_tile295"],
@@ -66,9 +68,8 @@ SPRITES = {
         Kind.TURRET: ["spaceStation_018", "spaceStation_019"],
         Kind.FAST_FLYER: numbered("spaceShips_00", 7),
         Kind.ROCKET: numbered("spaceRockets_00", 4),
-        Kind.EXPLOSION: numbered("explosion", 5),
     }.items()
-}
+} | {Kind.EXPLOSION: effects.EXPLOSION_PICTURES}
 
 SIDE, ROCKET_TIME, SPEED_UNIT = 16, 500, np.float32(0.4)
 # Waves are 10 to 29 steps apart and their members 5, so three at most come in on one step.
@@ -94,11 +95,12 @@ class Sky(NamedTuple):
 class StarPilot(Game):
     level_draws, step_draws = 5 + MOST_WAVES * (5 + 4 * WAVE_SIZE) + 1, 1
 
-    def __init__(self, mode: str) -> None:
-        super().__init__(mode)
-        self.art = Art(backdrops.SPACE, SPRITES)
+    def __init__(self, mode: str, look: Look = USUAL) -> None:
+        super().__init__(mode, look)
+        self.art = Art(backdrops.SPACE, SPRITES, look)
         self._traits = {"easy": EASY, "hard": HARD, "extreme": EXTREME}[mode]
         self._top_speed, self._shot_radius = (0.5, 0.2) if mode == "extreme" else (0.75, 0.4)
+        self.top_speeds = self._top_speed, 0.5
 
     def start(self, draws: Draws) -> Sky:
         opening = Opening.draw(draws, self.art.backdrops, SIDE)
