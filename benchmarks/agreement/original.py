@@ -19,8 +19,12 @@ class Theirs(NamedTuple):
 
 
 class Original:
-    def __init__(self, python: str, game: str, mode: str, count: int, seed: int) -> None:
-        job = json.dumps({"game": game, "mode": mode, "count": count, "seed": seed})
+    def __init__(
+        self, python: str, game: str, mode: str, count: int, seed: int, **options: Any
+    ) -> None:
+        job = json.dumps(
+            {"game": game, "mode": mode, "count": count, "seed": seed, "options": options}
+        )
         command = [python, "-W", "ignore", str(PEERS / "original_procgen.py"), job]
         self._count = count
         self._process: Any = subprocess.Popen(

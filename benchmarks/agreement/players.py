@@ -25,6 +25,7 @@ class Players:
         self._actions = np.zeros(count, np.int32)
 
     def act(self, states: State, starting: np.ndarray) -> np.ndarray:
+        """`starting` says which games are at the start of a level."""
         rng, count = self._rng, len(starting)
         self._tastes[starting] = rng.normal(0, 1.5, (starting.sum(), ACTIONS))
         self._patience[starting] = rng.choice([0, 0.5, 0.9], starting.sum())

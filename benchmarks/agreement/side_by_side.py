@@ -1,6 +1,7 @@
 """Plays the original's levels in both, with the same actions, and counts what differs."""
 
 import collections
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import envs
 from benchmarks.agreement.original import Original, Theirs
 from benchmarks.agreement.players import Players
 from envs.procgen.engine.entities import Entities
+from envs.procgen.engine.sequel import SequentialState
 from envs.procgen.jax_env import FRAME_SIDE, JaxProcgen, State
+from envs.procgen.options import ProcgenOptions
 from jaxrl.backend.program import Program
 
 GAMES_AT_ONCE = 32
@@ -25,15 +27,20 @@ LEFT_OVER: dict[str, Any] = {
 }
 
 
-def compare(python: str, game: str, mode: str, episodes: int, seed: int) -> dict[str, Any]:
+def compare(
+    python: str, game: str, options: ProcgenOptions, episodes: int, seed: int
+) -> dict[str, Any]:
     """It goes on for at least one time limit, and in easy and hard modes until somebody has won.
 
-    An episode is left once its outcome has differed.
+    An episode is left once its outcome has differed. Options that we hold to change nothing in
+    the game are given to the original too.
     """
-    env: Any = envs.make(game, engine="jax", distribution_mode=mode)
-    tally = Tally(env)
-    with Original(python, game, mode, GAMES_AT_ONCE, seed) as original:
-        for step, _ in enumerate(_play(env, original, tally, seed)):
+    env, mode = JaxProcgen(game, options), options.distribution_mode
+    # A plan ends with its level.
+    planned = JaxProcgen(game, dataclasses.replace(options, use_sequential_levels=False))
+    tally, players = Tally(env), Players(planned, GAMES_AT_ONCE, seed)
+    with Original(python, game, mode, GAMES_AT_ONCE, seed, **options.variations) as original:
+        for step, _ in enumerate(_play(env, original, tally, players)):
             awaits_a_win = mode in ("easy", "hard") and not tally.counts["wins"]
             wanted = episodes * (PATIENCE if awaits_a_win else 1)
             if tally.counts["episodes"] >= wanted and step > env.game.time_limit:
@@ -52,9 +59,12 @@ class Tally:
     def outcomes(self, states: State, result: Any, theirs: Theirs) -> None:
         timed_out = (np.asarray(states.time) >= self._env.game.time_limit) & ~result.over
         wrong = (result.reward != theirs.reward) | ((result.over | timed_out) != theirs.starting)
+        wrong |= ~theirs.starting & (np.asarray(states.level) != theirs.level)
         self._note_first("outcome", states, wrong := wrong & self._agreeing)
         self._agreeing &= ~wrong
         events = {"wins": result.won, "time_outs": timed_out, "overflow": result.overflow}
+        if isinstance(states, SequentialState):
+            events["time_outs_after_a_win"] = timed_out & (np.asarray(states.levels_won) > 0)
         self.counts.update({k: int(np.sum(v * self._agreeing)) for k, v in events.items()})
         self.counts.update(episodes=int(theirs.starting.sum()), wrong_episodes=int(wrong.sum()))
         self._agreeing |= theirs.starting
@@ -102,7 +112,7 @@ class Tally:
             self._first[what] = {"level": level, "step": time}
 
 
-def _play(env: JaxProcgen, original: Original, tally: Tally, seed: int) -> Iterator[None]:
+def _play(env: JaxProcgen, original: Original, tally: Tally, players: Players) -> Iterator[None]:
     def restart(states: State, index: jax.Array, level: jax.Array) -> State:
         started = jax.tree.map(lambda x, new: x.at[index].set(new), states, env.start(level))
         kept = {name: getattr(states.game, name) for name in left_over}
@@ -110,7 +120,7 @@ def _play(env: JaxProcgen, original: Original, tally: Tally, seed: int) -> Itera
 
     left_over = LEFT_OVER.get(env.name, {})
     restart, advance = jax.jit(restart, donate_argnums=0), jax.jit(jax.vmap(env.advance))
-    players, theirs = Players(env, GAMES_AT_ONCE, seed), original.observe()
+    theirs = original.observe()
     blank = jax.tree.map(
         lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(jax.vmap(env.start), theirs.level)
     )
@@ -122,7 +132,7 @@ def _play(env: JaxProcgen, original: Original, tally: Tally, seed: int) -> Itera
             states = restart(states, index, theirs.level[index])
             tally.counts["overflow"] += int(np.asarray(states.overflow)[index])
         tally.frames(states, theirs)
-        actions = players.act(states, theirs.starting)
+        actions = players.act(states, np.asarray(states.time) == 0)
         original.act(actions)
         states, result = advance(states, actions)
         tally.outcomes(states, jax.device_get(result), theirs := original.observe())

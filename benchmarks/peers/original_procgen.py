@@ -18,6 +18,7 @@ def main() -> None:
         distribution_mode=job["mode"],
         rand_seed=job["seed"],
         num_threads=0,
+        **job["options"],
     )
     while True:
         reward, obs, first = games.observe()
