@@ -47,7 +47,7 @@ class Art:
         self.offsets = (ends - self.widths * self.heights).astype(np.int32)
         self._size, self._themes = int(ends[-1]), np.array(themes, np.int32)
         # Before a sprite is made flat, since its box keeps its picture's shape.
-        self._aspects = (self.widths / self.heights).astype(np.float32)
+        self._aspects = self.widths / self.heights
         if self.flat:
             self._flatten(shade(np.array(types, np.int32), self._themes)[self.backdrops :])
 
@@ -57,7 +57,7 @@ class Art:
         return _texels(self._paths, self._first_rows, self.backdrops, self._size, self.flat)
 
     def aspect(self, picture: Any) -> jax.Array:
-        return jnp.asarray(self._aspects)[picture]
+        return jnp.asarray(self._aspects.astype(np.float32))[picture]
 
     def placement(self, picture: Any) -> tuple[jax.Array, ...]:
         """Where it starts among the texels, its width and its height."""
