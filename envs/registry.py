@@ -20,6 +20,7 @@ from envs.adapters.lazy_imports import import_deferring
 from envs.adapters.library_options import LibraryOptions, joined
 from envs.adapters.wrapped import as_wrapper, wrapped
 from envs.minihack.options import MiniHackOptions
+from envs.procgen.options import unused_options
 from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
@@ -32,6 +33,7 @@ from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.references import is_reference, reference_to
 from jaxrl.support.settings import (
     is_traced,
+    no_effect,
     option_types,
     override,
     refuse_unknown,
@@ -64,6 +66,12 @@ class Entry:
 
     def make(self, preset: Mapping[str, Any], options: Mapping[str, Any]) -> Environment:
         chosen = override(self.options, {**preset, **options})
+        if isinstance(
+            chosen, procgen.ProcgenOptions
+        ):  # In a mix, one game is enough for an option.
+            first, *others = (unused_options(game, chosen) for game in member_names(self.name))
+            for option in set(first).intersection(*others):
+                raise no_effect(option, first[option])
         env = self.build(self.name, chosen)
         _attach(env, chosen, name=self.name, preset=preset, remake=lambda *_: env)
         return env

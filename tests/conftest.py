@@ -112,7 +112,12 @@ def compiled_on_use(monkeypatch):
 @pytest.fixture
 def resolved(monkeypatch):
     """The settings that a trainer's words come to, with no training."""
+    from jaxrl.config.factory import checked_agent
     from train import trainer
 
-    monkeypatch.setattr(trainer, "run_training", lambda request: request.values())
+    def values(request):
+        checked_agent(request.config, request.env)
+        return request.values()
+
+    monkeypatch.setattr(trainer, "run_training", values)
     return lambda *words, algo="ugtc": trainer.main(list(map(str, words)), algo, "coinrun", "")

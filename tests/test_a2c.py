@@ -89,7 +89,9 @@ def test_resetting_only_where_episodes_ended_gives_the_same_steps():
         env.costly_reset = costly
         batch, key = VectorEnv(env, 40), jax.random.key(0)
         ended = jax.random.bernoulli(key, 0.3, (40,))
-        return batch._replace_ended(batch.reset(key), ended, jax.random.split(key, 41)[1:], None)
+        return batch._replace_ended(
+            batch.reset(key), ended, jax.random.split(key, 41)[1:], None, None
+        )
 
     few, everywhere = jax.jit(lambda: (play(True), play(False)))()
     jax.tree.map(np.testing.assert_array_equal, few, everywhere)

@@ -77,7 +77,7 @@ def test_a_stored_run_resumes_to_where_it_ended(tmp_path, written, name, env):
     jaxrl.train(env, resume=rewound(stored, tmp_path / name, 128))
     (ours,), (theirs,) = final_state(tmp_path / name), final_state(stored)
     assert ours.keys() == theirs.keys()
-    for key in ours:
+    for key in ours.keys() - {"env:task"}:  # Those releases did not keep it.
         if not key.startswith("lagging:") or key.startswith("lagging:policy:"):
             np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-3, atol=1e-5, err_msg=key)
 

@@ -71,7 +71,9 @@ def test_a_users_envs_folder_needs_no_init_file(project):
 
 def test_every_command_is_listed_and_a_wrong_one_is_a_mistake(monkeypatch, capsys):
     modules = Path(train.__file__).parent.glob("*.py")
-    assert {path.stem for path in modules if '"__main__"' in path.read_text()} == set(COMMANDS)
+    assert {
+        path.stem.replace("_", "-") for path in modules if '"__main__"' in path.read_text()
+    } == set(COMMANDS)
     monkeypatch.setattr(sys, "argv", ["jaxrl", "evaluat"])
     with pytest.raises(SystemExit, match="2"):
         importlib.import_module("jaxrl.__main__").main()

@@ -96,7 +96,7 @@ def test_games_by_name_share_their_options_and_have_normalised_scores(tmp_path):
 
 
 def test_names():
-    assert len(envs.make("procgen").members) == 16
+    assert len(envs.make("procgen", center_agent=False).members) == 16
     games = [envs.make(name, preset="generalisation") for name in ("maze", "miner")]
     by_name, mixed = envs.make("maze, miner", preset="generalisation"), envs.mix(games)
     assert (mixed.name, mixed.options, mixed.preset) == (
@@ -112,6 +112,8 @@ def test_mistakes():
         envs.mix([Counter(), Lottery()])
     with pytest.raises(jaxrl.UserError, match="Did you mean starpilot"):
         envs.make("bigfish,starpilto")
+    with pytest.raises(jaxrl.UserError, match="center_agent would change nothing"):
+        envs.make("bigfish,maze", center_agent=False)
     with pytest.raises(jaxrl.UserError, match="take other options"):
         envs.make("bigfish,racer")
     with pytest.raises(jaxrl.UserError, match="too few for a mix of 2"):

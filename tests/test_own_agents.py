@@ -82,6 +82,7 @@ def test_presets_reach_what_a_subclass_inherits_and_not_what_it_declares():
 @pytest.mark.parametrize("algo", [*ALGORITHMS, "ppo-rnn"])
 def test_ours_keep_the_contract_too(algo):
     for env in (MaskedBandit(), OnHost(playable(algo, Cue())))[algo != "ppo" :]:
+        env = playable(algo, env) if algo.startswith("plr") else env
         check_agent(make_agent(default_config(algo), env, Kernels()), env)
 
 

@@ -70,8 +70,7 @@ class PLR(rl.PPO):
         """An episode that the rollout cuts is scored on its part, which the rest later replaces."""
         real, envs = rollout.valid > 0, jnp.arange(self.num_envs)
         starts = jnp.concatenate([levels.starting[None], rollout.ended[:-1]]) & real
-        changes = starts | (rollout.task != jnp.roll(rollout.task, 1, axis=0))
-        episode = changes.cumsum(axis=0) * self.num_envs + envs
+        episode = starts.cumsum(axis=0) * self.num_envs + envs
         totals = jnp.zeros(episode.size + self.num_envs)
         means = totals.at[episode].add(scores * real) / totals.at[episode].add(1.0 * real)
 

@@ -19,9 +19,9 @@ def preset_for(config: Config, preset: Mapping[str, Any]) -> dict[str, Any]:
     """Flat settings: the preset's top level, under the section that is for the agent."""
     section = config.agent.preset_section
     values = {name: value for name, value in preset.items() if not isinstance(value, Mapping)}
-    if section != "ppo":
-        left_out = TUNED_FOR_PPO | (PPO_SETTINGS - option_types(config.update).keys())
-        values = {name: value for name, value in values.items() if name not in left_out}
+    left_out = PPO_SETTINGS - option_types(config.update).keys()
+    left_out |= set() if section == "ppo" else TUNED_FOR_PPO
+    values = {name: value for name, value in values.items() if name not in left_out}
     values |= preset.get(section or "", {}) | preset.get(config.agent.preset_subsection or "", {})
     if config.network.recurrent:
         values |= preset.get(f"{section}-rnn", {})

@@ -146,8 +146,7 @@ class Run:
 
     @property
     def is_benchmark(self) -> bool:
-        options = override(ProcgenOptions(), self.options)
-        return getattr(options, "is_benchmark", True)
+        return override(ProcgenOptions(), self.options).is_benchmark
 
     def published(self) -> Published | None:
         """The training returns to draw behind its curve."""
