@@ -41,4 +41,4 @@ def _run(name: str, folder: Path) -> dict[str, Any]:
     columns = {"steps": "timesteps", "test": "eval_mean", "test_std": "eval_std"}
     columns["train"] = "eval_train_mean"
     curves = {title: [row[column] for row in evaluations] for title, column in columns.items()}
-    return curves | {key: summary[key] for key in KEPT}
+    return curves | {key: summary[key] for key in KEPT if key != "steps_per_sec"}

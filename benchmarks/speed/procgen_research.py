@@ -31,7 +31,7 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
 
 def _job(game: str, algo: str, preset: str, engine: str) -> dict[str, Any]:
     options = {"preset": preset, "engine": engine, "num_levels": 200}
-    job = envs.make("bigfish", preset=preset).preset | {"algo": algo, "env": game}
+    job = {**envs.make("bigfish", preset=preset).preset, "algo": algo, "env": game}
     return job | ROUNDS[preset] | {"env_options": options, "num_devices": 1}
 
 

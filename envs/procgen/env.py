@@ -1,6 +1,7 @@
 """Procgen's games as EnvPool builds them."""
 
 from pathlib import Path
+from typing import Any
 
 from envs.adapters.envpool_batch import EnvPoolBatch, import_envpool
 from envs.procgen.options import GAMES, SPEC, ProcgenOptions, ProcgenTask
@@ -8,6 +9,9 @@ from jaxrl.runners.pools import SeededByIndex
 from jaxrl.support.errors import UserError
 
 __all__ = ["GAMES", "SPEC", "Procgen", "ProcgenOptions", "task_id"]
+
+# EnvPool declares 1,000 steps, and so would call a death after those a truncation.
+CORRECTIONS: dict[str, dict[str, Any]] = {"JumperMemory-v0": {"max_episode_steps": 2000}}
 
 
 class Procgen(ProcgenTask, SeededByIndex):
@@ -40,6 +44,7 @@ class Procgen(ProcgenTask, SeededByIndex):
             start_level=levels.start,
             num_levels=len(levels),
             **self._options.variations,
+            **CORRECTIONS.get(self._task, {}),
         )
 
 
