@@ -165,10 +165,10 @@ def test_missing_system_libraries_are_named(monkeypatch):
 
 def test_an_ending_in_the_second_half_of_jumpers_memory_mode_is_a_true_one():
     random, late = np.random.default_rng(0), []
-    with contextlib.closing(envs.make("jumper", distribution_mode="memory").open(8, 0)) as pool:
+    with contextlib.closing(envs.make("jumper", distribution_mode="memory").open(32, 0)) as pool:
         pool.reset()
-        for t in range(1500):
-            step = pool.step(np.full(8, 4) if t < 1000 else random.integers(9, size=8))
+        for t in range(1999):
+            step = pool.step(np.full(32, 4) if t < 1000 else random.integers(9, size=32))
             late += step.terminated[step.ended & (step.episode_length > 1000)].tolist()
     assert late
     assert all(late)
