@@ -1,6 +1,7 @@
 """`wrap` and `mix`: new environments from those that exist, which keep their presets and splits."""
 
 import dataclasses
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,6 +36,8 @@ def wrap(
     if wrapper is None and frames == 1:
         return inner
     instance = as_wrapper(wrapper)
+    if isinstance(wrapper, Wrapper) and not vars(wrapper):
+        wrapper = type(wrapper)
     if isinstance(inner, Mix):
         outer: Any = inner.with_each(lambda member: wrapped(member, instance, frames))
         outer.frame_stack = outer.members[0].frame_stack
@@ -45,15 +48,12 @@ def wrap(
         own = {"wrapper": wrapper and reference_to(wrapper), "frame_stack": frames}
         outer.options = dataclasses.replace(inner.options, **own)
     else:
-        changes = [type(instance).__name__] * bool(instance) + [f"{frames}frames"] * (frames > 1)
+        changes = ([_title(instance)] if instance else []) + [f"{frames}frames"] * (frames > 1)
         outer.name, outer.set_afterwards = "+".join([inner.name, *changes]), ("wrapper",)
 
     def remake(stored: Any, replaced: Any) -> Environment:
-        kept = {
-            name: getattr(inner.options, name)
-            for name in UNWRAPPED.keys() & stored.keys() & values_of(inner.options).keys()
-        }
-        other = inner.remake({**stored, **kept}, replaced) if inner.remake else inner
+        own = {name: x for name, x in values_of(inner.options).items() if name in UNWRAPPED}
+        other = inner.remake({**stored, **own}, replaced) if inner.remake else inner
         return outer if other is inner else wrap(other, wrapper, frame_stack=frames)
 
     outer.remake = remake
@@ -75,7 +75,7 @@ def mix(members: Sequence[Environment | type | str]) -> Environment:
     if alike and not any(":" in name for name in names):  # So the commands can make it again.
         env.name, env.options = ",".join(names), first.options
     else:
-        env.set_afterwards = ("members",)
+        env.name, env.set_afterwards = "&".join(env.labels), ("members",)
         env.options = LibraryOptions(env_options=(f"members=<a {summary(made)}>",))
 
     def remake(stored: Any, replaced: Any) -> Environment:
@@ -94,3 +94,9 @@ def _flattened(env: Environment) -> Sequence[Environment]:
         if not member.remake:
             member.options, member.preset = env.options, env.preset
     return members_of(env) or [env]
+
+
+def _title(wrapper: Wrapper) -> str:
+    """With a checksum of what it holds, so that two forms of it are never taken for one."""
+    held = vars(wrapper) and f"-{zlib.crc32(summary(vars(wrapper)).encode()):08x}"
+    return type(wrapper).__name__ + (held or "")

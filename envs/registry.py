@@ -25,6 +25,7 @@ from envs.pyre.options import PyreOptions
 from envs.racer.options import RacerOptions
 from envs.slither.options import SlitherOptions
 from jaxrl.core.environment import Environment, NoOptions, Split
+from jaxrl.core.mix import Mix
 from jaxrl.core.readings import READING
 from jaxrl.core.spaces import Box, Spec
 from jaxrl.core.wrapper import Wrapper
@@ -73,7 +74,9 @@ class Entry:
             for option in set(first).intersection(*others):
                 raise no_effect(option, first[option])
         env = self.build(self.name, chosen)
-        _attach(env, chosen, name=self.name, preset=preset, remake=lambda *_: env)
+        _attach(
+            env, chosen, name=self.name, preset=preset, remake=lambda *_: env, set_afterwards=()
+        )
         return env
 
 
@@ -361,4 +364,6 @@ def make_gymnasium(name: str, **options: Any) -> Any:
     """One copy of `make(name, **options)` as a `gymnasium.Env`, for other libraries."""
     from envs.adapters.gymnasium_view import GymnasiumView
 
-    return GymnasiumView(make(name, **options))
+    if isinstance(env := make(name, **options), Mix):
+        raise UserError(f"{name} is a mix, and a gymnasium.Env is one copy. Name one member.")
+    return GymnasiumView(env)

@@ -144,3 +144,8 @@ def test_a_users_rule_is_short_resumes_exactly_and_is_reported(tmp_path):
     assert_same_run(whole, cut)
     report.main([str(whole), "--out", str(tmp_path / "report")])
     assert "lowestfirst" in (tmp_path / "report" / "report.md").read_text(encoding="utf-8")
+
+
+def test_no_level_can_be_chosen_in_envpools_exploration_mode():
+    with pytest.raises(jaxrl.UserError, match="one fixed level"):
+        envs.make_gymnasium("maze", distribution_mode="exploration").reset(options={"level": 3})

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import TINY, assert_same_run, logged, rewound
-from probes import Counter, Lottery, OnHost
+from probes import Counter, Lottery, OnHost, Patch, PatchLevels
 
 import jaxrl
 from jaxrl import envs
+from jaxrl.runners.checks.environment import play_randomly
 from jaxrl.runners.pools import open_pool
+from jaxrl.support.settings import values_of
 from train import evaluate, trainer
+from train.reporting.runs import task_options
 
 
 class Rich(Counter):
@@ -95,6 +98,38 @@ def test_games_by_name_share_their_options_and_have_normalised_scores(tmp_path):
     assert played["env"] == "bigfish,starpilot (easy, levels 0-4)"
 
 
+def made_by_a_function():
+    return envs.wrap(pair("jax"), Halved)
+
+
+class Halved(jaxrl.Wrapper):
+    def reward(self, reward):
+        return reward / 2
+
+
+def test_the_commands_make_a_mix_again_from_its_function(tmp_path):
+    jaxrl.train("test_mixes:made_by_a_function", run_dir=tmp_path, **TINY | {"total_steps": 64})
+    stats = evaluate.main([str(tmp_path), "--episodes", "2"])["policies"][0]["stats"]
+    assert stats["rich_return"] == 3000
+    assert not play_randomly(made_by_a_function(), 2, 8).warnings
+
+
+def test_mixes_with_other_levels_are_other_tasks_and_none_may_leak():
+    def options(levels):
+        env = envs.mix([envs.make("maze", num_levels=levels), "miner"])
+        return task_options({"env": env.name, **values_of(env.options)})
+
+    assert options(10) == options(10) != options(20)
+    with pytest.raises(jaxrl.UserError, match="trains on the test levels"):
+        envs.mix(["maze", envs.make("maze", start_level=10_000, test_start_level=0)])
+
+
+def test_a_mix_that_cannot_all_be_tested_plays_its_training_levels():
+    env = envs.mix([Patch(), PatchLevels()])
+    assert not env.has_test_levels
+    assert not env.with_split("test").members[0].lies
+
+
 def test_names():
     assert len(envs.make("procgen", center_agent=False).members) == 16
     games = [envs.make(name, preset="generalisation") for name in ("maze", "miner")]
@@ -116,5 +151,7 @@ def test_mistakes():
         envs.make("bigfish,maze", center_agent=False)
     with pytest.raises(jaxrl.UserError, match="take other options"):
         envs.make("bigfish,racer")
+    with pytest.raises(jaxrl.UserError, match="Name one member"):
+        envs.make_gymnasium("maze,miner")
     with pytest.raises(jaxrl.UserError, match="too few for a mix of 2"):
         jaxrl.make_train(pair("jax"), num_envs=1)

@@ -97,6 +97,19 @@ def test_the_commands_make_a_wrapped_run_again(tmp_path):
             again()
 
 
+def test_instances_that_hold_other_arguments_are_other_tasks():
+    class Scale(jaxrl.Wrapper):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def reward(self, reward):
+            return self.factor * reward
+
+    first, same, other = (envs.wrap(Counter(), Scale(x)).name for x in (2, 2, -5))
+    assert first == same != other
+    assert envs.wrap("maze", Grey()).options.wrapper == "test_wrappers:Grey"
+
+
 def test_mistakes():
     class Misspelt(jaxrl.Wrapper):
         def observe(self, obs):

@@ -250,6 +250,7 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     if len(result["policies"]) > 1:
         yield f"all {len(result['policies'])} seeds: {shown(result, 'seeds')}"
     if "train" in result:
+        yield "On training levels instead:"
         yield from _lines(result["train"])
         yield f"training levels less test levels: {result['gap']:.4g}"
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import NoneType
 from typing import Any, Self
 
 import jax
@@ -41,9 +42,13 @@ def as_wrapper(given: Any) -> Wrapper | None:
     """From a class, an instance, or `module:Class`."""
     found = resolve(given) if isinstance(given, str) else given
     if isinstance(found, type) and issubclass(found, Wrapper):
-        return found()
+        found = found()
     if not isinstance(found, Wrapper | None):
         raise UserError(f"wrapper must be a subclass of jaxrl.Wrapper, and {given!r} is not one.")
+    if (cls := type(found)) is not NoneType and all(
+        getattr(cls, name) is getattr(Wrapper, name) for name in ("observation", "reward")
+    ):
+        raise UserError(f"{cls.__name__} needs an `observation` or a `reward` method.")
     return found
 
 
@@ -57,13 +62,6 @@ def wrapped(env: Environment, wrapper: Wrapper | None, frames: int) -> Environme
 class Wrapped(Environment):
     def __init__(self, inner: Any, wrapper: Wrapper, frames: int) -> None:
         vars(self).update({x: getattr(inner, x) for x in DECLARATIONS if hasattr(inner, x)})
-        if type(wrapper) is not Wrapper and all(
-            getattr(type(wrapper), name) is getattr(Wrapper, name)
-            for name in ("observation", "reward")
-        ):
-            raise UserError(
-                f"{type(wrapper).__name__} needs an `observation` or a `reward` method."
-            )
         self.inner, self.wrapper, self._frames = inner, wrapper, frames
         self.spec, self.frame_stack = inner.spec, inner.frame_stack
         self._frame = inner.spec.observation
@@ -99,15 +97,15 @@ class Wrapped(Environment):
         return self.inner.has_test_levels
 
     def with_split(self, split: Split) -> Self:
-        return self.round(self.inner.with_split(split))
+        return self._around(self.inner.with_split(split))
 
     def with_reading(self, reading: int) -> Self:
-        other = self.round(self.inner.with_reading(reading))
+        other = self._around(self.inner.with_reading(reading))
         other.spec = dataclasses.replace(other.spec, reading=reading)
         return other
 
     def with_oracle(self) -> Self | None:
-        return (played := self.inner.with_oracle()) and self.round(played)
+        return (played := self.inner.with_oracle()) and self._around(played)
 
     def published_returns(self) -> Published | None:
         return self.inner.published_returns()
@@ -115,13 +113,11 @@ class Wrapped(Environment):
     def conclude(self, run_dir: Path) -> None:
         """An environment's own last evaluation would play it unwrapped."""
 
-    def round(self, inner: Any) -> Self:
-        """The same round another form of its environment, which may have other tasks."""
+    def _around(self, inner: Any) -> Self:
+        """The same wrapper on another form of its environment, which may have other tasks."""
         other = copy.copy(self)
         other.inner = inner
-        for name in filter(
-            vars(self).__contains__, ("num_tasks", "curriculum", "test_episodes", "stat_names")
-        ):
+        for name in vars(self).keys() & {"num_tasks", "curriculum", "test_episodes", "stat_names"}:
             setattr(other, name, getattr(inner, name))
         return other
 
@@ -184,7 +180,7 @@ class WrappedHostEnv(Wrapped, HostEnv):
 
     def with_workers(self, count: int | None) -> HostEnv:
         return (
-            self if (inner := self.inner.with_workers(count)) is self.inner else self.round(inner)
+            self if (inner := self.inner.with_workers(count)) is self.inner else self._around(inner)
         )
 
     @functools.cached_property

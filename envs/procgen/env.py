@@ -32,6 +32,8 @@ class Procgen(ProcgenTask, SeededByIndex):
         return self._open(seeds, self.levels)
 
     def open_task(self, task: int, seed: int) -> EnvPoolBatch:
+        if self._options.distribution_mode == "exploration":
+            raise UserError("exploration is one fixed level, so no other can be chosen.")
         return self._open([seed], range(task, task + 1))
 
     def _open(self, seeds: list[int], levels: range) -> EnvPoolBatch:

@@ -1,6 +1,7 @@
 """Several environments with the same spaces, dealt in turn to the rows of one batch."""
 
 import copy
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -23,12 +24,15 @@ class Mix(Environment):
         first = members[0]
         for member in members:
             if member.spec != first.spec:
-                bounds = member.spec.outline() == first.spec.outline()
+                same = member.spec.outline() == first.spec.outline()
+                ours, theirs = (x.spec if same else x.spec.outline() for x in (first, member))
                 raise UserError(
-                    f"A mix needs the same spaces in all its members. {first.name} has "
-                    f"{first.spec.outline()}, and {member.name} has "
-                    f"{'other bounds' if bounds else member.spec.outline()}."
+                    f"A mix needs the same spaces in all its members, bounds included. "
+                    f"{first.name} has {ours}, and {member.name} has {theirs}."
                 )
+        for one, other in itertools.permutations(members, 2):
+            if one.name == other.name and _trains_on_held_out(one, other):
+                raise UserError(f"In this mix, {one} trains on the test levels of {other}.")
         names = [re.sub(r"\W+", "_", re.split("[:/]", x.name)[-1]).lower() for x in members]
         self.labels = [f"{x}_{i}" if names.count(x) > 1 else x for i, x in enumerate(names)]
         """The members' names in the logs."""
@@ -49,7 +53,9 @@ class Mix(Environment):
         return all(member.has_test_levels for member in self.members)
 
     def with_split(self, split: Split) -> Self:
-        return self.with_each(lambda member: member.with_split(split))
+        """Unless all have test levels, all play their training levels, and are scored as that."""
+        played = split if self.has_test_levels else "train"
+        return self.with_each(lambda member: member.with_split(played))
 
     def with_reading(self, reading: int) -> Self:
         return self.with_each(lambda member: member.with_reading(reading))
@@ -92,6 +98,16 @@ class Mix(Environment):
     def __str__(self) -> str:
         details = {str(member).removeprefix(member.name) for member in self.members}
         return self.name + details.pop() if len(details) == 1 else self.name
+
+
+def _trains_on_held_out(one: Environment, other: Environment) -> bool:
+    """Of two forms of one environment, each of which keeps its own test levels apart."""
+
+    def overlap(trained: Environment, tested: Environment) -> bool:
+        a, b = trained.with_split("train").task_range, tested.with_split("test").task_range
+        return bool(a and b and max(a.start, b.start) < min(a.stop, b.stop))
+
+    return overlap(one, other) and not (overlap(one, one) or overlap(other, other))
 
 
 def members_of(env: Environment) -> tuple[Environment, ...]:

@@ -253,6 +253,8 @@ def run_training(request: Request) -> dict[str, Any]:
         say(f"{name}: mean return {summary['final_eval']:.4g} over {episodes}.")
     if (on_train_levels := summary.get("final_train_eval")) is not None:
         say(f"That is on test levels. On training levels: {on_train_levels:.4g}.")
+    if (score := summary.get("final_score")) is not None:
+        say(f"The mean normalised score of the {agent.num_members} members: {score:.3f}.")
     if failed := summary.get("failed_seeds"):
         say(f"Failed, and left out of that: seed {', '.join(map(str, failed))}.")
     say(

@@ -1,7 +1,8 @@
 """Draws a run's `curves.png`."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,8 @@ def draw_curves(
     logged = {*train[0], *(trials[0] if trials else ())}
     drawn = {name: tuple(c for c in columns if c in logged) for name, columns in PANELS.items()}
     panels = {name: columns for name, columns in drawn.items() if columns}
+    if members := _members_columns(train[0]):
+        panels = {**dict([*panels.items()][:1]), "Each member of the mix": members, **panels}
     panels |= {column: (column,) for column in _own_metrics(train[0], len(panels))}
     if len(panels) % 2:  # It is there only to fill the grid.
         del panels["Episode length"]
@@ -62,7 +65,9 @@ def draw_curves(
         axes.set_title(name, parse_math=False)
         for colour, column in enumerate(columns):
             rows = train if column in train[0] else trials
-            _lines(axes, rows, column, "training" if index == 0 else column, color=f"C{colour}")
+            label = column.removeprefix("episode_") if index else "training"
+            dashed = {"linestyle": "--"} if colour > 9 else {}  # There are ten colours.
+            _lines(axes, rows, column, label, color=f"C{colour}", **dashed)
         if evals and name in EVALUATED:
             _lines(axes, evals, EVALUATED[name], "evaluation", color="C1", marker="o", linestyle="")
         if index == 0 and evals and "eval_train_mean" in evals[0]:
@@ -78,7 +83,8 @@ def draw_curves(
         if index == 0 and published:
             draw_band(axes, published, until=max(row["timesteps"] for row in train))
         if axes.lines and (index == 0 or len(columns) > 1):
-            axes.legend(frameon=False, fontsize="small")
+            size = "small" if len(columns) < 6 else "xx-small"
+            axes.legend(frameon=False, fontsize=size, ncols=1 + len(columns) // 6)
         if name == "Uncertainty" and any(row.get("sigma", 0) > 0 for row in train):
             axes.set_yscale("log")
         if index >= across:
@@ -96,6 +102,13 @@ def draw_band(axes: Any, published: Published, until: float) -> None:
         returns = np.array([np.interp(steps, published.steps, run) for run in published.returns])
         style = {"color": "grey", "alpha": 0.3, "linewidth": 0, "zorder": 0}
         axes.fill_between(steps, returns.min(0), returns.max(0), label=published.label, **style)
+
+
+def _members_columns(columns: Collection[str]) -> tuple[str, ...]:
+    """Their normalised scores if all have one, and otherwise their returns."""
+    returns = tuple(name for name in columns if re.fullmatch(r"episode_\w+_return", name))
+    scores = tuple(name.removesuffix("return") + "score" for name in returns)
+    return () if len(returns) < 2 else scores if set(scores) <= set(columns) else returns
 
 
 def _own_metrics(columns: Iterable[str], panels: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxrl.config.groups import Config
 from jaxrl.core.environment import Environment, JaxEnv
+from jaxrl.core.mix import members_of
 from jaxrl.run.logging.curves import draw_curves
 from jaxrl.run.logging.fonts import fonts_for
 from jaxrl.run.logging.machine import provenance
@@ -50,6 +51,9 @@ def summarise(
         if config.run.eval_levels == "both" and env.has_test_levels:
             on_train_levels = {row["timesteps"]: row.get("eval_train_mean") for row in rows}
             seeds[-1]["final_train_eval"] = on_train_levels.get(steps)
+        if members_of(env) and evals and "eval_score" in evals[0]:
+            normalised = {row["timesteps"]: row["eval_score"] for row in rows}
+            seeds[-1]["final_score"] = normalised.get(steps)
         seeds[-1] |= {"completed_at": steps} if seed in completed else {}
         seeds[-1] |= {"final_eval": None, "failed_at": steps} if seed in failed else {}
 
@@ -67,7 +71,9 @@ def summarise(
         "scored_on": config.run.eval_splits[0] if env.has_test_levels else "train",
         "final_eval": over_seeds("final_eval"),
         "best_eval": over_seeds("best_eval"),
-        **{name: over_seeds(name) for name in seeds[0].keys() & {"final_train_eval"}},
+        **{
+            name: over_seeds(name) for name in seeds[0].keys() & {"final_train_eval", "final_score"}
+        },
         "seeds": seeds,
         **({"failed_seeds": sorted(failed)} if failed else {}),
         **facts,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from typing import Any
 
@@ -143,6 +144,7 @@ class Trial:
 def play_randomly(env: Environment, num_envs: int, num_steps: int) -> Trial:
     """Plays two pools of one seed side by side, and checks every step."""
     check_declarations(env)
+    equal = functools.partial(np.array_equal, equal_nan=True)  # A statistic may be NaN.
     trial, player = Trial(), RandomPlayer(env.spec.action, 0)
     with (
         contextlib.closing(open_pool(env, num_envs, 0)) as pool,
@@ -156,7 +158,7 @@ def play_randomly(env: Environment, num_envs: int, num_steps: int) -> Trial:
             step = pool.step(actions)
             trial.seconds += time.perf_counter() - started if t else 0  # The first may compile.
             _check_step(env, step, num_envs, trial)
-            if not jax.tree.all(jax.tree.map(np.array_equal, step, twin.step(actions))):
+            if not jax.tree.all(jax.tree.map(equal, step, twin.step(actions))):
                 trial.warnings.add(
                     "The same seed and actions gave other steps, so runs will not repeat, "
                     "and can resume only with --fresh-episodes."

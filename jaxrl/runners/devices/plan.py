@@ -55,10 +55,8 @@ def plan(
 
     def multiple(shards: int) -> int:
         """Every device steps the same share of each member of a mix."""
-        return (
-            shards * (len(members_of(env)) if shards > 1 and isinstance(env, JaxEnv) else 1)
-            or shards
-        )
+        members = members_of(env) if shards > 1 and isinstance(env, JaxEnv) else ()
+        return shards * max(1, len(members))
 
     def layout(count: int) -> Layout | None:
         """Seeds are spread first, since they need no communication."""
