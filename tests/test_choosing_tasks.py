@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound, slow
 from probes import Counter, Ladder, Locks, OnHost
 
 import jaxrl
@@ -122,7 +122,7 @@ def test_envpools_steps_name_the_level_that_they_were_taken_on():
     assert {level: len(set(x)) for level, x in first_frames.items()} == dict.fromkeys(range(5), 1)
 
 
-@pytest.mark.parametrize("engine", ["envpool", "jax"])
+@pytest.mark.parametrize("engine", ["envpool", slow("jax")])
 def test_gymnasium_resets_to_a_level_and_names_it(engine):
     env = envs.make_gymnasium("maze", engine=engine, distribution_mode="easy", num_levels=3)
     frame, info = env.reset(seed=0, options={"level": 12_345})
@@ -134,6 +134,7 @@ def test_gymnasium_resets_to_a_level_and_names_it(engine):
             env.reset(options=options)
 
 
+@pytest.mark.slow
 def test_a_users_rule_is_short_resumes_exactly_and_is_reported(tmp_path):
     assert LOWEST_FIRST.read_text(encoding="utf-8").count("\n") <= 30
     agent, whole = resolve(f"{LOWEST_FIRST}:LowestFirst"), tmp_path / "whole"

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound, slow
 from probes import Counter, Lottery, OnHost, Patch, PatchLevels
 
 import jaxrl
@@ -67,7 +67,7 @@ def test_each_member_has_its_own_reward_scale():
         np.testing.assert_allclose(scaled[:, member::2], alone, rtol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["jax", "host"])
+@pytest.mark.parametrize("kind", ["jax", slow("host")])
 def test_a_run_learns_beside_a_far_richer_member_logs_each_and_resumes_exactly(kind, tmp_path):
     whole = tmp_path / "whole"
     jaxrl.train(pair(kind), run_dir=whole, learning_rate=0.05, **TINY)
@@ -83,6 +83,7 @@ def test_a_run_learns_beside_a_far_richer_member_logs_each_and_resumes_exactly(k
         evaluate.main([str(whole)])
 
 
+@pytest.mark.slow
 def test_games_by_name_share_their_options_and_have_normalised_scores(tmp_path):
     words = "--env Bigfish,starpilot --preset fast --num-levels 5 --eval-levels both --num-envs 4"
     words += f" --total-steps 512 --eval-episodes 2 --kernels portable --run-dir {tmp_path}"

@@ -163,6 +163,7 @@ def test_missing_system_libraries_are_named(monkeypatch):
         make("maze")
 
 
+@pytest.mark.slow
 def test_an_ending_in_the_second_half_of_jumpers_memory_mode_is_a_true_one():
     random, late = np.random.default_rng(0), []
     with contextlib.closing(envs.make("jumper", distribution_mode="memory").open(32, 0)) as pool:

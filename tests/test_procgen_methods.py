@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import probes
 import pytest
-from helpers import TINY, assert_same_run, rewound, slow_except
+from helpers import TINY, assert_same_run, rewound
 from probes import Counter, Locks, Patch, PatchLevels
 
 import jaxrl
@@ -155,7 +155,8 @@ def test_dcpg_learns_its_policy_at_once_and_its_value_only_in_phases():
     assert max(explained[:8]) < 0.3 < explained[-1]
 
 
-@pytest.mark.parametrize("algo", slow_except({"plr-drac"}, ["plr-drac", "dcpg"]))
+@pytest.mark.parametrize("algo", ["plr-drac", "dcpg"])
+@pytest.mark.slow
 def test_they_combine_with_ugtc_and_resume_exactly(algo, tmp_path):
     settings = TINY | ON_PATCHES | ({"phase_updates": 4} if algo == "dcpg" else {})
     whole = tmp_path / "whole"

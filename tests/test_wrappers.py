@@ -79,6 +79,7 @@ def test_a_chooser_gets_the_jax_engine_behind_a_wrapper_and_in_a_mix():
     assert played.options.wrapper == env.options.wrapper == "test_wrappers:Grey"
 
 
+@pytest.mark.slow
 def test_the_commands_make_a_wrapped_run_again(tmp_path):
     words = "--env bigfish --preset fast --wrapper test_wrappers:Grey --frame-stack 2 --num-envs 4"
     words += f" --total-steps 256 --eval-episodes 1 --kernels portable --run-dir {tmp_path}"
