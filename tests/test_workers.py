@@ -182,7 +182,10 @@ def test_workers_hold_no_lock_of_the_runs_and_share_no_place_in_a_file(tmp_path)
             assert (played(pool)[5].final_obs // 10 == 1).all()
 
 
-def test_workers_outlast_a_schedulers_signals_and_their_children_do_not():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1])
+def test_workers_outlast_a_schedulers_signals_and_their_children_do_not(number):
+    """One at a time: four nested handlers would overflow the stack of pytest's faulthandler."""
+
     def statuses():
         program = subprocess.Popen(["sleep", "20"])
         (fork := multiprocessing.get_context("fork").Process(target=time.sleep, args=[20])).start()
@@ -193,8 +196,7 @@ def test_workers_outlast_a_schedulers_signals_and_their_children_do_not():
 
     pool = dice(late=statuses).with_workers(1).open(3, 7)
     for process in [keeper := pool.workers[0].process, *keeper.children()]:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
-            process.send_signal(number)
+        process.send_signal(number)
     assert (played(pool)[5].final_obs > 100).all()
 
 
