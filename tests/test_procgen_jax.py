@@ -20,6 +20,7 @@ import envs
 import jaxrl
 from envs.procgen import options
 from envs.procgen.engine import art, chance, movement, painter, unstable_sort
+from envs.procgen.engine import scene as scenes
 from envs.procgen.engine.arithmetic import divide, in_float64, mul
 from envs.procgen.engine.camera import Camera
 from envs.procgen.engine.entities import Entities
@@ -146,23 +147,22 @@ def test_all_painters_give_the_same_bits_for_any_scene():
 
     def numbers(low, high, *shape, missing=0.0):
         drawn = random.integers(low, high, (*frames, *shape), np.int32)
-        return np.where(random.random(drawn.shape) < missing, painter.NOTHING, drawn)
+        return np.where(random.random(drawn.shape) < missing, scenes.NOTHING, drawn)
 
     def sprites(count):
         mapping = [(-(2**17), 2**19), *[(-(2**17), 2**17)] * 2] * 2
         ranges = (-1, 2), (1, 800), (1, 9), (1, 9), (250, 256), *[(0, side + 1)] * 4, *mapping
-        return painter.Sprites(*(numbers(*limits, count) for limits in ranges))
+        return scenes.Sprites(*(numbers(*limits, count) for limits in ranges))
 
     def taps():
         return tuple(
-            painter.Taps(numbers(0, 4, side), numbers(0, 99, 2, side, missing=x))
-            for x in (0.8, 0.1)
+            scenes.Taps(numbers(0, 4, side), numbers(0, 99, 2, side, missing=x)) for x in (0.8, 0.1)
         )
 
-    tiles = painter.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
-    backdrop = painter.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
+    tiles = scenes.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
+    backdrop = scenes.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
     marks, gauges = (texels[numbers(0, 900, side, side, missing=0.9).clip(0)] for _ in "mg")
-    scene = painter.Scene(backdrop, (sprites(33), sprites(3)), tiles, sprites(2), marks)
+    scene = scenes.Scene(backdrop, (sprites(33), sprites(3)), tiles, sprites(2), marks)
 
     def painted(paint):
         def row(scenes, gauges):  # The gauges vary along the outer axis alone.

@@ -15,7 +15,7 @@ from envs.procgen.engine.arithmetic import HALF_TURN, divide, in_float64, mul, r
 from envs.procgen.engine.art import Art
 from envs.procgen.engine.entities import Entities, choose, last_row
 from envs.procgen.engine.grid import cell_at
-from envs.procgen.engine.painter import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles, row_starts
+from envs.procgen.engine.scene import NOTHING, ONE, Backdrop, Sprites, Taps, Tiles, row_starts
 from jaxrl.backend.platforms import cpu_barrier
 
 # Tiles overlap by this share of a cell, so that no gap shows.

@@ -10,8 +10,8 @@ from envs.procgen.engine.arithmetic import mul
 from envs.procgen.engine.art import Art
 from envs.procgen.engine.look import USUAL, Look, velocity_squares
 from envs.procgen.engine.movement import Controls
-from envs.procgen.engine.painter import Scene, with_gauges_over
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene, with_gauges_over
 
 AGENT_RADIUS = np.float32(0.4)
 WIN_REWARD = 10.0

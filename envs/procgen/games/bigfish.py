@@ -17,8 +17,8 @@ from envs.procgen.engine.entities import Entities
 from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls, fly
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 SIDE, TOP_SPEED, MEALS_TO_WIN = 20, 0.5, 30
 SMALLEST, LARGEST = 0.25, 2.0

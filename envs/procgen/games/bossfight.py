@@ -35,8 +35,8 @@ from envs.procgen.engine.movement import (
     Controls,
     fly,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 Kind = enum.IntEnum("Kind", "OWN_SHOT DEFLECTED BOSS_SHOT TRAIL EXPLOSION", start=0)
 

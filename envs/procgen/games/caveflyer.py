@@ -43,8 +43,8 @@ from envs.procgen.engine.movement import (
     travel,
     walk,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws, below, uniform
+from envs.procgen.engine.scene import Scene
 
 Kind = enum.IntEnum("Kind", "SHOT EXHAUST EXPLOSION", start=0)
 

@@ -36,8 +36,8 @@ from envs.procgen.engine.movement import (
     travel,
     walk,
 )
-from envs.procgen.engine.painter import Scene, colour
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene, colour
 
 SPEED, ORB_REWARD, FRIGHT_STEPS, HATCHING_STEPS = 0.5, np.float32(0.04), 75, 50
 ORB_SHARE, ORB_COLOUR = np.float32(0.3), colour(0, 255, 0)

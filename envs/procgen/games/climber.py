@@ -34,8 +34,8 @@ from envs.procgen.engine.movement import (
     travel,
     walk,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 Cell = enum.IntEnum("Cell", "AIR WALL LEDGE", start=0)
 

@@ -20,8 +20,8 @@ from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.grid import cell_at
 from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import SLACK, Controls, Solid, move, nudge, stopped_by, to_clear
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 from envs.procgen.games.coinrun_levels import (
     MOST_DRAWS,
     MOST_SECTIONS,

@@ -38,8 +38,8 @@ from envs.procgen.engine.movement import (
     move,
     nudge,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws, below
+from envs.procgen.engine.scene import Scene
 
 Kind = enum.IntEnum("Kind", "OWN_BALL ENEMY_BALL DUST", start=0)
 

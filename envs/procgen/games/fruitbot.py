@@ -36,8 +36,8 @@ from envs.procgen.engine.movement import (
     steered,
     walk,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 HEIGHT, TOP_SPEED, DRIFT, PENALTY = 60, 0.85, 0.2, 4
 LEAST_APART, CLEAR_AT_THE_TOP, LEAST_FOOD, MOST_FOOD = 4, 4, 10, 19

@@ -43,8 +43,8 @@ from envs.procgen.engine.movement import (
     stopped_by,
     to_clear,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 SIDES, CELLS_IN_MEMORY_VIEW = {"easy": 9, "hard": 13, "memory": 23}, 8
 SMALLEST_MAZE, MOST_LOCKS, TOP_SPEED, RADIUS, BADGE_RADIUS = 5, 3, 0.75, 0.375, np.float32(0.03)

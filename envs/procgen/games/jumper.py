@@ -31,8 +31,8 @@ from envs.procgen.engine.movement import (
     Controls,
     walk,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 from envs.procgen.games.jumper_compass import compass, jump_cloud
 from jaxrl.backend.platforms import cpu_barrier
 

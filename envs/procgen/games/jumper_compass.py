@@ -15,7 +15,7 @@ from envs.procgen.engine.camera import Box, Camera
 from envs.procgen.engine.entities import (
     choose,
 )
-from envs.procgen.engine.painter import ONE, colour
+from envs.procgen.engine.scene import ONE, colour
 
 DIAL_COLOUR, NEEDLE_COLOUR = colour(168, 166, 158), colour(252, 186, 3)
 CLOUD_COLOUR = colour(255, 255, 255, alpha=120)

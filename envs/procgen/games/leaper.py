@@ -31,8 +31,8 @@ from envs.procgen.engine.movement import (
     beyond,
     walk,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 Cell = enum.IntEnum("Cell", "GRASS ROAD WATER", start=0)
 

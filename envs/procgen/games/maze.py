@@ -17,8 +17,8 @@ from envs.procgen.engine.game import WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.grid import cell_at, indices_of
 from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 Cell = enum.IntEnum("Cell", "FLOOR WALL CHEESE", start=0)
 

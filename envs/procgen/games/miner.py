@@ -30,8 +30,8 @@ from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import (
     Controls,
 )
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene
 
 Cell = enum.IntEnum(
     "Cell", "EMPTY DIRT BRICK BOULDER DIAMOND FALLING_BOULDER FALLING_DIAMOND", start=0

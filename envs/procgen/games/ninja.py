@@ -38,8 +38,8 @@ from envs.procgen.engine.movement import (
     stopped_by,
     walk,
 )
-from envs.procgen.engine.painter import Scene, colour
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene, colour
 from jaxrl.backend.platforms import cpu_barrier
 
 Cell = enum.IntEnum("Cell", "AIR WALL BOMB FLOOR_OF_BOMBS", start=0)

@@ -33,8 +33,8 @@ from envs.procgen.engine.movement import (
     Controls,
     fly,
 )
-from envs.procgen.engine.painter import Scene, colour
 from envs.procgen.engine.random_numbers import Draws
+from envs.procgen.engine.scene import Scene, colour
 
 Kind = enum.IntEnum("Kind", "SHIP SHOT EXPLOSION", start=0)
 

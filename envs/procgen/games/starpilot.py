@@ -21,8 +21,8 @@ from envs.procgen.engine.entities import Entities, first_rows, last_row, side_by
 from envs.procgen.engine.game import AGENT_RADIUS, WIN_REWARD, Game, Opening, Result
 from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls, fly
-from envs.procgen.engine.painter import Scene
 from envs.procgen.engine.random_numbers import Draws, below, uniform
+from envs.procgen.engine.scene import Scene
 
 
 class Kind(enum.IntEnum):
