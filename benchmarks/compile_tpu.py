@@ -4,7 +4,6 @@ import collections
 import importlib.metadata
 import os
 import re
-import subprocess
 import sys
 from typing import Any
 
@@ -12,11 +11,10 @@ import jax
 from jax.experimental import topologies
 
 import envs
-from benchmarks.failures import last_line
+from benchmarks.packages import installed_apart
 from benchmarks.speed.options import writable
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
-from jaxrl.backend.cache import cache_dir
 from jaxrl.backend.program import Program
 from jaxrl.config.factory import make_agent, make_trainer
 from jaxrl.config.groups import Config
@@ -27,8 +25,7 @@ from jaxrl.parts.estimators import UGTC
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.runners.devices.plan import plan
-from jaxrl.support.errors import UserError
-from jaxrl.support.progress import Progress, say
+from jaxrl.support.progress import Progress
 from jaxrl.support.settings import settings
 from train import flags
 from train.command import run
@@ -100,18 +97,10 @@ def describe(program: Program) -> dict[str, Any]:
 
 
 def _find_libtpu() -> str:
-    """Without the `tpu` extra it goes into the cache, where other runs do not find and try it."""
     if not list(importlib.metadata.distributions(name="libtpu")):
         needs = importlib.metadata.requires("jax") or []
         wanted = next(need.split(";")[0] for need in needs if need.startswith("libtpu"))
-        folder = cache_dir("peers") / f"libtpu-for-jax-{jax.__version__}"
-        if not (folder / "libtpu").exists():
-            say(f"Installing {wanted} into {folder}, once.")
-            words = ["install", "--quiet", "--no-deps", "--target", str(folder), wanted]
-            pip = [sys.executable, "-m", "pip", *words]
-            if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
-                reason = last_line(done.stderr, done.returncode)
-                raise UserError(f"pip could not install {wanted} (for x86-64 Linux). {reason}")
+        folder = installed_apart(wanted, f"libtpu-for-jax-{jax.__version__}", "--no-deps")
         sys.path.append(str(folder))
         os.environ["TPU_LIBRARY_PATH"] = str(folder / "libtpu" / "libtpu.so")
     return f"libtpu {importlib.metadata.version('libtpu')}"

@@ -108,7 +108,8 @@ class JaxProcgen(ProcgenTask, JaxEnv):
     @in_32_bits
     def frame(self, state: State, side: int = FRAME_SIDE) -> jax.Array:
         state = _one_game(state)
-        return paint(self.game.art.texels, self.game.view(state.game, state.time, side))
+        with jax.named_scope("paint"):
+            return paint(self.game.art.texels, self.game.view(state.game, state.time, side))
 
     def render(self, state: State) -> np.ndarray:
         return np.asarray(self._large_frame(self.game.art.texels, state))

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 LIGHT_UNROLL = 16
 
@@ -21,13 +22,34 @@ def cpu_barrier[Tree](tree: Tree) -> Tree:
     return by_platform(tree, cpu=jax.lax.optimization_barrier, accelerator=lambda tree: tree)
 
 
-def light_scan(body: Callable[..., Any], first: Any, rows: Any, reverse: bool = False) -> Any:
-    """`lax.scan` for a body so small that an accelerator would spend its time launching it."""
+def unrolled_scan(
+    body: Callable[..., Any],
+    first: Any,
+    rows: Any,
+    reverse: bool = False,
+    unroll: int | bool = True,
+    on_cpu: int = 1,
+) -> Any:
+    """`lax.scan` for a body so small that an accelerator would spend its time launching it.
 
-    def scan(unroll: int) -> Callable[..., Any]:
+    There it is unrolled `unroll` times, or wholly, so that XLA can fuse its turns.
+    """
+
+    def scan(unroll: int | bool) -> Callable[..., Any]:
         return lambda first, rows: jax.lax.scan(body, first, rows, reverse=reverse, unroll=unroll)
 
-    return by_platform(first, rows, cpu=scan(1), accelerator=scan(LIGHT_UNROLL))
+    return by_platform(first, rows, cpu=scan(on_cpu), accelerator=scan(unroll))
+
+
+def unrolled_loop(count: int, body: Callable[[jax.Array, Any], Any], first: Any) -> Any:
+    """The same for `lax.fori_loop`."""
+    return unrolled_scan(
+        lambda x, turn: (body(turn, x), None), first, np.arange(count, dtype=np.int32)
+    )[0]
+
+
+light_scan = functools.partial(unrolled_scan, unroll=LIGHT_UNROLL)
+"""For a scan over a rollout's steps."""
 
 
 def select(condition: jax.Array, then: Any, otherwise: Any) -> Any:

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.kernels import xla
 from jaxrl.kernels.cuda import trunk as cuda
 from jaxrl.kernels.native import trunk as native
 from jaxrl.kernels.paths import Kernels, choose
@@ -89,7 +90,7 @@ def _favouring_contrast(kernel: jax.Array, colours: int) -> jax.Array:
 
 
 def _standardised(z: jax.Array) -> jax.Array:
-    return jax.nn.standardize(z, axis=(1, 2, 3), epsilon=1e-5)
+    return jax.nn.standardize(z.astype(jnp.float32), axis=(1, 2, 3), epsilon=1e-5).astype(z.dtype)
 
 
 def _blocks(
@@ -104,21 +105,25 @@ def _blocks(
         return native.trunk(layers, images, kernels.bfloat16, design)
 
     unused = iter(layers)
+    # An accelerator waits on memory, and a CPU on its conversions.
+    stream = kernels.precision if kernels.path == "xla" else "float32"
 
-    def conv(x: jax.Array) -> jax.Array:
-        """As in the native kernel, biases and the residual stream are added in float32."""
+    def conv(x: jax.Array, pooled: bool = False) -> jax.Array:
         kernel, bias = next(unused)
-        return kernels.conv(x, kernel, stride=1, padding=1).astype(jnp.float32) + bias
+        x = kernels.conv(x, kernel, stride=1, padding=1)
+        # A bias changes no winner, and after the pool it meets a quarter as many numbers.
+        return xla.add_bias((kernels.max_pool(x) if pooled else x).astype(stream), bias)
 
     def activate(z: jax.Array) -> jax.Array:
-        return nn.relu(_standardised(z) if design.normalised else z)
+        return xla.relu(_standardised(z) if design.normalised else z)
 
     z, units_before = as_fractions(images), None
     for units in design.block_units:
         z = activate(z) if units_before == 0 else z  # Or nothing would part two convolutions.
-        # The largest activations are pooled at the narrower width.
-        z = kernels.max_pool(conv(z).astype(kernels.precision)).astype(jnp.float32)
+        z = conv(z, pooled=True)
         for _ in range(units):
-            z += conv(activate(conv(activate(z))))
+            z += conv(
+                activate(conv(activate(z) if design.normalised or not _ else xla.masked_relu(z)))
+            )
         units_before = units
-    return z
+    return z.astype(jnp.float32)

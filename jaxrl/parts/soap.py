@@ -54,7 +54,8 @@ def scale_by_soap(eps: Any) -> optax.GradientTransformation:
             for moment, tensor in zip(moments, tensors, strict=True)
         ]
         due = (steps == FIRST_REFRESH) | (steps % REFRESH_INTERVAL == 0)
-        moments = repeat_if(due, 1, _refresh_all, moments, cheap_to_waste=False)
+        with jax.named_scope("new_bases"):
+            moments = repeat_if(due, 1, _refresh_all, moments, cheap_to_waste=False)
         return jax.tree.unflatten(structure, directions), SoapState(steps, moments)
 
     return optax.GradientTransformation(init, update)

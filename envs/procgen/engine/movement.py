@@ -11,6 +11,7 @@ from envs.procgen.engine.arithmetic import divide, in_float64, mul, times
 from envs.procgen.engine.entities import Entities, choose
 from envs.procgen.engine.grid import cell_at
 from envs.procgen.options import ACTIONS
+from jaxrl.backend.platforms import unrolled_loop
 
 # A body's corners are tested this far out, so that it can slide along a wall.
 CORNER = 0.98
@@ -160,7 +161,7 @@ def move(
 
     none = jnp.zeros_like(substeps)
     start = body, none, none, body.alive, none > 0
-    body, free_x, free_y, _, flagged = jax.lax.fori_loop(0, most_substeps, substep, start)
+    body, free_x, free_y, _, flagged = unrolled_loop(most_substeps, substep, start)
     vx, vy = mul(body.vx, divide(free_x, substeps)), mul(body.vy, divide(free_y, substeps))
     return body._replace(vx=vx, vy=vy), flagged
 

@@ -1,5 +1,6 @@
 """Paints a `Scene` in plain JAX, as suits a GPU or TPU."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,6 +8,11 @@ import jax.numpy as jnp
 
 from envs.procgen.engine.scene import Scene, Sprites, Tiles, over, scaled, sprite_table
 from jaxrl.backend.platforms import cpu_barrier
+
+# Up to this many, every pixel looks at every sprite.
+FEW_SPRITES = 64
+# In random play, 41 sprites lie over one of coinrun's patches in one frame of a thousand.
+PATCH, USUAL_DEPTH, FURTHER_DEPTH = 8, 48, 4
 
 
 def by_whole_frames(texels: jax.Array, scene: Scene) -> jax.Array:
@@ -36,15 +42,40 @@ def _with_tiles(texels: jax.Array, canvas: jax.Array, tiles: Tiles) -> jax.Array
 
 
 def _with_sprites(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
+    table = table[:, jnp.argsort(Sprites(*table).layer, stable=True)]
+    if table.shape[1] > FEW_SPRITES and len(canvas) % PATCH == 0:
+        return _by_patches(texels, canvas, table)
     ys, xs = jnp.indices(canvas.shape, jnp.int32, sparse=True)
+    return _all_over(canvas, _colours(texels, Sprites(*table[..., None, None]), xs, ys))
 
-    def add_sprite(layers: Any, column: jax.Array) -> tuple[Any, None]:
-        sprite = Sprites(*column)
-        colours = jnp.where(sprite.layer >= 0, _colours(texels, sprite, xs, ys), 0)
-        return over(layers, colours), None
 
-    in_order = table[:, jnp.argsort(Sprites(*table).layer, stable=True)]
-    return jax.lax.scan(add_sprite, canvas, in_order.T, unroll=8)[0]
+def _by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
+    """A pixel looks only at the sprites that reach its square of the frame."""
+    sprites, count = Sprites(*table), len(canvas) // PATCH
+    edges = PATCH * jnp.arange(count, dtype=jnp.int32)[:, None]
+    across = (sprites.left < edges + PATCH) & (sprites.right > edges)
+    down = (sprites.top < edges + PATCH) & (sprites.bottom > edges) & (sprites.layer >= 0)
+    ranks = (down[:, None] & across).cumsum(-1, jnp.int16)
+    pixels = edges + jnp.arange(PATCH, dtype=jnp.int32)
+
+    def with_next(depth: int, painted: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+        patches, done = painted
+        rows = (ranks <= done + jnp.arange(depth, dtype=jnp.int16)[:, None, None, None]).sum(-1)
+        reaching = table.at[:, rows[:, :, None, :, None]].get(mode="fill", fill_value=-1)
+        # Or XLA stores terms for every row of pixels.
+        reaching = Sprites(*jax.lax.optimization_barrier(reaching))
+        colours = _colours(texels, reaching, pixels, pixels[..., None, None])
+        return _all_over(patches, colours), done + depth
+
+    painted = with_next(USUAL_DEPTH, (canvas.reshape(count, PATCH, count, PATCH), jnp.int16(0)))
+    deepest, with_more = ranks[..., -1].max(), functools.partial(with_next, FURTHER_DEPTH)
+    with jax.named_scope("deep_sprites"):
+        patches, _ = jax.lax.while_loop(lambda x: x[1] < deepest, with_more, painted)
+    return patches.reshape(canvas.shape)
+
+
+def _all_over(canvas: jax.Array, layers: jax.Array) -> jax.Array:
+    return functools.reduce(jax.jit(over), jnp.unstack(layers), canvas)
 
 
 def _colours(texels: jax.Array, sprite: Sprites, xs: jax.Array, ys: jax.Array) -> jax.Array:
@@ -53,7 +84,9 @@ def _colours(texels: jax.Array, sprite: Sprites, xs: jax.Array, ys: jax.Array) -
     v = (sprite.v + sprite.dv_dx * dx + sprite.dv_dy * dy) >> 16
     in_box = (dx >= 0) & (xs < sprite.right) & (dy >= 0) & (ys < sprite.bottom)
     in_picture = (u >= 0) & (u < sprite.width) & (v >= 0) & (v < sprite.height)
-    index = jnp.where(in_box & in_picture, sprite.offset + v * sprite.width + u, 0)
+    index = jnp.where(
+        (sprite.layer >= 0) & in_box & in_picture, sprite.offset + v * sprite.width + u, 0
+    )
     return scaled(_fetch(texels, index), sprite.opacity.astype(jnp.uint32))
 
 

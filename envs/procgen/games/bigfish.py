@@ -19,6 +19,7 @@ from envs.procgen.engine.look import USUAL, Look, Pictures
 from envs.procgen.engine.movement import Controls, fly
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.engine.scene import Scene
+from jaxrl.backend.platforms import unrolled_scan
 
 SIDE, TOP_SPEED, MEALS_TO_WIN = 20, 0.5, 30
 SMALLEST, LARGEST = 0.25, 2.0
@@ -56,7 +57,7 @@ class BigFish(Game):
         self, state: Pond, controls: Controls, time: jax.Array, draws: Draws
     ) -> tuple[Pond, Result]:
         agent, fish = fly(state.agent, controls, TOP_SPEED, SIDE), state.fish.drifted()
-        agent, (eaten, fatal) = jax.lax.scan(self._meet, agent, fish, reverse=True, unroll=8)
+        agent, (eaten, fatal) = unrolled_scan(self._meet, agent, fish, reverse=True, on_cpu=8)
         fish, overflow = fish.only(~eaten & fish.within(SIDE)).joined_by(
             self._new_fish(fish, draws)
         )

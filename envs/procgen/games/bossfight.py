@@ -37,6 +37,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.engine.scene import Scene
+from jaxrl.backend.platforms import unrolled_scan
 
 Kind = enum.IntEnum("Kind", "OWN_SHOT DEFLECTED BOSS_SHOT TRAIL EXPLOSION", start=0)
 
@@ -245,7 +246,7 @@ class BossFight(Game):
             return boss, (deflected, hits, ends_round, wins, boss.body.vx, boss.body.vy)
 
         boss = state.boss._replace(body=state.boss.body.drifted())
-        boss, results = jax.lax.scan(land, boss, (shots.touches(shield), shots.touches(boss.body)))
+        boss, results = unrolled_scan(land, boss, (shots.touches(shield), shots.touches(boss.body)))
         deflected, hits, rounds, wins, vx, vy = results
         sparks = self._explosions(entities, shots.only(hits), shots.rx / 2, vx=vx, vy=vy)
         deflected, hits = (

@@ -45,6 +45,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.random_numbers import Draws, below, uniform
 from envs.procgen.engine.scene import Scene
+from jaxrl.backend.platforms import unrolled_scan
 
 Kind = enum.IntEnum("Kind", "SHOT EXHAUST EXPLOSION", start=0)
 
@@ -212,7 +213,7 @@ class CaveFlyer(Game):
             return (alive & ~destroyed, health - struck), (row, destroyed.any())
 
         touching = shots.map(lambda column: column[:, None]).touches(things)
-        (alive, health), (row, destroys) = jax.lax.scan(
+        (alive, health), (row, destroys) = unrolled_scan(
             land, (things.alive, things.health), touching
         )
         struck = things.at(row)

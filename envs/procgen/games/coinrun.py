@@ -31,6 +31,7 @@ from envs.procgen.games.coinrun_levels import (
     is_ground,
     make_level,
 )
+from jaxrl.backend.platforms import unrolled_loop
 
 CELLS_IN_VIEW = 13
 # Ground is 24 cells high at most, a pile 3 and a jump 7, and the view reaches 7 above that.
@@ -193,7 +194,7 @@ def _nudge_agent(cells: jax.Array, crates: Entities, agent: Entities, dx: Any, d
 
     agent, blocked = nudge(terrain, agent, dx, dy)
     lands = (dx == 0) & (agent.vy < 0) & crates.touches(agent, SLACK).any()
-    agent = jax.lax.fori_loop(0, MOST_PUSHES, push, agent)
+    agent = unrolled_loop(MOST_PUSHES, push, agent)
     return agent._replace(vy=jnp.where(lands, 0, agent.vy)), blocked | lands, lands
 
 

@@ -40,6 +40,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.random_numbers import Draws, below
 from envs.procgen.engine.scene import Scene
+from jaxrl.backend.platforms import unrolled_scan
 
 Kind = enum.IntEnum("Kind", "OWN_BALL ENEMY_BALL DUST", start=0)
 
@@ -288,7 +289,7 @@ def _nudge_enemies(side: int, walls: Entities, enemies: Entities, dx: Any, dy: A
         return enemies._replace(x=x, y=y, vx=vx, vy=vy), None
 
     enemies, blocked = nudge(lambda x, y: (beyond(side, side)(x, y),) * 2, enemies, dx, dy)
-    return jax.lax.scan(bounce, enemies, walls, reverse=True)[0], blocked, False
+    return unrolled_scan(bounce, enemies, walls, reverse=True)[0], blocked, False
 
 
 def _land_balls(
@@ -302,7 +303,7 @@ def _land_balls(
 
     own = entities.kind == Kind.OWN_BALL
     touching = enemies.map(lambda column: column[:, None]).touches(entities)
-    unspent, out = jax.lax.scan(meet, own, touching, reverse=True)
+    unspent, out = unrolled_scan(meet, own, touching, reverse=True)
     stopped = walls.map(lambda column: column[:, None]).touches(entities).any(axis=0)
     return entities.only((entities.kind == Kind.DUST) | (~stopped & (unspent == own))), out
 

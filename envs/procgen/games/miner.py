@@ -32,6 +32,7 @@ from envs.procgen.engine.movement import (
 )
 from envs.procgen.engine.random_numbers import Draws
 from envs.procgen.engine.scene import Scene
+from jaxrl.backend.platforms import unrolled_scan
 
 Cell = enum.IntEnum(
     "Cell", "EMPTY DIRT BRICK BOULDER DIAMOND FALLING_BOULDER FALLING_DIAMOND", start=0
@@ -154,7 +155,7 @@ def _settled(cells: jax.Array, agent: jax.Array) -> tuple[jax.Array, jax.Array]:
         return (row, agent_here), (floor, crushes.any())
 
     bedrock = jnp.full_like(cells[0], Cell.BRICK), jnp.zeros_like(agent[0])
-    (top, _), (rows, crushed) = jax.lax.scan(settle_row, bedrock, (cells, agent))
+    (top, _), (rows, crushed) = unrolled_scan(settle_row, bedrock, (cells, agent))
     return jnp.concatenate([rows[1:], top[None]]), crushed.any()
 
 

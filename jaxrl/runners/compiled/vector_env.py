@@ -208,7 +208,8 @@ class VectorEnv(NamedTuple):
             state = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
             return state, waiting.at[rows].set(False, mode="drop")
 
-        return jax.lax.while_loop(lambda carry: carry[1].any(), reset_a_few, (state, ended))[0]
+        with jax.named_scope("late_reset"):
+            return jax.lax.while_loop(lambda x: x[1].any(), reset_a_few, (state, ended))[0]
 
     def _masks(self, env_state: Any) -> Any:
         return jax.vmap(self.env.action_mask)(env_state) if self.env.spec.masked else None
