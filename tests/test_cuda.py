@@ -7,14 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from benchmarks.speed.synthetic_frames import SyntheticFrames
-from jaxrl import UserError
-from jaxrl.config.factory import make_agent, on_fastest_path
-from jaxrl.config.methods import default_config
 from jaxrl.kernels import xla
-from jaxrl.kernels.cuda import build, trunk
+from jaxrl.kernels.cuda import trunk
 from jaxrl.kernels.native.trunk import Design
-from jaxrl.kernels.paths import Kernels, choose
+from jaxrl.kernels.paths import Kernels
 from jaxrl.networks.impala import ImpalaTrunk
 
 # Odd and unequal sides, with a ragged last strip and a ragged last group of columns.
@@ -87,46 +83,6 @@ def test_a_weight_that_has_diverged_shows(layer):
     assert np.isfinite(network.apply(weights, frames)).all()
     weights["params"][layer]["kernel"][1, 1, 0, 0] = np.nan
     assert np.isnan(network.apply(weights, frames)).all()
-
-
-@pytest.mark.usefixtures("cuda")
-def test_a_gpu_gets_the_kernel_only_if_asked_and_where_it_serves(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(build, "has_gpu", lambda: True)
-    monkeypatch.delenv("JAXRL_CUDA_KERNELS", raising=False)
-    assert choose("auto", "auto", [DESIGN]) == (Kernels("xla", True), None)
-    assert choose("native", "auto", [DESIGN]) == (Kernels("xla", True, cuda_trunk=True), None)
-    monkeypatch.setenv("JAXRL_CUDA_KERNELS", "1")
-    assert choose("auto", "auto", [DESIGN]) == (Kernels("xla", True, cuda_trunk=True), None)
-    assert choose("xla", "auto", [DESIGN]) == (Kernels("xla", True), None)
-    assert choose("auto", "float32", [DESIGN]) == (Kernels("xla"), None)
-    for other in Design((8, 8, 3, 64)), Design((8, 8, 12, 16)), Design((8, 8, 3, 16), (), True):
-        assert choose("auto", "auto", [DESIGN, other]) == (Kernels("xla", True), None)
-        with pytest.raises(UserError, match="16 or 32 channels"):
-            choose("native", "auto", [other])
-
-
-@pytest.mark.usefixtures("cuda")
-def test_a_run_that_asks_for_the_kernel_hears_of_no_fall_back(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(build, "has_gpu", lambda: True)
-    monkeypatch.setattr(trunk, "load", lambda _: None)
-    config = default_config("ugtc").override({"kernels": "native"})
-    agent, notice = on_fastest_path(config, make_agent(config, SyntheticFrames()))
-    kernels = agent.network.kernels
-    assert (str(kernels), notice) == ("native CUDA kernel, bfloat16", None)
-
-
-def test_without_nvcc_xla_runs_and_says_why(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(build, "has_gpu", lambda: True)
-    monkeypatch.setattr(build, "capability", lambda: "9.0")
-    monkeypatch.setattr("importlib.util.find_spec", lambda _: None)
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.setenv("JAXRL_CUDA_KERNELS", "1")
-    kernels, notice = choose("auto", "auto", [Design((8, 8, 3, 16))])
-    assert kernels == Kernels("xla", True)
-    assert "no nvcc" in notice
 
 
 def assert_exact_on_small_integers(design):

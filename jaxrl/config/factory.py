@@ -159,10 +159,18 @@ def check_own_code(config: Config, env: Environment, agent: Agent) -> None:
 
 
 def on_fastest_path(
-    config: Config, agent: Agent, layout: Layout | None = None
+    config: Config, agent: Agent, layout: Layout | None = None, before: Kernels | None = None
 ) -> tuple[Agent, str | None]:
-    """Also returns a line for the user, if the path is a fall-back."""
-    kernels, notice = choose_kernels(agent.network, config.run.kernels, config.run.precision)
+    """Also returns a line for the user, if the path is a fall-back.
+
+    `before` are the kernels of a run that is resumed.
+    """
+    run = config.run
+    # Hosts may time a kernel differently, and only a run, which has a layout, makes them agree.
+    timed = not run.deterministic and (layout is not None or jax.process_count() == 1)
+    kernels, notice = choose_kernels(
+        agent.network, run.kernels, run.precision, timed=timed, before=before
+    )
     return placed(agent, kernels, layout), notice
 
 

@@ -11,6 +11,7 @@ from jaxrl.backend.cores import cpu_count
 from jaxrl.kernels import portable, xla
 from jaxrl.kernels.cuda import build as cuda_build
 from jaxrl.kernels.cuda import trunk as cuda_trunk
+from jaxrl.kernels.cuda import verdicts
 from jaxrl.kernels.native import build, mlp, product, rectified, sparse, trunk
 from jaxrl.support.errors import UserError
 
@@ -88,7 +89,7 @@ def choose(
     """The fastest path that works here, and a line for the user if that is a fall-back.
 
     Builds the native kernel for each of `trunk_shapes` and `sparse_shapes`, which may take some
-    seconds. `convolves` is for a network of plain convolutions.
+    seconds. `convolves` is for a network of plain convolutions. A GPU's is `with_cuda_trunk`.
     """
     on_cpu = jax.default_backend() == "cpu"
     if not trunk_shapes and not convolves and precision != "float32":
@@ -96,7 +97,13 @@ def choose(
         kernels, notice = choose(path, "float32", [], sparse_shapes)
         return kernels, unused if precision == "bfloat16" else notice
     if not on_cpu and path != "portable":
-        return _for_accelerator(path, precision != "float32", trunk_shapes)
+        kernels = Kernels("xla", precision != "float32")
+        if path == "native" and not suits_cuda_trunk(kernels, trunk_shapes):
+            raise UserError(
+                f"This run is on a {jax.default_backend()}. Away from a CPU, the native kernel is "
+                "for NVIDIA GPUs, bfloat16 and plain IMPALA trunks of 16 or 32 channels."
+            )
+        return kernels, None
     if path == "xla":
         return Kernels("xla", precision == "bfloat16"), None
     fall_back = Kernels("portable", precision == "bfloat16")
@@ -119,25 +126,24 @@ def choose(
     return Kernels("native", bfloat16), None
 
 
-def _for_accelerator(
-    path: str, bfloat16: bool, designs: Sequence[trunk.Design]
+def suits_cuda_trunk(kernels: Kernels, designs: Sequence[trunk.Design]) -> bool:
+    served = bool(designs) and all(map(cuda_trunk.serves, designs))
+    return served and kernels.path == "xla" and kernels.bfloat16 and cuda_build.has_gpu()
+
+
+def with_cuda_trunk(
+    kernels: Kernels, designs: Sequence[trunk.Design], trial: str, needed: bool
 ) -> tuple[Kernels, str | None]:
-    served = bfloat16 and designs and all(map(cuda_trunk.serves, designs)) and cuda_build.has_gpu()
-    if path == "native" and not served:
-        raise UserError(
-            f"This run is on a {jax.default_backend()}. Away from a CPU, the native kernel is for "
-            "NVIDIA GPUs, bfloat16 and plain IMPALA trunks of 16 or 32 channels."
-        )
-    if not (served and (path == "native" or (path == "auto" and cuda_build.switched_on()))):
-        return Kernels("xla", bfloat16), None
-    try:
-        for design in designs:
+    """If it wins its `trial` for each design, or else why not. If `needed`, it may be slow."""
+    for design in designs:
+        verdict = verdicts.verdict(trial, design, needed=needed)
+        if not (verdict.agrees if needed else verdict.wins):
+            return kernels, verdict.reason
+        try:
             cuda_trunk.load(design)
-    except build.BuildError as error:
-        if path == "native":
-            raise UserError(f"The native kernel cannot be built: {error}.") from None
-        return Kernels("xla", bfloat16), f"No native kernel ({error}), so XLA's run."
-    return Kernels("xla", bfloat16, cuda_trunk=True), None
+        except build.BuildError as error:
+            return kernels, str(error)
+    return dataclasses.replace(kernels, cuda_trunk=True), None
 
 
 def with_native_mlp(kernels: Kernels, wide: bool = False) -> tuple[Kernels, str | None]:

@@ -10,7 +10,9 @@ from jaxrl.backend.layout import Layout
 from jaxrl.backend.program import repeatable
 from jaxrl.config.factory import make_agent, on_fastest_path
 from jaxrl.core.environment import JaxEnv
+from jaxrl.parts.agent import placed
 from jaxrl.run.memory import check_memory
+from jaxrl.run.same_kernels import kernels_so_far
 from jaxrl.run.side_by_side import in_threads
 from jaxrl.run.signals import StopRequest
 from jaxrl.run.training import Request, as_first_read, run_training
@@ -49,7 +51,9 @@ def train_together(requests: list[Request]) -> list[Diverged | None]:
     config, env = requests[0].config, as_first_read(requests[0])
     assert isinstance(env, JaxEnv)
     enable_compilation_cache()
-    agents = [on_fastest_path(config, make_agent(x.config, env), Layout())[0] for x in requests]
+    kept = kernels_so_far(requests[0].resume)
+    kernels = on_fastest_path(config, make_agent(config, env), Layout(), kept)[0].network.kernels
+    agents = [placed(make_agent(x.config, env), kernels, Layout()) for x in requests]
     with repeatable(config.run.deterministic):
         sweep = Sweep(agents, env, config.run)
 
@@ -77,6 +81,7 @@ def _shape(request: Request) -> Any:
         request.env.options,
         as_first_read(request).spec.reading,
         request.resume is None,
+        kernels_so_far(request.resume),
         run,
         static,
         config.network,

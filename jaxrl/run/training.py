@@ -39,6 +39,7 @@ from jaxrl.run.logging.logger import Callback, Clock, Logger
 from jaxrl.run.logging.tensorboard import require_writer
 from jaxrl.run.logging.tracking import Tracker
 from jaxrl.run.memory import check_memory
+from jaxrl.run.same_kernels import as_on_all_hosts, kernels_so_far
 from jaxrl.run.signals import StopRequest
 from jaxrl.run.storage import task_files
 from jaxrl.run.storage.checkpoints import import_orbax
@@ -209,10 +210,12 @@ def run_training(request: Request) -> dict[str, Any]:
 
     building = time.perf_counter()
     with hosts.together(), ThreadPoolExecutor(1) as builder:
-        building_kernels = builder.submit(on_fastest_path, config, agent, layout)
+        kept = kernels_so_far(request.resume)
+        building_kernels = builder.submit(on_fastest_path, config, agent, layout, kept)
         _import_slow_libraries()  # A C++ compiler leaves the other cores idle.
         agent, fall_back = building_kernels.result()
         folder = folder or (RunFolder.fresh(f"{algo}-{env.name}") if writes else None)
+    agent, fall_back = as_on_all_hosts(agent, fall_back)
     clock.compile_sec += time.perf_counter() - building
     chosen = hosts.exchange(folder and str(folder.path))[0]
     folder = folder or RunFolder(chosen)

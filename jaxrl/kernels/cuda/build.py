@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import importlib.util
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,11 +15,6 @@ from jaxrl.kernels.native.build import BuildError
 SOURCES = Path(__file__).parent
 FLAGS = ("-std=c++17", "-O3", "-w", "-Xcompiler=-fPIC,-fvisibility=hidden")
 LEAST_CAPABILITY = 8.0  # Ampere brought bfloat16.
-
-
-def switched_on() -> bool:
-    """They are off unless asked for, because they have run only on an emulator."""
-    return os.environ.get("JAXRL_CUDA_KERNELS") == "1"
 
 
 def has_gpu() -> bool:
@@ -47,14 +41,19 @@ def compiler() -> list[str]:
     raise BuildError("no nvcc")
 
 
+def toolchain() -> str:
+    """The version of `nvcc`. Raises `BuildError` where no kernel could be built for this GPU."""
+    if float(capability()) < LEAST_CAPABILITY:
+        raise BuildError(f"this GPU's compute capability is under {LEAST_CAPABILITY}")
+    return native.run([*compiler(), "--version"])
+
+
 @functools.cache
 def load(name: str, ways: tuple[str, ...], *defines: str) -> tuple[ctypes.CDLL, Sequence[str]]:
     """The library of `name`.cu, and the names under which XLA knows its `ways`."""
-    if float(capability()) < LEAST_CAPABILITY:
-        raise BuildError(f"this GPU's compute capability is under {LEAST_CAPABILITY}")
+    version = toolchain()
     target = f"-arch=sm_{capability().replace('.', '')}"
     command = [*compiler(), *FLAGS, target, "-include", str(SOURCES / "device.h"), *defines]
-    version = native.run([*compiler(), "--version"])
     return native.register(
         native.built(command, SOURCES / f"{name}.cu", version), name, ways, "CUDA"
     )

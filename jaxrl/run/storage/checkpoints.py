@@ -164,11 +164,24 @@ def read_step(folder: Path, step: int) -> Checkpoint:
         raise UserError(f"Checkpoint {folder / str(step)} is damaged ({_cause(error)}).") from None
 
 
-def _read(path: Path) -> Checkpoint:
+def latest_note(folder: Path) -> dict[str, Any] | None:
+    """The newest that is whole, in its own format. Its arrays would take far longer to read."""
+    for step in reversed(saved_steps(folder)):
+        with contextlib.suppress(Exception):  # Reading the checkpoint says what is wrong.
+            return _read_note(folder / str(step))
+    return None
+
+
+def _read_note(path: Path) -> dict[str, Any]:
     note = json.loads((path / "note" / "metadata").read_bytes())
     if note.pop("sha256") != _digest(note):
         raise ValueError("its note does not match its checksum")
     check_format(note, path, CHECKPOINT_VERSION)
+    return note
+
+
+def _read(path: Path) -> Checkpoint:
+    note = _read_note(path)
     index = note.pop("arrays")
     arrays = {name: np.empty(shape, dtype) for name, (dtype, shape, _) in index.items()}
     with (
