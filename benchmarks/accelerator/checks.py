@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from benchmarks.accelerator.jobs import SMALL_NETWORK
 from benchmarks.accelerator.network import agent_for, gradient, outputs, random_minibatch
 from benchmarks.speed.our_contender import Job
 from benchmarks.speed.synthetic_frames import SyntheticFrames
-from envs.procgen.engine.painter import paint
+from envs.procgen.engine.painter import PAINTER_TRIAL, paint
 from envs.procgen.jax_env import FRAME_SIDE
 from jaxrl.backend.platforms import exact_products
+from jaxrl.kernels.cuda import build, verdicts
+from jaxrl.kernels.native.build import BuildError
 from jaxrl.run.storage.checkpoints import read_latest
 from jaxrl.run.storage.folder import RunFolder
 
@@ -30,6 +33,28 @@ MOST_PIXELS_DIFFERING = 1e-3
 LEAST_RETURN = 195  # Random play gets 22.
 
 
+type Check = Callable[[Job], dict[str, Any]]
+
+
+def _lack_of_cuda() -> str | None:
+    try:
+        return None if build.has_gpu() and build.toolchain() else "no NVIDIA GPU"
+    except BuildError as error:
+        return str(error)
+
+
+def _where_possible(check: Check) -> Check:
+    """A machine that cannot build our trunk has not failed its check."""
+
+    @functools.wraps(check)
+    def checked(job: Job) -> dict[str, Any]:
+        lack = job["kernels"] == "native" and _lack_of_cuda()
+        return {"absent": lack} if lack else check(job)
+
+    return checked
+
+
+@_where_possible
 def parity(job: Job) -> dict[str, Any]:
     """UGTC's values and gradient, against the CPU path that the tests hold to PyTorch's."""
     cpu, device = jax.devices("cpu")[0], jax.devices()[0]
@@ -82,9 +107,16 @@ def games(job: Job) -> dict[str, Any]:
     same = all(map(np.array_equal, results, cpu_results))
     differing = float((frames != cpu_frames).any(axis=-1).mean())
     passed = same and differing <= MOST_PIXELS_DIFFERING
-    return {"passed": passed, "same_rewards_and_ends": same, "pixels_differing": differing}
+    row = {"passed": passed, "same_rewards_and_ends": same, "pixels_differing": differing}
+    if _lack_of_cuda():
+        return row
+    # `paint` would hide a wrong kernel, by giving way to XLA's.
+    ours = verdicts.verdict(PAINTER_TRIAL, needed=True)
+    row |= {"our_painter_agrees": ours.agrees, "our_painters_speedup": ours.speedup}
+    return row | {"passed": passed and ours.agrees, "against_our_painter": ours.reason}
 
 
+@_where_possible
 def resume(job: Job) -> dict[str, Any]:
     """With `deterministic`, two updates against one, a checkpoint, and one more."""
     names = "num_envs", "num_steps", "kernels", "precision", "num_devices", *SMALL_NETWORK

@@ -7,7 +7,6 @@ import envs
 from benchmarks.accelerator.network import count_flops
 from benchmarks.speed.our_contender import Job
 from envs.registry import find
-from jaxrl.kernels.cuda import build as cuda_build
 from jaxrl.support.errors import UserError
 
 # Each part's weight in sharing out the time.
@@ -26,9 +25,7 @@ SMALL_NETWORK = {"channels": [16], "image_features": 8}
 def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Job]]:
     """Jobs by part and name. One that holds `absent` says why it cannot run here."""
     main = {**find("bigfish").preset(None), "algo": "ugtc", "env": "bigfish"}
-    # Asked for by name, our kernel fails a job where it would otherwise give way to XLA's.
-    has_ours = platform == "gpu" and cuda_build.switched_on()
-    main["kernels"] = "native" if has_ours else "xla"
+    main["kernels"] = "xla"
     main |= (SMALL_MAIN_JOB | SMALL_NETWORK) if small else {}
     flops = count_flops(main := _training(main, least_steps=0))
     main["flops_per_step"] = flops["training"]
@@ -38,16 +35,18 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
     network = hosted | {"kind": "network", "flops_per_step": flops["gradient"]}
     precisions = PRECISIONS[:1] if small else PRECISIONS
     ways: dict[str, Job] = {precision: {"precision": precision} for precision in precisions}
-    if has_ours:
-        ways["float32"] = {"precision": "float32", "kernels": "xla"}
-        ways["bfloat16, XLA's trunk"] = {"kernels": "xla"}
+    checks: dict[str, Job] = {
+        "parity": hosted | {"kind": "parity"},
+        "resume": hosted | {"kind": "resume", "num_steps": 4 if small else 32},
+        "learning": {"kind": "learning", "total_steps": 51_200 if small else 102_400},
+        "games": {"kind": "games", "num_envs": 2 if small else 64, **no_art},
+    }
+    if platform == "gpu":
+        # Asked for by name, our trunk fails a job where it would otherwise give way to XLA's.
+        ways["bfloat16, our trunk"] = ours = {"kernels": "native"}
+        checks |= {f"{name}, our trunk": checks[name] | ours for name in ("parity", "resume")}
     return {
-        "checks": {
-            "parity": hosted | {"kind": "parity"},
-            "games": {"kind": "games", "num_envs": 2 if small else 64, **no_art},
-            "resume": hosted | {"kind": "resume", "num_steps": 4 if small else 32},
-            "learning": {"kind": "learning", "total_steps": 51_200 if small else 102_400},
-        },
+        "checks": checks,
         "network": {
             **{
                 f"peak, {precision}": {"kind": "peak", "precision": precision}
