@@ -107,7 +107,8 @@ def games(job: Job) -> dict[str, Any]:
     same = all(map(np.array_equal, results, cpu_results))
     differing = float((frames != cpu_frames).any(axis=-1).mean())
     passed = same and differing <= MOST_PIXELS_DIFFERING
-    row = {"passed": passed, "same_rewards_and_ends": same, "pixels_differing": differing}
+    row: dict[str, Any] = {"passed": passed, "same_rewards_and_ends": same}
+    row["pixels_differing"] = differing
     if _lack_of_cuda():
         return row
     # `paint` would hide a wrong kernel, by giving way to XLA's.
