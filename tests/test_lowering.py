@@ -10,7 +10,7 @@ from jaxprs import equations, read_by_the_host
 from probes import Counter, OnHost, configure, trainer_for
 
 import envs
-from jaxrl import Transitions
+from jaxrl import Transitions, make_train
 from jaxrl.backend import platforms, program
 from jaxrl.config.methods import ALGORITHMS, default_config
 from jaxrl.kernels.paths import Kernels
@@ -79,6 +79,7 @@ def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp
         ("ppo", "racer", {}),
         ("dqn", "CartPole-v1", {}),
         ("pqn", "Breakout-MinAtar", {}),
+        ("td3", "Pendulum-v1", {}),
     ],
 )
 def test_a_default_rollout_has_no_branch_for_the_host_to_read(algo, name, settings):
@@ -86,6 +87,20 @@ def test_a_default_rollout_has_no_branch_for_the_host_to_read(algo, name, settin
     assert read_by_the_host(trainer) == []
     if algo == "dqn":
         assert read_by_the_host(trainer, "cpu") == ["while", "while"]
+
+
+@pytest.mark.slow
+def test_td3_learns_the_same_when_it_discards_the_steps_that_are_not_due(monkeypatch):
+    def trained():
+        sizes = {"num_steps": 12, "total_steps": 12, "learning_starts": 4, "replay_size": 16}
+        training = make_train("Pendulum-v1", "td3", head_sizes=(8,), batch_size=4, **sizes)
+        return jax.jit(training.run)(jax.random.key(0))[0].agent
+
+    skipping = trained()
+    monkeypatch.setattr(platforms, "by_platform", lambda *x, cpu, accelerator: accelerator(*x))
+    discarding = trained()
+    assert skipping.steps_learnt > 4
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), skipping, discarding)
 
 
 def test_a_cpus_remedies_stay_on_the_cpu():
@@ -119,6 +134,7 @@ def test_deterministic_gives_a_gpu_options_that_xla_knows(monkeypatch):
         with program.repeatable(wanted):
             program.Program(jax.numpy.negative, np.float32(1))
     assert asked == [None, program.REPEATABLE_GPU_OPTIONS]
+    assert asked[1]["xla_gpu_per_fusion_autotune_cache_dir"] == ""
     lowered = jax.jit(jax.numpy.negative).lower(1.0)
     assert lowered.compile(asked[1])(1.0) == -1
     with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option"):

@@ -86,6 +86,8 @@ def test_every_float_setting_may_be_traced(algo, monkeypatch):
         (OnHost(Counter()), "ppo", {}, "is stepped from the host. jaxrl.train takes either"),
         (Counter(), "bc", {}, "needs jaxrl.train"),
         (Counter(), "ppo", {"num_seeds": 4}, "Use jax.vmap over keys"),
+        (Counter(), "ppo", {"device": "cuda"}, "Your own jit"),
+        (Counter(), "ppo", {"deterministic": True}, "Your own jit"),
         (Counter(), "ppo", {"learning_rat": 1}, "Did you mean learning_rate"),
         (Counter(), "ppo", {"gamma": jnp.float32(2)}, "must be at most 1"),
         (MaskedBandit(), "pqn", {"num_minibatches": 7}, "does not divide"),

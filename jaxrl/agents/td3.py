@@ -57,12 +57,18 @@ class TD3(rl.OffPolicy):
         next_q = self.critic_values(state.target_critics, following.features, action).min(axis=0)
         state, metrics = self.fit_critics(state, records, next_q, critic_key)
 
+        # The replay stays outside: an accelerator might copy it to choose between two states.
+        replay = state.replay
+
         def improve(_: Any, state: Any) -> Any:
+            state = state._replace(replay=replay)
+
             def loss(outputs: rl.Outputs) -> tuple[jax.Array, None]:
                 return self.actor_loss(state, outputs, records), None
 
-            return self.move_targets(self.fit_actor(state, records.obs, loss)[0])
+            state = self.move_targets(self.fit_actor(state, records.obs, loss)[0])
+            return state._replace(replay=None)
 
-        # A loop of one turn or none: through a `cond`, XLA would copy the state.
-        turns = jnp.int32(state.steps_learnt % self.policy_delay == 0)
-        return jax.lax.fori_loop(0, turns, improve, state), metrics
+        due = state.steps_learnt % self.policy_delay == 0
+        state = rl.repeat_if(due, 1, improve, state._replace(replay=None))
+        return state._replace(replay=replay), metrics

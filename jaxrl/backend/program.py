@@ -19,7 +19,12 @@ CPU_OPTIONS = {
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # No atomic sums, and no choice of kernels by timing them.
-REPEATABLE_GPU_OPTIONS = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+REPEATABLE_GPU_OPTIONS = {
+    "xla_gpu_deterministic_ops": True,
+    "xla_gpu_autotune_level": 0,
+    # XLA reads what earlier runs timed before it asks whether timing is off.
+    "xla_gpu_per_fusion_autotune_cache_dir": "",
+}
 # A larger constant, such as a game's art, is passed in: compiling would copy it many times over.
 LARGEST_CONSTANT_BYTES = 2**22
 
