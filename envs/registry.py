@@ -16,7 +16,6 @@ from envs import procgen
 from envs.adapters import gymnax_ids, own
 from envs.adapters.atari_options import AtariOptions, refuse_familiar_id
 from envs.adapters.envpool_batch import import_envpool
-from envs.adapters.lazy_imports import import_deferring
 from envs.adapters.library_options import LibraryOptions, joined
 from envs.adapters.wrapped import as_wrapper, wrapped
 from envs.minihack.options import MiniHackOptions
@@ -96,11 +95,8 @@ def _import(module: str) -> Any:
 
 
 def _gymnax(name: str, options: Any) -> Environment:
-    # gymnax imports these only to draw, and they take most of its start-up.
-    adapter = import_deferring(
-        f"{__package__}.adapters.gymnax_env", ("seaborn", "matplotlib.pyplot")
-    )
-    return adapter.from_id(name, options)
+    _import("adapters.gymnax_stand_ins").import_gymnax()
+    return _import("adapters.gymnax_env").from_id(name, options)
 
 
 def _procgen(name: str, options: procgen.ProcgenOptions) -> Environment:

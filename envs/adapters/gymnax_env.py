@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -14,8 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
+from jax._src.xla_bridge import backends_are_initialized
 
 from envs.adapters.gymnax_ids import MinAtarOptions
+from envs.adapters.gymnax_stand_ins import with_numpy
 from envs.adapters.library_options import LibraryOptions
 from jaxrl.backend.hashed_random import hashing_key
 from jaxrl.core.environment import JaxEnv, Observation, Outcome
@@ -25,19 +28,36 @@ from jaxrl.support.errors import UserError
 
 
 class GymnaxEnv(JaxEnv):
-    def __init__(self, env: Any, params: Any) -> None:
-        self._env, self._params = env, params
+    def __init__(self, env: Any, params: Any, make: Callable[[], Any] | None = None) -> None:
+        """With `make`, the two only show the spaces, and it makes the real ones on first use."""
+        self._made, self._make = None if make else (env, params), make
+        self._is_built_in = type(env).__module__.startswith("gymnax.")
+        self._limit = getattr(params, "max_steps_in_episode", None)
         self.spec = Spec(
-            observation=_space(self._env.observation_space(self._params)),
-            action=_space(self._env.action_space(self._params)),
+            observation=_space(env.observation_space(params)),
+            action=_space(env.action_space(params)),
         )
+
+    def _env_and_params(self) -> tuple[Any, Any]:
+        if self._made is None:
+            assert self._make
+            with jax.core.eval_context():  # First use is often inside a trace.
+                self._made = self._make()
+        return self._made
+
+    @property
+    def _env(self) -> Any:
+        return self._env_and_params()[0]
+
+    @property
+    def _params(self) -> Any:
+        return self._env_and_params()[1]
 
     @property
     def steps_between_time_limits(self) -> int:  # type: ignore[override]
         """Only gymnax's own are known to count their steps from 0."""
-        limit = getattr(self._params, "max_steps_in_episode", None)
-        known = type(self._env).__module__.startswith("gymnax.") and isinstance(limit, int)
-        return max(limit or 1, 1) if known else 1
+        known = self._is_built_in and isinstance(self._limit, int)
+        return max(self._limit or 1, 1) if known else 1
 
     def reset(self, key: jax.Array) -> tuple[Any, Observation]:
         obs, state = self._env.reset_env(key, self._params)
@@ -105,8 +125,8 @@ class CompactMinAtar(GymnaxEnv):
 
     steps_between_time_limits = GymnaxEnv.steps_between_time_limits
 
-    def __init__(self, env: Any, params: Any) -> None:
-        super().__init__(env, params)
+    def __init__(self, env: Any, params: Any, make: Callable[[], Any] | None = None) -> None:
+        super().__init__(env, params, make)
         planes = Box(env.obs_shape, "bool", 0, 1)
         self.spec = dataclasses.replace(self.spec, observation=planes)
 
@@ -128,23 +148,34 @@ def adapter_for(env: Any) -> type[OwnGymnaxEnv]:
 
 
 def from_id(name: str, options: Any = None) -> GymnaxEnv:
+    compact = isinstance(options, MinAtarOptions) and options.compact
+    adapter = CompactMinAtar if compact else GymnaxEnv
+    make = functools.partial(_make, name, options)
+    if backends_are_initialized():
+        return adapter(*make())
+    with with_numpy():  # So that the device can still be chosen.
+        return adapter(*make(np.asarray), make)
+
+
+def _make(name: str, options: Any, as_array: Any = jnp.asarray) -> tuple[Any, Any]:
     try:
         env, params = gymnax.make(name)
     except OSError as error:
         raise UserError(f"{name} downloads its data, which failed: {error}") from None
     if isinstance(options, LibraryOptions) and options.env_options:
-        env, params = _with_options(name, env, params, options)
-    compact = isinstance(options, MinAtarOptions) and options.compact
-    return (CompactMinAtar if compact else GymnaxEnv)(env, params)
+        return _with_options(name, env, params, options, as_array)
+    return env, params
 
 
-def _with_options(name: str, env: Any, params: Any, options: LibraryOptions) -> tuple[Any, Any]:
+def _with_options(
+    name: str, env: Any, params: Any, options: LibraryOptions, as_array: Any
+) -> tuple[Any, Any]:
     """An option is an argument of the environment's class, or a field of its parameters."""
     arguments = {p.name: p.default for p in inspect.signature(type(env)).parameters.values()}
     fields = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
     passed = options.passed_on(name, arguments | fields)
     env, params = gymnax.make(name, **{k: x for k, x in passed.items() if k in arguments})
-    values = {k: jnp.asarray(x) if isinstance(x, list) else x for k, x in passed.items()}
+    values = {k: as_array(x) if isinstance(x, list) else x for k, x in passed.items()}
     changed = {k: x for k, x in values.items() if k in fields}
     if name == "CartPole-v1" and changed.keys() & {"masscart", "masspole", "length"}:
         # gymnax stores these two beside what they follow from, and reads only them.
