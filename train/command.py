@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from jaxrl.run.signals import Stopped
+from jaxrl.runners.devices.selection import explaining_full_device, stay_on_cpu
 from jaxrl.support.errors import RunFailed, UserError
 from jaxrl.support.progress import say
 
@@ -15,8 +16,11 @@ def run(main: Callable[..., object], *args: Any, **kwargs: Any) -> NoReturn:
     """Calls `main` with the command line's words first. A user's mistake is one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not fail in an ASCII locale.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if {"-h", "--help"} & {*sys.argv[1:]}:
+        stay_on_cpu()
     try:
-        main(sys.argv[1:], *args, **kwargs)
+        with explaining_full_device():
+            main(sys.argv[1:], *args, **kwargs)
     except (UserError, RunFailed) as error:
         print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

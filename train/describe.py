@@ -1,11 +1,13 @@
 """Prints an environment's contract, and checks it by random play."""
 
+import os
 import statistics
 
 from envs import registry
 from jaxrl.core.environment import Environment, JaxEnv
 from jaxrl.core.spaces import Box, is_image
 from jaxrl.runners.checks.environment import check_declarations, play_randomly
+from jaxrl.runners.devices.selection import stay_on_cpu
 from jaxrl.support.errors import UserError
 from jaxrl.support.settings import Count, override, settings, values_of
 from train import flags
@@ -43,6 +45,8 @@ def main(argv: list[str]) -> None:
     if (name := flags.single(words, "env")) is None:
         flags.parse(words, {"options": DescribeOptions()}, prog, __doc__)
         raise UserError("Name an environment with --env.")
+    if not os.environ.get("JAX_PLATFORMS"):  # Some environments exist only for a GPU.
+        stay_on_cpu()
     entry = registry.find(name, words.get("env_options"))
     groups = {
         "options": DescribeOptions(),

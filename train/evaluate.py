@@ -19,7 +19,6 @@ from jaxrl.run.storage import task_files
 from jaxrl.run.storage.folder import RunFolder, write_json
 from jaxrl.run.storage.loading import load
 from jaxrl.runners.checks.environment import check_declarations
-from jaxrl.runners.devices.plan import select_device
 from jaxrl.runners.play.mixed_evaluation import make_evaluator
 from jaxrl.runners.play.policy import Policy
 from jaxrl.support.errors import UserError, counted
@@ -27,7 +26,7 @@ from jaxrl.support.files import as_json
 from jaxrl.support.progress import Progress, say
 from jaxrl.support.settings import Index, Range, override, refuse_unused, settings, values_of
 from jaxrl.support.statistics import mean_interval
-from train import flags, pyre_model, reference_model
+from train import beside, flags, pyre_model, reference_model
 from train.command import run
 from train.reference_flags import renamed
 
@@ -88,10 +87,7 @@ def main(argv: list[str]) -> dict[str, Any]:
         flags.show_help(groups, prog, __doc__)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
-    # Before the environment is found: importing one may make JAX look for its devices.
-    select_device(
-        override(groups["options"], {"device": flags.single(words, "device") or "auto"}).device
-    )
+    beside.open_device(words)
     if is_run and "env" not in words:
         task_files.require_remakable(RunFolder(home))
     import_named({"env": name, "wrapper": stored.get("wrapper")}, paths[0], chosen=words)

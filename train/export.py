@@ -12,6 +12,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.export.formats import FORMATS, Graph
 from jaxrl.run.storage.folder import RunFolder, replacing
 from jaxrl.run.storage.loading import load
+from jaxrl.runners.devices.selection import stay_on_cpu
 from jaxrl.runners.play.policy import Policy
 from jaxrl.support.errors import UserError
 from jaxrl.support.files import as_json, local_path
@@ -49,6 +50,7 @@ def main(argv: list[str]) -> Path:
     options = flags.parse(words, {"options": ExportOptions()}, prog, __doc__)["options"]
     if len(paths) != 1 or not options.formats:
         raise UserError("Name one run folder, and at least one format.")
+    stay_on_cpu()
     folder = RunFolder.existing(paths[0])
     choice = {name: getattr(options, name) for name in ("seed", "latest", "agent", "network")}
     policy = load(folder.path, precision="float32", **choice)

@@ -31,7 +31,7 @@ from jaxrl.support.settings import (
     settings,
     values_of,
 )
-from train import flags
+from train import beside, flags
 from train.command import run
 
 BUILT_IN = ("oracle", "random")
@@ -55,6 +55,8 @@ class RecordOptions:
     """Drop the episodes that miss the environment's goal, such as MiniHack's stairs."""
     seed: Index = 0
     """Seeds the levels and the sampling."""
+    device: Literal["auto", "cpu", "cuda", "tpu"] = "auto"
+    """Where to compute."""
 
 
 def main(argv: list[str]) -> Demonstrations:
@@ -70,6 +72,7 @@ def main(argv: list[str]) -> Demonstrations:
         asked = {flag: values for flag, values in words.items() if flag in ("", "help")}
         flags.parse(asked, {"options": RecordOptions()}, prog, __doc__)
         raise UserError("Name the file to write, and then a run with --policy or an --env.")
+    beside.open_device(words)
     if would_import:
         import_named({"env": name}, RunFolder(runs[0]).path)
     if runs and "help" not in words:

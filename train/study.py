@@ -10,6 +10,8 @@ from jaxrl.run.signals import Stopped
 from jaxrl.run.storage.folder import RunFolder, write_text
 from jaxrl.run.together import sweep_of, train_together
 from jaxrl.run.training import Request, run_training
+from jaxrl.runners.devices.selection import select_device, stay_on_cpu, wants_cpu
+from jaxrl.runners.devices.sharing import claim_gpus
 from jaxrl.support.errors import Diverged, RunFailed, UserError, counted
 from jaxrl.support.files import checksums, local_path
 from jaxrl.support.progress import say
@@ -20,7 +22,7 @@ from train.markdown import escaped
 from train.reporting import tables
 from train.reporting.runs import uneven_options
 from train.studies import slurm, tuning
-from train.studies.grid import Cell, Grid, read_grid
+from train.studies.grid import Cell, Grid, read_grid, read_placement
 from train.studies.results import Results, require_same_files
 
 
@@ -47,7 +49,8 @@ def main(argv: list[str]) -> None:
     if options.status + options.slurm + (options.cell is not None) > 1:
         raise UserError("--status, --cell and --slurm each go alone.")
     out = local_path(options.out or f"runs/{paths[0].stem}")
-    grid = read_grid(file := paths[0], out)
+    _open_device(file := paths[0], options)
+    grid = read_grid(file, out)
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
     study = Study(grid, Results(out, grid.outline, grid.reading))
@@ -68,6 +71,18 @@ def main(argv: list[str]) -> None:
             study.finish(f"python -m train.study {Path(file.parent.name, file.name)}")
     except OSError as error:
         raise UserError(f"Cannot write in {out}: {error.strerror}.") from None
+
+
+def _open_device(file: Path, options: StudyOptions) -> None:
+    runs = read_placement(file)
+    if len(named := sorted({run.device for run in runs} - {"auto"})) > 1:
+        raise UserError(f"{file}: A study has one device, and this names {' and '.join(named)}.")
+    if options.status or options.slurm:
+        return stay_on_cpu()
+    device = named[0] if named else "auto"
+    if options.cell is not None and not wants_cpu(device):
+        claim_gpus(max((run.num_devices or 1 for run in runs), default=1))
+    select_device(device)
 
 
 @dataclasses.dataclass

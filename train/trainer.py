@@ -22,11 +22,10 @@ from jaxrl.core.readings import READING
 from jaxrl.parts.demonstrations.file import Demonstrations
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.storage.task_files import require_remakable, stored_settings, with_copies
-from jaxrl.run.training import Request, run_training, stored_reading
+from jaxrl.run.training import Request, device_in, run_training, stored_reading
 from jaxrl.runners.checks.environment import check_declarations
-from jaxrl.runners.devices.hosts import HostSettings, join, together
-from jaxrl.runners.devices.plan import select_device
-from jaxrl.runners.settings import RunSettings
+from jaxrl.runners.devices.hosts import HostSettings, join, split_gpus, together
+from jaxrl.runners.devices.selection import select_device, stay_on_cpu, wants_cpu
 from jaxrl.support.errors import UserError
 from jaxrl.support.files import local_path
 from jaxrl.support.progress import say
@@ -147,8 +146,7 @@ def _resolve(
     from_file = read_settings(local_path(config_file)) if config_file else {}
     stored = stored_settings(RunFolder.existing(resume)) if resume else {}
     first = {name: flags.single(words, name) for name in READ_FIRST if name in words}
-    device = (stored | from_file | first).get("device", "auto")
-    select_device(override(RunSettings(), {"device": device}).device)
+    _open_device(device_in(stored | from_file | first), words)
     if "help" in words:
         stored, from_file = without_code(stored), without_code(from_file)
     if resume:
@@ -228,6 +226,17 @@ def _resolve(
         describe.print_contract(env)
         return None
     return Request(config, env, selection.run_dir, resume, selection.fresh_episodes, plan=plan)
+
+
+def _open_device(device: str, words: dict[str, list[str]]) -> None:
+    describes = {name: x for name, x in words.items() if name == "describe_only"}
+    if "help" in words or flags.read({"": [], **describes}, [Selection(env="")]).get(
+        "describe_only"
+    ):
+        return stay_on_cpu()
+    if words.keys() & option_types(HostSettings) and not wants_cpu(device):
+        split_gpus()
+    select_device(device)
 
 
 def _leading(config: Config) -> list[str]:

@@ -15,7 +15,7 @@ from jaxrl.run.side_by_side import in_threads
 from jaxrl.run.signals import StopRequest
 from jaxrl.run.training import Request, as_first_read, run_training
 from jaxrl.runners.compiled.sweep import Sweep
-from jaxrl.runners.devices.plan import select_device
+from jaxrl.runners.devices.selection import explaining_full_device, select_device
 from jaxrl.support.errors import Diverged, UserError
 from jaxrl.support.progress import silence_this_thread
 
@@ -44,6 +44,7 @@ def sweep_of(requests: list[Request], only_if_quicker: bool = True) -> list[Requ
     return alike
 
 
+@explaining_full_device()
 def train_together(requests: list[Request]) -> list[Diverged | None]:
     """Only the first reports its progress. A signal, or an error in one, saves and stops all."""
     config, env = requests[0].config, as_first_read(requests[0])

@@ -47,12 +47,14 @@ from jaxrl.run.storage.parent import Parent
 from jaxrl.run.storage.resume import Saved, check_unchanged, find_checkpoints, rewind
 from jaxrl.runners.checks.environment import check_declarations
 from jaxrl.runners.devices import hosts
-from jaxrl.runners.devices.plan import plan, select_device
+from jaxrl.runners.devices.plan import plan
+from jaxrl.runners.devices.selection import explaining_full_device, select_device
+from jaxrl.runners.settings import RunSettings
 from jaxrl.runners.trainer import Trainer
 from jaxrl.support.errors import RunFailed, UserError, counted
 from jaxrl.support.files import checksums
 from jaxrl.support.progress import say, silence
-from jaxrl.support.settings import refuse_unknown, values_of
+from jaxrl.support.settings import override, refuse_unknown, values_of
 
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 
@@ -92,6 +94,9 @@ def train(
 
     `callback(log, row)` follows each row of the logs, which are "train", "evals" and "curriculum".
     """
+    # First of all, since checking an environment starts JAX.
+    stored = {} if resume is None else task_files.stored_settings(RunFolder.existing(resume))
+    select_device(device_in(stored | settings))
     check_declarations(env := as_environment(env))
     _check_callback(callback)
     if env.held_out:
@@ -106,6 +111,11 @@ def train(
             request, run_dir=run_dir, fresh_episodes=fresh_episodes, callback=callback
         )
     )
+
+
+def device_in(settings: dict[str, Any]) -> str:
+    """Among settings that have not been checked yet."""
+    return override(RunSettings(), {"device": settings.get("device", "auto")}).device
 
 
 def _with_stored_options(env: Environment, resume: PathLike | None, data: Any) -> Environment:
@@ -170,8 +180,10 @@ def make_request(
     return Request(resolved.config, env, resume=resume, plan=resolved)
 
 
+@explaining_full_device()
 def run_training(request: Request) -> dict[str, Any]:
     select_device(request.config.run.device)
+    hosts.require_joined()
     whole_env = as_first_read(request)
     request = dataclasses.replace(request, env=without_unread_parts(request.config, whole_env))
     config, env, clock = request.config, request.env, Clock()

@@ -24,6 +24,7 @@ from jaxrl.networks.options import TORSO_SETTINGS
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.run.training import Request, make_request
 from jaxrl.runners.checks.environment import check_declarations
+from jaxrl.runners.settings import RunSettings
 from jaxrl.support.errors import UserError
 from jaxrl.support.files import checksums
 from jaxrl.support.settings import (
@@ -126,6 +127,19 @@ def read_grid(path: Path, out: Path | None = None) -> Grid:
     values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
     try:
         return _spell_out(values, _beginning(out) if out else Beginning())
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def read_placement(path: Path) -> list[RunSettings]:
+    """Each method's `device` and `num_devices`, which must be known before `read_grid` traces."""
+    values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
+    methods = [values.get("settings", {}) | own for own in values.get("methods", {}).values()]
+    try:
+        return [
+            override(RunSettings(), {k: own[k] for k in ("device", "num_devices") if k in own})
+            for own in methods
+        ]
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 

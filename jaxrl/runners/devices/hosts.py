@@ -3,15 +3,19 @@
 import contextlib
 import ipaddress
 import json
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
-from jaxrl.support.errors import RunFailed, UserError
+from jaxrl.runners.devices import hardware, sharing
+from jaxrl.runners.devices.selection import stay_on_cpu
+from jaxrl.support.errors import RunFailed, UserError, counted
 from jaxrl.support.progress import say
 from jaxrl.support.settings import Count, Index, settings
 
@@ -65,6 +69,47 @@ def join(options: HostSettings) -> None:
             "--distributed found no Slurm job step (start it with srun) and no Cloud TPU. "
             "Elsewhere, give --coordinator, --num-processes and --process-id instead."
         ) from None
+    if _store() is not None:
+        # Under --distributed, or with JAX_LOCAL_DEVICE_IDS, JAX shares them out itself.
+        is_ours = not (options.distributed or os.environ.get("JAX_LOCAL_DEVICE_IDS"))
+        gpus = hardware.visible_gpus() if is_ours else []
+        seen = {"machine": gpus and hardware.query("uuid"), "gpus": gpus}
+        _store().key_value_set(f"jaxrl/gpus/{global_state.process_id}", json.dumps(seen))
+
+
+def _store() -> Any:
+    """The coordinator's keys and values, the only way to talk before JAX has taken its devices."""
+    return global_state.client
+
+
+def split_gpus() -> None:
+    """After `join`: processes that see the same GPUs each take an equal part of them."""
+    if _store() is None:
+        return
+    seen = [
+        json.loads(_store().blocking_key_value_get(f"jaxrl/gpus/{index}", JOIN_SECONDS * 1000))
+        for index in range(global_state.num_processes)
+    ]
+    for each in seen:
+        if 0 < len(each["gpus"]) < seen.count(each):
+            stay_on_cpu()  # Where they can still tell each other of the refusal.
+            raise UserError(
+                f"{seen.count(each)} processes share {counted(len(each['gpus']), 'GPU')}, and "
+                "each needs its own. Start fewer on that machine, or give --device cpu."
+            )
+    own, before = seen[global_state.process_id], seen[: global_state.process_id]
+    if own["gpus"] and seen.count(own) > 1:
+        share = len(own["gpus"]) // seen.count(own)
+        sharing.use_only(own["gpus"][before.count(own) * share :][:share])
+
+
+def require_joined() -> None:
+    """A TPU slice's runtime counts all of its hosts, but checkpoints need JAX's coordinator too."""
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise UserError(
+            f"This is one of a slice's {jax.process_count()} hosts. Start the command on each with "
+            "--distributed, or from Python call jax.distributed.initialize first."
+        )
 
 
 def _is_loopback(address: str) -> bool:
@@ -102,7 +147,8 @@ def together() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        exchange(str(error))
+        with contextlib.suppress(RuntimeError):  # The refusal may be that JAX cannot start.
+            exchange(str(error))
         raise
     for index, refusal in enumerate(exchange(None)):
         if refusal:

@@ -1,4 +1,4 @@
-"""Picks the platform, and decides how a run is spread over its devices."""
+"""Decides how a run is spread over its devices."""
 
 import itertools
 import math
@@ -12,26 +12,6 @@ from jaxrl.core.environment import Environment, HostEnv, JaxEnv
 from jaxrl.core.mix import members_of
 from jaxrl.runners.settings import RunSettings
 from jaxrl.support.errors import UserError
-
-
-def select_device(name: str) -> None:
-    """Must come before the first computation, which fixes JAX's platform for the process."""
-    if name == "auto":
-        return
-    before = jax.config.jax_platforms
-    # The CPU stays available beside an accelerator, for callbacks and host arrays.
-    jax.config.update("jax_platforms", name if name == "cpu" else f"{name},cpu")
-    try:
-        found = jax.devices(name)[0].platform == jax.default_backend()
-    except RuntimeError:
-        found = False
-    if not found:
-        jax.config.update("jax_platforms", before)
-        hint = f"It needs the hardware, and jaxrl's `{name}` extra: `pip install '.[{name}]'`."
-        raise UserError(
-            f"device is {name}, but JAX cannot use one here. "
-            + ("Set JAX_PLATFORMS=cpu." if name == "cpu" else hint)
-        )
 
 
 def plan(
