@@ -57,3 +57,9 @@ def rewound(run, copy, step):
         for later in filter(lambda saved: saved > step, saved_steps(folder)):
             shutil.rmtree(folder / str(later))
     return copy
+
+
+def plain_pool(x):
+    """IMPALA's max-pool, as XLA has it."""
+    padding = (0, 0), (1, 1), (1, 1), (0, 0)
+    return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)

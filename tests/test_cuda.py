@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import plain_pool
 
 from jaxrl.kernels import xla
 from jaxrl.kernels.cuda import trunk
@@ -34,7 +35,7 @@ def plain_trunk(layers, images, design):
         return xla.conv(x, rounded(kernel), 1, 1) + bias
 
     for units in design.block_units:
-        z = xla.max_pool(rounded(conv(z)))
+        z = plain_pool(rounded(conv(z)))
         for _ in range(units):
             z = rounded(z + conv(jax.nn.relu(rounded(conv(jax.nn.relu(z))))))
     return z
@@ -110,7 +111,7 @@ def assert_exact_on_small_integers(design):
         return z + conv(jax.nn.relu(conv(jax.nn.relu(z), first)), second)
 
     for entry, inner in trunk.load(design):
-        compare(trunk._pooled, lambda weights, x: xla.max_pool(conv(x, weights)), entry, 1)
+        compare(trunk._pooled, lambda weights, x: plain_pool(conv(x, weights)), entry, 1)
         compare(trunk._residual_unit, unit, inner, 2)
 
 

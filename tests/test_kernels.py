@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import plain_pool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -75,9 +76,26 @@ def test_portable_conv(height, width, taps, stride, padding):
 
 @settings(max_examples=8)
 @given(st.integers(1, 9), st.integers(1, 9))
-def test_portable_pool_with_ties(height, width):
-    x = random(0, 2, height, width, 3).round()
-    assert_same(value_and_gradient(portable.max_pool, x), value_and_gradient(xla.max_pool, x), 1e-6)
+def test_pools_with_ties(height, width):
+    x, bias = random(0, 2, height, width, 3).round(), random(1, 3)
+    expected = value_and_gradient(lambda x, bias: plain_pool(x) + bias, x, bias)
+    for kernels in (Kernels("portable"), Kernels("xla")):
+        pool = functools.partial(kernels.max_pool, signs=True)
+        assert_same(value_and_gradient(lambda *x, pool=pool: pool(*x)[0], x, bias), expected, 1e-6)
+    np.testing.assert_array_equal(pool(x, bias)[1], plain_pool(x) + bias > 0)
+
+
+@pytest.mark.parametrize("channels", [5, 32])
+def test_a_mask_comes_back_from_its_bits(channels):
+    mask = random(0, 2, 3, channels) > 0
+    np.testing.assert_array_equal(xla.kept_as_bits(mask), mask)
+
+
+def test_a_biass_gradient_is_summed_in_float32():
+    """In bfloat16 a running sum of ones stops at 256, and 1,001 is no number at all."""
+    x = jnp.zeros((1001, 2), jnp.bfloat16)
+    gradient = jax.grad(lambda b: xla.add_bias(x, b).sum(dtype=jnp.float32))(jnp.zeros(2))
+    assert gradient.tolist() == [1001, 1001]
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(40, 2), (3, 20)])
@@ -269,8 +287,8 @@ def test_padding_after_is_tensorflows_pool(monkeypatch, compiler):
         return value_and_gradient(lambda w: trunk.apply(w, frames), weights)
 
     ours = run(Kernels("native"), "after")
-    monkeypatch.setattr(xla, "max_pool", lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"))
-    assert_same(ours, run(Kernels()), 1e-5)
+    monkeypatch.setattr(portable, "max_pool", lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"))
+    assert_same(ours, run(Kernels("portable")), 1e-5)
 
 
 def dense_stack(rows, widths, share_not_zero=1.0, seed=0):

@@ -66,7 +66,7 @@ def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp
             text = each.traced.lower(lowering_platforms=(platform,)).as_text()
             calls = set(re.findall(r"custom_call @(\w+)", text))
             assert not [call for call in calls if re.search("jaxrl|lapack|callback", call)]
-            assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed|optimization_b)", text)
+            assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)", text)
             products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32>, .*", text)
             assert all("HIGHEST" in line for line in products)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.metadata
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import jax
 from jax.experimental import topologies
 
 from benchmarks.packages import installed_apart
+from jaxrl.kernels.cuda.trial import Verdict
 
 PLUGIN = "jax-cuda13-plugin"
 # NVIDIA's published figures for the H100 SXM, in the form of XLA's GpuTargetConfigProto.
@@ -39,10 +41,12 @@ SOFTWARE = "dnn_version_info {major: 9, minor: 12} runtime_version {major: 13}"
 
 
 def find_plugin() -> str:
-    """Call this before JAX starts. Returns the plugin's name and version."""
+    """Its name and version. Without it this command starts again, since JAX looks on import."""
     if not list(importlib.metadata.distributions(name=PLUGIN)):
         wanted = f"{PLUGIN}[with-cuda]=={jax.__version__}"
-        sys.path.append(str(installed_apart(wanted, f"cuda-for-jax-{jax.__version__}")))
+        folder = installed_apart(wanted, f"cuda-for-jax-{jax.__version__}")
+        paths = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(folder)]))
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONPATH": paths})
     jax.config.update("jax_platforms", "cpu")
     return f"{PLUGIN} {importlib.metadata.version(PLUGIN)}"
 
@@ -58,7 +62,16 @@ def h100s(count: int) -> list[Any]:
 
 
 @contextlib.contextmanager
-def as_on_a_gpu() -> Iterator[None]:
-    """The library chooses as it would there."""
-    with mock.patch("jax.default_backend", return_value="gpu"):
+def as_on_a_gpu(our_kernels: bool = False) -> Iterator[None]:
+    """The library chooses as it would there, if `our_kernels` had won their check or lost it."""
+    facts = {
+        "jax.default_backend": "gpu",
+        "jaxrl.kernels.cuda.build.has_gpu": our_kernels,
+        "jaxrl.kernels.cuda.build.capability": "9.0",
+        "jaxrl.kernels.cuda.build.multiprocessors": H100["core_count"],
+        "jaxrl.kernels.cuda.verdicts.verdict": Verdict(True, wins=True),
+    }
+    with contextlib.ExitStack() as stack:
+        for function, answer in facts.items():
+            stack.enter_context(mock.patch(function, return_value=answer))
         yield

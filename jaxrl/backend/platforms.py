@@ -17,6 +17,11 @@ def by_platform(*args: Any, cpu: Callable[..., Any], accelerator: Callable[..., 
     return jax.lax.platform_dependent(*args, cpu=cpu, default=accelerator)
 
 
+def launches_kernels() -> bool:
+    """For a choice that changes no result, but is too large to be traced both ways."""
+    return jax.default_backend() == "gpu"
+
+
 def cpu_barrier[Tree](tree: Tree) -> Tree:
     """Parts what a CPU's compiler would fuse badly. Elsewhere that would cost a kernel launch."""
     return by_platform(tree, cpu=jax.lax.optimization_barrier, accelerator=lambda tree: tree)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -61,18 +62,17 @@ class Program:
             placed = {"in_shardings": shardings[0], "out_shardings": shardings[1]}
             platform = next(iter(jax.tree.leaves(shardings)[0].device_set)).platform
         jitted = jax.jit(function, donate_argnums=donate, **placed)
-        self._constants: tuple[Any, ...]
         self.name = function.__name__.strip("_")
         example = jax.tree.map(_unplaced, example)
         with exact_products():
-            self.traced, self._constants = jitted.trace(*example), ()
-        if large := [x for x in self.traced.jaxpr.consts if _is_large(x)]:
+            self.traced = jitted.trace(*example)
+        self._large = [x for x in self.traced.jaxpr.consts if _is_large(x)]
+        self._everywhere = shardings and _replicated(jax.tree.leaves(shardings)[0])
+        if self._large:
             if shardings:
-                everywhere = _replicated(jax.tree.leaves(shardings)[0])
-                placed["in_shardings"] = (*shardings[0], everywhere)
-                large = [_on_devices(x, everywhere) for x in large]
+                placed["in_shardings"] = (*shardings[0], self._everywhere)
             opened = jax.jit(_taking_constants(self.traced), donate_argnums=donate, **placed)
-            self.traced, self._constants = opened.trace(*example, large), (jax.device_put(large),)
+            self.traced = opened.trace(*example, jax.tree.map(_unplaced, self._large))
         lowered = self.traced.lower()
         self.output_shapes = lowered.out_info
         options: Any = None
@@ -93,6 +93,11 @@ class Program:
 
     def __call__(self, *args: Any) -> Any:
         return self._compiled.result()(*args, *self._constants)
+
+    @functools.cached_property
+    def _constants(self) -> tuple[Any, ...]:
+        """Placed on the first call, so that a program compiles for a device that is not there."""
+        return ([_on_devices(x, self._everywhere) for x in self._large],) if self._large else ()
 
 
 def _is_large(constant: Any) -> bool:
@@ -118,7 +123,7 @@ def _replicated(like: Any) -> Any:
 
 
 def _on_devices(array: Any, sharding: Any) -> jax.Array:
-    if len(sharding.device_set) == 1:
+    if not sharding or len(sharding.device_set) == 1:
         return jax.device_put(array, sharding)
     return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)
 

@@ -70,8 +70,17 @@ class Kernels:
             return product.matmul(x, kernel)
         return x @ kernel if self.path == "xla" else portable.matmul(x, kernel)
 
-    def max_pool(self, x: jax.Array) -> jax.Array:
-        return xla.max_pool(x) if self.path == "xla" else portable.max_pool(x)
+    def add_bias(self, x: jax.Array, bias: jax.Array) -> jax.Array:
+        """An accelerator waits on memory, so there the sum stays as narrow as `x`."""
+        return xla.add_bias(x, bias) if self.path == "xla" else x.astype(jnp.float32) + bias
+
+    def max_pool(
+        self, x: jax.Array, bias: jax.Array, signs: bool
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """As `xla.max_pool`. A bias changes no winner, so it is added to the smaller array."""
+        if self.path == "xla":
+            return xla.max_pool(x, bias, signs)
+        return self.add_bias(portable.max_pool(x), bias), None
 
     def __str__(self) -> str:
         names = {"xla": "XLA's kernels", "portable": "portable JAX", "native": "native C++ kernel"}

@@ -20,61 +20,67 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Arra
     )
 
 
-@jax.custom_jvp
 def add_bias(x: jax.Array, bias: jax.Array) -> jax.Array:
     """In the type of `x`, so that cuDNN does it within the convolution before."""
-    return x + bias.astype(x.dtype)
+    return _add_rounded(x, bias.astype(x.dtype), bias)
 
 
-@add_bias.defjvp
-def _add_bias_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+@jax.custom_jvp
+def _add_rounded(x: jax.Array, rounded: jax.Array, bias: jax.Array) -> jax.Array:
+    return x + rounded
+
+
+@_add_rounded.defjvp
+def _add_rounded_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The bias's gradient is a sum of millions of terms, which needs float32."""
-    of_x, of_bias = tangents
-    return add_bias(*primals), (of_x.astype(jnp.float32) + of_bias).astype(of_x.dtype)
+    of_x, _, of_bias = tangents
+    return _add_rounded(*primals), (of_x.astype(jnp.float32) + of_bias).astype(of_x.dtype)
 
 
 @jax.custom_jvp
-def relu(x: jax.Array) -> jax.Array:
-    """Its gradient reads its result, so its input need not be stored, or even written."""
+def relu(x: jax.Array, positive: jax.Array | None = None) -> jax.Array:
+    """Its gradient reads `positive`, or else the result, so `x` need not even be written."""
     return jnp.maximum(x, 0)
 
 
-# XLA would turn `result > 0` back into `x > 0`.
-relu.defjvps(lambda tangent, result, x: jnp.where(result != 0, tangent, 0))
+@relu.defjvp
+def _relu_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    result, positive = relu(*primals), primals[1]
+    # XLA would turn `result > 0` back into `x > 0`.
+    return result, jnp.where(result != 0 if positive is None else positive, tangents[0], 0)
 
 
-@jax.custom_jvp
-def masked_relu(x: jax.Array) -> jax.Array:
-    """For a relu that takes a pass of its own: that also writes a bit for each number."""
-    return jnp.maximum(x, 0)
+def kept_as_bits(mask: jax.Array) -> jax.Array:
+    """The same mask, by way of a word for every 16 channels."""
+    if mask.shape[-1] % 16:
+        return mask
+    bits = 1 << jnp.arange(16, dtype=jnp.uint16)
+    words = jnp.where(mask.reshape(*mask.shape[:-1], -1, 16), bits, 0).sum(-1, jnp.uint16)
+    return (lax.optimization_barrier(words)[..., None] & bits != 0).reshape(mask.shape)
 
 
-@masked_relu.defjvp
-def _masked_relu_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    (x,), (tangent,) = primals, tangents
-    if x.shape[-1] % 16:
-        return jax.jvp(relu, primals, tangents)
-    bits = jnp.uint16(1) << jnp.arange(16, dtype=jnp.uint16)
-    positive = (x > 0).reshape(*x.shape[:-1], -1, 16)
-    mask = lax.optimization_barrier(jnp.where(positive, bits, 0).sum(-1, jnp.uint16))
-    return masked_relu(x), jnp.where((mask[..., None] & bits != 0).reshape(x.shape), tangent, 0)
+def max_pool(x: jax.Array, bias: jax.Array, signs: bool = False) -> tuple[jax.Array, Any]:
+    """The 3 x 3 max-pool of stride 2, padded by 1, plus `bias`; and with `signs`, where above 0.
 
-
-@jax.custom_jvp
-def max_pool(x: jax.Array) -> jax.Array:
-    """The 3 x 3 max-pool of stride 2, padded by 1 on both sides. The first of equal values wins."""
-    return functools.reduce(jnp.maximum, _taps(x, -jnp.inf))
-
-
-@max_pool.defjvp
-def _max_pool_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """Keeps a byte for each winner. XLA's own gradient searches the input again, and scatters."""
-    (best, *others), winner = _taps(*primals, -jnp.inf), jnp.int8(0)
+    A byte keeps each sign and winner, which is the first of equal values. XLA's own gradient
+    searches the whole input again, and scatters.
+    """
+    (best, *others), winner = _taps(lax.stop_gradient(x), -jnp.inf), jnp.uint8(0)
     for index, tap in enumerate(others, 1):
-        best, winner = jnp.maximum(best, tap), jnp.where(tap > best, jnp.int8(index), winner)
-    winner = lax.optimization_barrier(winner)
-    won = (jnp.where(winner == index, tap, 0) for index, tap in enumerate(_taps(*tangents, 0)))
-    return best, functools.reduce(jnp.add, won)
+        best, winner = jnp.maximum(best, tap), jnp.where(tap > best, jnp.uint8(index), winner)
+    kept = lax.optimization_barrier(2 * winner + (signs and add_bias(best, bias) > 0))
+    return add_bias(_pooled(x, best, kept >> 1), bias), kept & 1 == 1 if signs else None
+
+
+@jax.custom_jvp
+def _pooled(x: jax.Array, best: jax.Array, winner: jax.Array) -> jax.Array:
+    return best
+
+
+@_pooled.defjvp
+def _pooled_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    won = (jnp.where(primals[2] == i, tap, 0) for i, tap in enumerate(_taps(tangents[0], 0)))
+    return _pooled(*primals), functools.reduce(jnp.add, won)
 
 
 def _taps(x: jax.Array, outside: float) -> list[jax.Array]:

@@ -105,25 +105,21 @@ def _blocks(
         return native.trunk(layers, images, kernels.bfloat16, design)
 
     unused = iter(layers)
-    # An accelerator waits on memory, and a CPU on its conversions.
-    stream = kernels.precision if kernels.path == "xla" else "float32"
 
-    def conv(x: jax.Array, pooled: bool = False) -> jax.Array:
+    def conv(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         kernel, bias = next(unused)
-        x = kernels.conv(x, kernel, stride=1, padding=1)
-        # A bias changes no winner, and after the pool it meets a quarter as many numbers.
-        return xla.add_bias((kernels.max_pool(x) if pooled else x).astype(stream), bias)
+        return kernels.conv(x, kernel, stride=1, padding=1), bias
 
-    def activate(z: jax.Array) -> jax.Array:
-        return xla.relu(_standardised(z) if design.normalised else z)
+    def activate(z: jax.Array, positive: jax.Array | None = None) -> jax.Array:
+        return xla.relu(_standardised(z)) if design.normalised else xla.relu(z, positive)
 
     z, units_before = as_fractions(images), None
     for units in design.block_units:
         z = activate(z) if units_before == 0 else z  # Or nothing would part two convolutions.
-        z = conv(z, pooled=True)
+        z, positive = kernels.max_pool(*conv(z), signs=units > 0 and not design.normalised)
         for _ in range(units):
-            z += conv(
-                activate(conv(activate(z) if design.normalised or not _ else xla.masked_relu(z)))
-            )
+            hidden = kernels.add_bias(*conv(activate(z, positive)))
+            z += kernels.add_bias(*conv(activate(hidden)))
+            positive = xla.kept_as_bits(z > 0) if kernels.path == "xla" else None
         units_before = units
     return z.astype(jnp.float32)

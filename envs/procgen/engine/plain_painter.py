@@ -52,22 +52,22 @@ def _with_sprites(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax
 def _by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
     """A pixel looks only at the sprites that reach its square of the frame."""
     sprites, count = Sprites(*table), len(canvas) // PATCH
+    shape = count, PATCH, count, PATCH
     edges = PATCH * jnp.arange(count, dtype=jnp.int32)[:, None]
     across = (sprites.left < edges + PATCH) & (sprites.right > edges)
     down = (sprites.top < edges + PATCH) & (sprites.bottom > edges) & (sprites.layer >= 0)
     ranks = (down[:, None] & across).cumsum(-1, jnp.int16)
-    pixels = edges + jnp.arange(PATCH, dtype=jnp.int32)
+    # Without the barrier, XLA stores the terms that a row of pixels shares.
+    ys, xs = jax.lax.optimization_barrier(jnp.indices(canvas.shape, jnp.int32).reshape(2, *shape))
 
     def with_next(depth: int, painted: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
         patches, done = painted
         rows = (ranks <= done + jnp.arange(depth, dtype=jnp.int16)[:, None, None, None]).sum(-1)
         reaching = table.at[:, rows[:, :, None, :, None]].get(mode="fill", fill_value=-1)
-        # Or XLA stores terms for every row of pixels.
-        reaching = Sprites(*jax.lax.optimization_barrier(reaching))
-        colours = _colours(texels, reaching, pixels, pixels[..., None, None])
+        colours = _colours(texels, Sprites(*reaching), xs, ys)
         return _all_over(patches, colours), done + depth
 
-    painted = with_next(USUAL_DEPTH, (canvas.reshape(count, PATCH, count, PATCH), jnp.int16(0)))
+    painted = with_next(USUAL_DEPTH, (canvas.reshape(shape), jnp.int16(0)))
     deepest, with_more = ranks[..., -1].max(), functools.partial(with_next, FURTHER_DEPTH)
     with jax.named_scope("deep_sprites"):
         patches, _ = jax.lax.while_loop(lambda x: x[1] < deepest, with_more, painted)

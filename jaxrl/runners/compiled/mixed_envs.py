@@ -109,7 +109,9 @@ class MixedEnvs(NamedTuple):
     def _joined(self, parts: list[VectorState]) -> VectorState:
         order = self._order(sum(len(part.episode_length) for part in parts))
         own = tuple(part._replace(obs=None, action_mask=None) for part in parts)
-        return VectorState(own, *joined([part[1:5] for part in parts], order))
+        names = "obs", "action_mask", "episode_return", "episode_length"
+        shared = [{name: getattr(part, name) for name in names} for part in parts]
+        return VectorState(own, **joined(shared, order))
 
 
 def batch_of(env: JaxEnv, num_envs: int) -> VectorEnv | MixedEnvs:

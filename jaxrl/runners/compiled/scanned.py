@@ -1,11 +1,14 @@
 """Training on a JAX environment, as two pure functions. A step is a rollout and an update."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.bundles import bundled_scan
+from jaxrl.backend.hoisting import hoisted
 from jaxrl.backend.layout import BY_ENV, BY_STEP_AND_ENV, REPLICATED, psum
 from jaxrl.backend.platforms import by_platform, exact_products
 from jaxrl.core.environment import JaxEnv, Step
@@ -138,12 +141,23 @@ class ScannedRunner:
         if _keeps_finals(agent):
             finals = windows.empty((envs.obs, envs.action_mask, envs.memory))
 
+        decide_as_at_first = None
+        if agent.experience == "rollouts":  # Its state stays as it is.
+            example = envs.obs, envs.action_mask, drawn[0][0], envs.memory
+            with jax.named_scope("act"):
+                decide_as_at_first = hoisted(
+                    functools.partial(self._decide, agent, start[0]),
+                    example,
+                    envs.episode_length == 0,
+                )
+
         def one_step(carry: Any, drawn: Any) -> tuple[Any, Any]:
-            agent_state, replay, envs, ended, finals = carry
+            (agent_state, replay, finals), (envs, ended) = carry
             t, (noise, randomness, observe_key) = drawn
             obs, mask = envs.obs, envs.action_mask
             with jax.named_scope("act"):
-                decision, memory = self._decide(agent, agent_state, envs, noise, ended == 0)
+                act = decide_as_at_first or functools.partial(self._decide, agent, agent_state)
+                decision, memory = act((obs, mask, noise, envs.memory), ended == 0)
             action = to_environment(action_of(decision), agent.spec.action)
             with jax.named_scope("environment"):
                 after, step = batch.step(
@@ -161,14 +175,14 @@ class ScannedRunner:
                 with jax.named_scope("observe"):
                     whole, step_metrics = agent.observe(whole, *seen, observe_key)
                 agent_state, replay = split_replay(whole)
-            carry = agent_state, replay, after, ended + step.ended, finals
+            carry = (agent_state, replay, finals), (after, ended + step.ended)
             legal = None if mask is None else allows_an_action(mask, agent.spec.action)
             return carry, (row, to_keep(step, keeps_next_obs(agent)), step_metrics, legal)
 
-        first: Any = *start, jnp.zeros_like(envs.episode_length), finals
+        first = (*start[:2], finals), (envs, jnp.zeros_like(envs.episode_length))
         rows = jnp.arange(agent.num_steps), drawn
-        end, (records, steps, step_metrics, legal) = jax.lax.scan(one_step, first, rows)
-        agent_state, replay, envs, _, finals = end
+        end, (records, steps, step_metrics, legal) = bundled_scan(one_step, first, rows)
+        (agent_state, replay, finals), (envs, _) = end
         last_value = None
         if records.final_value is not None:
             value = jax.jit(lambda seen: bootstrap_value(agent, agent_state, *seen))
@@ -181,11 +195,11 @@ class ScannedRunner:
         steps = to_keep(steps, False)._replace(action_mask=legal)
         return (agent_state, replay, envs), rollout, steps, step_metrics
 
-    def _decide(self, agent: Agent, state: Any, envs: Any, noise: Any, playing: jax.Array) -> Any:
+    def _decide(self, agent: Agent, state: Any, seen: Any, playing: jax.Array) -> Any:
         """With whole episodes, a CPU's network rests once every environment has ended its own."""
 
         def act() -> Any:
-            return decide(agent, state, envs.obs, envs.action_mask, noise, envs.memory)
+            return decide(agent, state, *seen)
 
         if not self.whole_episodes:
             return act()

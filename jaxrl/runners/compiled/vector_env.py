@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.bundles import Bundle
 from jaxrl.core.environment import JaxEnv, Observation, Step
 
 # Up to this size, a rollout's resets stay in cache and are better drawn before it starts.
@@ -43,8 +44,8 @@ class Upcoming(NamedTuple):
 
     tasks: jax.Array | None = None
     """Where the agent has chosen them."""
-    episodes: VectorState | None = None
-    """The first few, pre-generated, where a reset is costly."""
+    episodes: Bundle | None = None
+    """The first few as a `VectorState`, pre-generated where a reset is costly."""
 
 
 class VectorEnv(NamedTuple):
@@ -118,7 +119,8 @@ class VectorEnv(NamedTuple):
         keys = jax.random.split(key, self.num_envs * count)
         made = self.reset_each(keys, None if tasks is None else tasks[:, :count].ravel())
         return Upcoming(
-            tasks, jax.tree.map(lambda x: x.reshape(self.num_envs, count, *x.shape[1:]), made)
+            tasks,
+            jax.tree.map(lambda x: x.reshape(self.num_envs, count, *x.shape[1:]), Bundle.of(made)),
         )
 
     def step_with_key(
@@ -164,8 +166,9 @@ class VectorEnv(NamedTuple):
             stats = {**(stats or {}), **more}
         state, ended = going_on, terminated | truncated
         if upcoming.episodes:
-            ready = started < upcoming.episodes.episode_length.shape[1]
-            state = _where(ended & ready, _nth(upcoming.episodes, started), state)
+            ready = started < upcoming.episodes.arrays[0].shape[1]
+            new = _nth(upcoming.episodes, started)
+            state = _where(ended & ready, new, Bundle.of(state)).opened()
             ended &= ~ready
         tasks = _nth(upcoming.tasks, started)
         state = self._replace_ended(state, ended, randomness.reset, curriculum_state, tasks)
@@ -199,17 +202,18 @@ class VectorEnv(NamedTuple):
             new = self.restart(fresh, curriculum_state, state.curriculum, tasks)
             return _where(ended, new, state)
 
-        def reset_a_few(carry: tuple[VectorState, jax.Array]) -> tuple[VectorState, jax.Array]:
-            state, waiting = carry
+        def reset_a_few(carry: tuple[Bundle, jax.Array]) -> tuple[Bundle, jax.Array]:
+            bundle, waiting = carry
             count = math.ceil(RESET_SHARE * len(waiting))
             (rows,) = jnp.nonzero(waiting, size=count, fill_value=len(waiting))
-            own = jax.tree.map(lambda x: x[rows], (state.curriculum, tasks))
-            new = self.restart(fresh[rows], curriculum_state, *own)
-            state = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
-            return state, waiting.at[rows].set(False, mode="drop")
+            own = jax.tree.map(lambda x: x[rows], (bundle.opened().curriculum, tasks))
+            new = Bundle.of(self.restart(fresh[rows], curriculum_state, *own))
+            bundle = jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), bundle, new)
+            return bundle, waiting.at[rows].set(False, mode="drop")
 
         with jax.named_scope("late_reset"):
-            return jax.lax.while_loop(lambda x: x[1].any(), reset_a_few, (state, ended))[0]
+            last = jax.lax.while_loop(lambda x: x[1].any(), reset_a_few, (Bundle.of(state), ended))
+        return last[0].opened()
 
     def _masks(self, env_state: Any) -> Any:
         return jax.vmap(self.env.action_mask)(env_state) if self.env.spec.masked else None
@@ -232,7 +236,7 @@ def _nth(upcoming: Any, index: jax.Array) -> Any:
     )
 
 
-def _where(chosen: jax.Array, new: VectorState, old: VectorState) -> VectorState:
+def _where[Tree](chosen: jax.Array, new: Tree, old: Tree) -> Tree:
     def pick(new: jax.Array, old: jax.Array) -> jax.Array:
         return jnp.where(jnp.expand_dims(chosen, range(1, old.ndim)), new, old).astype(new.dtype)
 

@@ -1,0 +1,34 @@
+"""Moves work out of a loop. XLA's GPU compiler does not, and so casts every weight at each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend.core import Literal, jaxpr_as_fun
+
+from jaxrl.backend.platforms import launches_kernels
+
+
+def hoisted(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
+    """`function`, with what does not depend on its arguments computed now."""
+    if not launches_kernels():
+        return function
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    known, early, late = set(jaxpr.constvars), [], []
+    for equation in jaxpr.eqns:
+        inputs = [x for x in equation.invars if not isinstance(x, Literal)]
+        grows = _size(equation.outvars) > _size(inputs)  # A broadcast is free where it is used.
+        if known.issuperset(inputs) and not equation.effects and not grows:
+            known.update(equation.outvars)
+            early.append(equation)
+        else:
+            late.append(equation)
+    made = [x for equation in early for x in equation.outvars]
+    values = jaxpr_as_fun(jaxpr.replace(invars=[], eqns=early, outvars=made, effects=set()))()
+    rest = jaxpr_as_fun(jaxpr.replace(invars=[*made, *jaxpr.invars], eqns=late))
+    structure = jax.tree.structure(shapes)
+    return lambda *args: structure.unflatten(rest(*values, *jax.tree.leaves(args)))
+
+
+def _size(variables: Any) -> int:
+    return max((getattr(x.aval, "size", 0) for x in variables), default=1)
