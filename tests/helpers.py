@@ -1,6 +1,7 @@
 import csv
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
