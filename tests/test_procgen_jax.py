@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound, slow
 from hypothesis import given
 from hypothesis import strategies as st
 from jaxprs import read_by_the_host
@@ -139,8 +139,10 @@ def test_numpy_states_are_taken_and_bad_actions_and_levels_are_not():
 
 
 @pytest.mark.usefixtures("compiler", "cuda")
-def test_all_painters_give_the_same_bits_for_any_scene():
-    random, side, frames = np.random.default_rng(0), 12, (3, 20)
+@pytest.mark.parametrize(("side", "count"), [(12, 33), slow(16, 450)])
+def test_all_painters_give_the_same_bits_for_any_scene(side, count):
+    """Of 450 sprites, more lie over some patches than the plain painter takes at first."""
+    random, frames = np.random.default_rng(0), (3, 20)
     alpha = random.choice([0, 90, 255], (900, 1))
     texels = np.uint8(np.hstack([random.integers(alpha + 1, size=(900, 3)), alpha])).view("<u4")
     texels = jnp.asarray(texels[:, 0]).at[0].set(0)
@@ -162,7 +164,7 @@ def test_all_painters_give_the_same_bits_for_any_scene():
     tiles = scenes.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
     backdrop = scenes.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
     marks, gauges = (texels[numbers(0, 900, side, side, missing=0.9).clip(0)] for _ in "mg")
-    scene = scenes.Scene(backdrop, (sprites(33), sprites(3)), tiles, sprites(2), marks)
+    scene = scenes.Scene(backdrop, (sprites(count), sprites(3)), tiles, sprites(2), marks)
 
     def painted(paint):
         def row(scenes, gauges):  # The gauges vary along the outer axis alone.

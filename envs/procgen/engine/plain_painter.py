@@ -1,11 +1,13 @@
 """Paints a `Scene` in plain JAX, as suits a GPU or TPU."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from envs.procgen.engine.entities import last_row
 from envs.procgen.engine.scene import Scene, Sprites, Tiles, over, scaled, sprite_table
 from jaxrl.backend.platforms import cpu_barrier
 
@@ -16,15 +18,15 @@ PATCH, USUAL_DEPTH, FURTHER_DEPTH = 8, 48, 4
 
 
 def by_whole_frames(texels: jax.Array, scene: Scene) -> jax.Array:
-    """In a fixed number of steps, as suits a TPU: every pixel looks at everything."""
+    """An RGB frame, from a few passes over all of its pixels."""
     canvas = _fetch(texels, scene.backdrop.rows[:, None] + scene.backdrop.columns)
     if scene.beneath:
-        canvas = _with_sprites(texels, canvas, sprite_table([scene.beneath]))
+        canvas = _with_sprites(texels, canvas, [scene.beneath])
     if scene.tiles:
         canvas = _with_tiles(texels, canvas, scene.tiles)
     if scene.marks is not None:
         canvas = over(canvas, scene.marks)
-    canvas = _with_sprites(texels, canvas, sprite_table(scene.sprites))
+    canvas = _with_sprites(texels, canvas, scene.sprites)
     if scene.gauges is not None:
         canvas = over(canvas, scene.gauges)
     return jax.lax.bitcast_convert_type(canvas, jnp.uint8)[..., :3]
@@ -41,37 +43,48 @@ def _with_tiles(texels: jax.Array, canvas: jax.Array, tiles: Tiles) -> jax.Array
     return canvas
 
 
-def _with_sprites(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
-    table = table[:, jnp.argsort(Sprites(*table).layer, stable=True)]
+def _with_sprites(texels: jax.Array, canvas: jax.Array, groups: Sequence[Sprites]) -> jax.Array:
+    table = sprite_table(groups)
     if table.shape[1] > FEW_SPRITES and len(canvas) % PATCH == 0:
-        return _by_patches(texels, canvas, table)
+        return _by_patches(texels, canvas, Sprites(*table))
+    in_order = table[:, jnp.argsort(Sprites(*table).layer, stable=True)]
     ys, xs = jnp.indices(canvas.shape, jnp.int32, sparse=True)
-    return _all_over(canvas, _colours(texels, Sprites(*table[..., None, None]), xs, ys))
+    return _all_over(canvas, _colours(texels, Sprites(*in_order[..., None, None]), xs, ys))
 
 
-def _by_patches(texels: jax.Array, canvas: jax.Array, table: jax.Array) -> jax.Array:
+def _by_patches(texels: jax.Array, canvas: jax.Array, sprites: Sprites) -> jax.Array:
     """A pixel looks only at the sprites that reach its square of the frame."""
-    sprites, count = Sprites(*table), len(canvas) // PATCH
-    shape = count, PATCH, count, PATCH
-    edges = PATCH * jnp.arange(count, dtype=jnp.int32)[:, None]
-    across = (sprites.left < edges + PATCH) & (sprites.right > edges)
-    down = (sprites.top < edges + PATCH) & (sprites.bottom > edges) & (sprites.layer >= 0)
-    ranks = (down[:, None] & across).cumsum(-1, jnp.int16)
+    shape = (len(canvas) // PATCH, PATCH) * 2
+    depths = _depths(sprites, len(canvas))
     # Without the barrier, XLA stores the terms that a row of pixels shares.
     ys, xs = jax.lax.optimization_barrier(jnp.indices(canvas.shape, jnp.int32).reshape(2, *shape))
 
-    def with_next(depth: int, painted: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+    def with_next(count: int, painted: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
         patches, done = painted
-        rows = (ranks <= done + jnp.arange(depth, dtype=jnp.int16)[:, None, None, None]).sum(-1)
-        reaching = table.at[:, rows[:, :, None, :, None]].get(mode="fill", fill_value=-1)
-        colours = _colours(texels, Sprites(*reaching), xs, ys)
-        return _all_over(patches, colours), done + depth
+        wanted = done + jnp.arange(count, dtype=jnp.int16)
+        rows = last_row(depths == wanted[:, None, None, None])[:, :, None, :, None]
+        reaching = Sprites(*(x.at[rows].get(mode="clip") for x in sprites))
+        reaching = reaching._replace(layer=jnp.where(rows < 0, -1, 0))
+        return _all_over(patches, _colours(texels, reaching, xs, ys)), done + count
 
     painted = with_next(USUAL_DEPTH, (canvas.reshape(shape), jnp.int16(0)))
-    deepest, with_more = ranks[..., -1].max(), functools.partial(with_next, FURTHER_DEPTH)
+    deepest, with_more = depths.max(), functools.partial(with_next, FURTHER_DEPTH)
     with jax.named_scope("deep_sprites"):
-        patches, _ = jax.lax.while_loop(lambda x: x[1] < deepest, with_more, painted)
+        patches, _ = jax.lax.while_loop(lambda x: x[1] <= deepest, with_more, painted)
     return patches.reshape(canvas.shape)
+
+
+def _depths(sprites: Sprites, side: int) -> jax.Array:
+    """[y, x, sprite]: how many others it is drawn over in that patch, or -1 if it is not there."""
+    edges = jnp.arange(0, side, PATCH, dtype=jnp.int32)[:, None]
+    across = (sprites.left < edges + PATCH) & (sprites.right > edges)
+    down = (sprites.top < edges + PATCH) & (sprites.bottom > edges) & (sprites.layer >= 0)
+    reaches, count = down[:, None] & across, len(sprites.layer)
+    order = count * sprites.layer + jnp.arange(count, dtype=jnp.int32)
+    # One exact product does the work of a sort and a running sum.
+    factors = (x.astype(jnp.bfloat16) for x in (reaches, order[:, None] < order))
+    below = jnp.matmul(*factors, preferred_element_type=jnp.float32)
+    return jnp.where(reaches, below.astype(jnp.int16), -1)
 
 
 def _all_over(canvas: jax.Array, layers: jax.Array) -> jax.Array:

@@ -123,9 +123,7 @@ class CoinRun(Game):
         nudge_monsters = functools.partial(_nudge_monsters, cells, crates.only(agent.vy < 0))
         moved, at_crates = move(monsters, controls.x_first(monsters), nudge_monsters)
         things = choose(monsters.alive, moved, things)
-        nudge_agent = functools.partial(_nudge_agent, cells, crates)
-        x_first = controls.x_first(agent, steered=True)
-        agent, landed = move(agent, x_first, nudge_agent, MOST_SUBSTEPS)
+        agent, landed = _moved(agent, controls.x_first(agent, steered=True), cells, crates)
 
         touched = _cells_touched(cells, agent)
         won = (touched == Cell.COIN).any()
@@ -182,20 +180,39 @@ def _accelerated(agent: Entities, controls: Controls, supported: jax.Array) -> E
     )
 
 
-def _nudge_agent(cells: jax.Array, crates: Entities, agent: Entities, dx: Any, dy: Any) -> Any:
-    """A falling agent is pushed clear of a crate, up or down, and then of any it meets there."""
+def _moved(
+    agent: Entities, x_first: jax.Array, cells: jax.Array, crates: Entities
+) -> tuple[Entities, jax.Array]:
+    """A falling agent is pushed clear of a crate, up or down, and then of any it meets there.
+
+    That ends its fall, so it happens once at most. A rehearsal finds where, which costs less than
+    allowing for pushes in every substep.
+    """
     terrain = stopped_by(_ground_of(cells))
+
+    def nudged(agent: Entities, dx: Any, dy: Any) -> tuple[Entities, jax.Array, jax.Array]:
+        agent, blocked = nudge(terrain, agent, dx, dy)
+        return agent, blocked, (dx == 0) & (agent.vy < 0) & crates.touches(agent, SLACK).any()
+
+    def until_it_lands(agent: Entities, dx: Any, dy: Any) -> Any:
+        after, blocked, lands = nudged(agent, dx, dy)
+        return choose(agent.alive, after.only(~lands), agent), blocked, False
 
     def push(_: Any, agent: Entities) -> Entities:
         row = last_row(crates.touches(agent, SLACK))
         crate = crates.at(row)
         clear = to_clear(crate.y, agent.y, crate.ry + agent.ry)
-        return choose(lands & (row >= 0), nudge(terrain, agent, 0.0, clear)[0], agent)
+        return choose(row >= 0, nudge(terrain, agent, 0.0, clear)[0], agent)
 
-    agent, blocked = nudge(terrain, agent, dx, dy)
-    lands = (dx == 0) & (agent.vy < 0) & crates.touches(agent, SLACK).any()
-    agent = unrolled_loop(MOST_PUSHES, push, agent)
-    return agent._replace(vy=jnp.where(lands, 0, agent.vy)), blocked | lands, lands
+    landing = move(agent, x_first, until_it_lands, MOST_SUBSTEPS)[0]._replace(alive=agent.alive)
+    pushed = unrolled_loop(MOST_PUSHES, push, landing)
+
+    def with_its_landing(agent: Entities, dx: Any, dy: Any) -> Any:
+        agent, blocked, lands = nudged(agent, dx, dy)
+        y, vy = choose(lands, (pushed.y, 0), (agent.y, agent.vy))
+        return agent._replace(y=y, vy=vy), blocked | lands, lands
+
+    return move(agent, x_first, with_its_landing, MOST_SUBSTEPS)
 
 
 def _nudge_monsters(
