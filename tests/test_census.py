@@ -106,7 +106,18 @@ def test_only_what_is_constant_and_small_leaves_the_loop(as_for_a_gpu):
     [
         ("ppo", "CartPole-v1", {"recurrent": True}),
         slow("dqn", "CartPole-v1", {"num_seeds": 2}),
-        slow("plr", "maze", {"channels": (16,), "num_steps": 8}),
+        slow(
+            "plr",
+            "maze",
+            {
+                "channels": (16,),
+                "block_units": (0,),
+                "image_features": 8,
+                "num_steps": 8,
+                "num_envs": 4,
+                "epochs": 1,
+            },
+        ),
         slow("ppo", "pyre", {}),
     ],
 )

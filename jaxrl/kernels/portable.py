@@ -6,7 +6,6 @@ transposed left side misses its fast library.
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -81,25 +80,13 @@ def max_pool(x: jax.Array) -> jax.Array:
     return _pool_axis(_pool_axis(x, 2, x.shape[2]), 1, x.shape[1])
 
 
-def _pad(x: jax.Array, axis: int, before: int, after: int, value: Any) -> jax.Array:
-    widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
-    return lax.pad(x, jnp.asarray(value, x.dtype), widths)
-
-
-def _taps(x: jax.Array, axis: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The values before, at and after each window's centre."""
-    x = _pad(x, axis, 0, x.shape[axis] % 2, -jnp.inf)
-    centre, after = (lax.slice_in_dim(x, start, None, 2, axis) for start in (0, 1))
-    return _pad(after, axis, 1, -1, -jnp.inf), centre, after
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _pool_axis(x: jax.Array, axis: int, size: int) -> jax.Array:
     return _pool_forward(x, axis, size)[0]
 
 
 def _pool_forward(x: jax.Array, axis: int, size: int) -> tuple[jax.Array, jax.Array]:
-    before, centre, after = _taps(x, axis)
+    before, centre, after = xla.taps_along(x, axis)
     best = jnp.maximum(jnp.maximum(before, centre), after)
     winner = jnp.where(before == best, 0, jnp.where(centre == best, 1, 2)).astype(jnp.int8)
     return best, winner
@@ -109,7 +96,7 @@ def _pool_backward(
     axis: int, size: int, winner: jax.Array, cotangent: jax.Array
 ) -> tuple[jax.Array]:
     before, centre, after = (jnp.where(winner == tap, cotangent, 0) for tap in range(3))
-    interleaved = jnp.stack([centre, after + _pad(before, axis, -1, 1, 0)], axis + 1)
+    interleaved = jnp.stack([centre, after + xla.pad(before, axis, -1, 1, 0)], axis + 1)
     return (lax.slice_in_dim(lax.collapse(interleaved, axis, axis + 2), 0, size, 1, axis),)
 
 

@@ -1,7 +1,6 @@
 """Layers in plain JAX for GPUs and TPUs, written to move as few bytes as they can."""
 
 import functools
-import itertools
 from typing import Any
 
 import jax
@@ -83,11 +82,18 @@ def _pooled_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return _pooled(*primals), functools.reduce(jnp.add, won)
 
 
+def taps_along(x: jax.Array, axis: int, outside: float = -jnp.inf) -> list[jax.Array]:
+    """The values before, at and after each window's centre."""
+    x = pad(x, axis, 0, x.shape[axis] % 2, outside)
+    centre, after = (lax.slice_in_dim(x, start, None, 2, axis) for start in (0, 1))
+    return [pad(after, axis, 1, -1, outside), centre, after]
+
+
+def pad(x: jax.Array, axis: int, before: int, after: int, value: Any) -> jax.Array:
+    widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return lax.pad(x, jnp.asarray(value, x.dtype), widths) if before or after else x
+
+
 def _taps(x: jax.Array, outside: float) -> list[jax.Array]:
     """For each of the nine places in a window, what all the windows hold there."""
-    taps = []
-    for down, across in itertools.product((1, 0, -1), repeat=2):
-        shifts = (0, 0, 0), (down, -down, 0), (across, -across, 0), (0, 0, 0)
-        shifted = lax.pad(x, jnp.array(outside, x.dtype), shifts)
-        taps.append(lax.slice(shifted, (0, 0, 0, 0), x.shape, (1, 2, 2, 1)))
-    return taps
+    return [tap for row in taps_along(x, 1, outside) for tap in taps_along(row, 2, outside)]
