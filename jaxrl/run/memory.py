@@ -90,7 +90,11 @@ def estimate(
         episodes = [_bytes(jax.eval_shape(x.reset, jax.random.key(0))) for x in members]
         per_env = 3 * max(episodes) + sample // 4
         resets = int(
-            np.mean(np.multiply(episodes, [pregenerated_resets(x, run.num_steps) for x in members]))
+            np.mean(
+                np.multiply(
+                    episodes, [pregenerated_resets(x, run.num_steps, run.num_envs) for x in members]
+                )
+            )
         )
     else:
         assert isinstance(env, HostEnv)

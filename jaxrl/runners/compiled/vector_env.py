@@ -13,6 +13,8 @@ from jaxrl.core.environment import JaxEnv, Observation, Step
 EARLY_RESET_BYTES = 2**20
 # Costly resets are made for this share of a batch at a time.
 RESET_SHARE = 1 / 32
+# Among so many environments, some would run out of pre-generated resets in most rollouts.
+LARGE_BATCH = 512
 
 
 class VectorState(NamedTuple):
@@ -113,7 +115,7 @@ class VectorEnv(NamedTuple):
         return StepRandomness(step_keys, jax.vmap(self.reset_each)(keys) if small else keys)
 
     def upcoming(self, key: jax.Array, num_steps: int, tasks: jax.Array | None = None) -> Upcoming:
-        count = pregenerated_resets(self.env, num_steps)
+        count = pregenerated_resets(self.env, num_steps, self.num_envs)
         if not count:
             return Upcoming(tasks)
         keys = jax.random.split(key, self.num_envs * count)
@@ -222,11 +224,11 @@ class VectorEnv(NamedTuple):
         return jax.tree.map(lambda x, space: x.astype(space.dtype), obs, self.env.spec.observation)
 
 
-def pregenerated_resets(env: JaxEnv, num_steps: int) -> int:
+def pregenerated_resets(env: JaxEnv, num_steps: int, num_envs: int) -> int:
     """For each environment, before a rollout."""
     if not (env.costly_reset and env.steps_for_each_reset) or env.curriculum:
         return 0
-    return min(num_steps, 1 + num_steps // env.steps_for_each_reset)
+    return min(num_steps, 1 + num_steps // env.steps_for_each_reset + (num_envs >= LARGE_BATCH))
 
 
 def _nth(upcoming: Any, index: jax.Array) -> Any:
