@@ -23,7 +23,7 @@ UNWRAPPED = {"wrapper": None, "frame_stack": 1}
 
 def wrap(
     env: Environment | type | str,
-    wrapper: type[Wrapper] | Wrapper | None = None,
+    wrapper: type[Wrapper] | Wrapper | str | None = None,
     *,
     frame_stack: int = 1,
 ) -> Environment:
@@ -36,8 +36,8 @@ def wrap(
     if wrapper is None and frames == 1:
         return inner
     instance = as_wrapper(wrapper)
-    if isinstance(wrapper, Wrapper) and not vars(wrapper):
-        wrapper = type(wrapper)
+    if instance and not (isinstance(wrapper, Wrapper) and vars(wrapper)):
+        wrapper = type(instance)
     if isinstance(inner, Mix):
         outer: Any = inner.with_each(lambda member: wrapped(member, instance, frames))
         outer.frame_stack = outer.members[0].frame_stack

@@ -10,7 +10,8 @@ from jaxrl.config.yaml_file import format_settings
 from jaxrl.run.logging.tables import append_row
 from jaxrl.run.storage.folder import RunFolder
 from train import report
-from train.reporting.runs import find_folders, read_runs
+from train.reporting.naming import read_runs
+from train.reporting.runs import find_folders
 
 PROTOCOL = {"distribution_mode": "easy", "num_levels": 200, "test_num_levels": 0}
 PROTOCOL |= {"eval_levels": "both", "eval_episodes": 5, "eval_actions": "sampled"}

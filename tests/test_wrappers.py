@@ -108,7 +108,8 @@ def test_instances_that_hold_other_arguments_are_other_tasks():
 
     first, same, other = (envs.wrap(Counter(), Scale(x)).name for x in (2, 2, -5))
     assert first == same != other
-    assert envs.wrap("maze", Grey()).options.wrapper == "test_wrappers:Grey"
+    for given in (Grey(), "test_wrappers:Grey"):
+        assert envs.wrap("maze", given).options.wrapper == "test_wrappers:Grey"
 
 
 def test_mistakes():

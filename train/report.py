@@ -16,7 +16,8 @@ from train.command import run
 from train.reporting import latex, tables
 from train.reporting.comparison import compare
 from train.reporting.generalisation import gaps, returns_tables
-from train.reporting.runs import Run, failed_seeds, find_folders, read_runs
+from train.reporting.naming import read_runs
+from train.reporting.runs import Run, failed_seeds, find_folders
 from train.reporting.style import MAPPINGS, Style
 
 CAPTIONS = {

@@ -20,7 +20,7 @@ from train import flags, report
 from train.command import run
 from train.markdown import escaped
 from train.reporting import tables
-from train.reporting.runs import uneven_options
+from train.reporting.naming import uneven_options
 from train.studies import slurm, tuning
 from train.studies.grid import Cell, Grid, read_grid, read_placement
 from train.studies.results import Results, require_same_files

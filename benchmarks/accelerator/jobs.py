@@ -59,7 +59,8 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
             f"bigfish, {engine}, {name}": job | way
             for name, way in ways.items()
             for engine, job in {"JAX engine": in_jax | no_art, frames: hosted}.items()
-        },
+        }
+        | ({} if small else {"bigfish, PPO with wide": _wide() | no_art}),
         "seeds": _seeds(_gymnax(TASKS[1], 64, small) if no_art or small else in_jax, small),
         "gymnax": {
             f"{task}, {size:,} environments": _gymnax(task, size, small)
@@ -75,6 +76,12 @@ def _training(job: Job, least_steps: int) -> Job:
     steps = max(least_steps, job["num_envs"] * job["num_steps"])
     timed = {"kind": "training", "total_steps": steps, "anneal_lr": False, "num_devices": 1}
     return {"precision": "bfloat16", **job, **timed}
+
+
+def _wide() -> Job:
+    job = {**find("bigfish").preset("wide"), "algo": "ppo", "env": "bigfish"}
+    job = _training(job | {"env_options": {"engine": "jax", "preset": "wide"}}, 2**18)
+    return job | {"flops_per_step": count_flops(job)["training"]}
 
 
 def _gymnax(task: str, num_envs: int, small: bool) -> Job:

@@ -34,7 +34,8 @@ def markdown(results: dict[str, Any]) -> Iterator[str]:
         yield from ("", *table(("Check", "Result", "Measured"), rows))
     timed = [_timed(*item) for part in parts if part != "checks" for item in parts[part].items()]
     if timed:
-        yield from ("", *table(("Job", "Speed", "TFLOP/s", "Share of peak", "Notes"), timed))
+        header = "Job", "Speed", "Modelled for an H100", "TFLOP/s", "Share of peak", "Notes"
+        yield from ("", *table(header, timed))
 
 
 def _measured(row: dict[str, Any]) -> str:
@@ -53,4 +54,5 @@ def _timed(name: str, row: dict[str, Any]) -> list[str]:
     notes += [f"{part} {share:.0%}" for part, share in row.get("time_shares", {}).items()]
     speed = outcome(row) if "steps_per_sec" in row else ""
     share = f"{row['share_of_peak']:.1%}" if "share_of_peak" in row else ""
-    return [name, speed, f"{row['flops_per_sec'] / 1e12:.3g}", share, ", ".join(notes)]
+    model = f"{row['modelled_steps_per_sec']:,.0f}" if "modelled_steps_per_sec" in row else ""
+    return [name, speed, model, f"{row['flops_per_sec'] / 1e12:.3g}", share, ", ".join(notes)]

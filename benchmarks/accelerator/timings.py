@@ -11,9 +11,11 @@ import jax.numpy as jnp
 
 from benchmarks.accelerator.jobs import CALLS_IN_A_ROUND
 from benchmarks.accelerator.network import agent_for, gradient, random_minibatch
+from benchmarks.census.counts import count, modelled_seconds
 from benchmarks.speed.our_contender import Job, Rounds, set_up
 from benchmarks.speed.timing import PEERS, Contender, race, spread
 from jaxrl.backend.program import Program
+from jaxrl.runners.compiled.scanned_trainer import ScannedTrainer
 from jaxrl.runners.pools import open_pool
 
 ROUNDS = 3
@@ -46,7 +48,7 @@ def network(job: Job) -> Timing:
 
     def measure() -> dict[str, Any]:
         rate = _rate_of_calls(rows, learn, *draw(key))
-        return {"steps_per_sec": rate, "kernels": agent.network.kernels.name}
+        return {"steps_per_sec": rate, "kernels": agent.network.kernels.name, **_model(rows, learn)}
 
     return Timing([draw, learn], measure)
 
@@ -61,7 +63,11 @@ def training(job: Job) -> Timing:
             rate = _rate(job["total_steps"], lambda: parts.update(rounds.one_round()))
         largest = max(program.memory_bytes() for program in rounds.trainer.programs)
         shares = {name.removesuffix("_sec"): x / sum(parts.values()) for name, x in parts.items()}
-        facts = {"program_bytes": largest, "kernels": rounds.trainer.agent.network.kernels.name}
+        kernels = rounds.trainer.agent.network.kernels.name
+        facts: dict[str, Any] = {"program_bytes": largest, "kernels": kernels}
+        if isinstance(trainer := rounds.trainer, ScannedTrainer):
+            steps = trainer.num_seeds * trainer.num_envs * trainer.num_steps
+            facts |= _model(steps, trainer.programs[-1])
         return {"steps_per_sec": rate, "time_shares": shares, **facts}
 
     return Timing(rounds.trainer.programs, measure)
@@ -77,6 +83,12 @@ def pytorch(job: Job) -> dict[str, Any]:
         functools.partial(open_pool, env, job["num_envs"], 1),
     )
     return race([peer], ROUNDS)["peer"]
+
+
+def _model(steps: int, program: Program) -> dict[str, float]:
+    """The census's model of an H100, for the very program that was timed."""
+    counts = count(program.wait().as_text() or "")
+    return {"modelled_steps_per_sec": steps / modelled_seconds(counts)}
 
 
 def _rate_of_calls(amount: int, program: Program, *inputs: Any) -> dict[str, float]:

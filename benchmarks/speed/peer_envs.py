@@ -10,6 +10,7 @@ import jax
 from benchmarks.failures import last_line
 from benchmarks.speed.hardware import hardware
 from jaxrl.backend.cache import cache_dir
+from jaxrl.runners.devices.hardware import cuda_extra
 from jaxrl.support.progress import say
 
 REQUIREMENTS = {
@@ -36,10 +37,8 @@ def peer_python(name: str, given: list[str]) -> str:
     name = name if name in REQUIREMENTS else "torch"  # Stable-Baselines3 shares PyTorch's.
     folder, requirements = cache_dir("peers") / name, REQUIREMENTS[name]
     if name == "rejax" and hardware().platform != "cpu":
-        requirements = [
-            *requirements,
-            "jax[cuda13]" if hardware().platform == "gpu" else "jax[tpu]",
-        ]
+        extra = cuda_extra() if hardware().platform == "gpu" else "tpu"
+        requirements = [*requirements, f"jax[{'cuda13' if extra == 'cuda' else extra}]"]
     python, stamp = str(folder / "bin" / "python"), folder / "installed"
     if not stamp.exists() or stamp.read_text() != " ".join(requirements):
         say(f"Installing {' '.join(requirements)} into {folder}, once.")

@@ -14,7 +14,8 @@ from jaxrl.support import statistics
 from jaxrl.support.statistics import Interval
 from train.reporting.baselines import baselines
 from train.reporting.comparison import by_method, methods_of, tasks_of
-from train.reporting.runs import Run, details, differing_options, qualified
+from train.reporting.naming import details, differing_options, qualified
+from train.reporting.runs import Run
 
 SPLITS: tuple[Split, ...] = ("train", "test")
 ENGINES = {"envpool": "EnvPool", "jax": "the JAX engine"}
