@@ -1,6 +1,5 @@
 """What is counted: each job is a run, with its own defaults, whose programs are compiled."""
 
-import functools
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +14,7 @@ from benchmarks.census.compiler import as_on_a_gpu, h100s
 from benchmarks.census.counts import count
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.procgen import GAMES
+from envs.registry import find
 from jaxrl.backend import program
 from jaxrl.config.factory import make_agent, make_trainer, on_fastest_path, without_unread_parts
 from jaxrl.core.environment import Environment
@@ -59,12 +59,14 @@ def all_jobs() -> dict[str, Job]:
 
 def take_census(job: Job, texts: Path | None = None) -> dict[str, Any]:
     """Each program's counts. Its compiled text goes into the folder `texts`."""
-    with as_on_a_gpu(job.our_kernels), mock.patch.object(program._compilers, "submit", _postponed):
+    # Each compiles below, alone, so that its time is its own.
+    with as_on_a_gpu(job.our_kernels), mock.patch.object(program._compilers, "submit"):
         run, programs = _programs(job)
     rows = {}
     for each in programs:
         started = time.process_time()
-        compiled: Any = each.wait()
+        with jax.default_device(h100s(job.gpus)[0]):
+            compiled: Any = each.traced.lower().compile()
         rows[each.name] = {
             "compile_cpu_seconds": round(time.process_time() - started, 1),
             "scratch_bytes": compiled.memory_analysis().temp_size_in_bytes,
@@ -75,17 +77,12 @@ def take_census(job: Job, texts: Path | None = None) -> dict[str, Any]:
     return {"num_envs": run.num_envs, "num_steps": run.num_steps, "programs": rows}
 
 
-def _postponed(compile_now: Any, options: Any) -> Any:
-    """So that each program compiles alone, and its time is its own."""
-    return mock.Mock(result=functools.cache(lambda: compile_now(options)))
-
-
 def _programs(job: Job) -> tuple[Any, list[program.Program]]:
     env, devices = _environment(job), h100s(job.gpus)
     with tempfile.TemporaryDirectory() as scratch:
         settings = {"data": _demonstration(env, scratch)} if job.algo in ("bc", "dt") else {}
         if job.algo == "ugtc" and job.env == FROM_THE_HOST:
-            settings = dict(envs.make("bigfish", engine="jax").preset)
+            vars(env)["preset"] = find("bigfish").preset(None)
         config = make_request(env, job.algo, settings).config
         env = without_unread_parts(config, env)
         layout = plan(config.run, env, devices)[0]
@@ -93,9 +90,8 @@ def _programs(job: Job) -> tuple[Any, list[program.Program]]:
         trainer = make_trainer(config, env, agent)
     if job.gpus > 1 or job.preset or job.our_kernels:  # Evaluation is much the same, on one GPU.
         return config.run, trainer.programs
-    with jax.default_device(devices[0]):
-        player = agent.network, trainer.policy_shapes
-        evaluator = Evaluator(*player, env, config.run.eval_episodes, greedy=True)
+    player = agent.network, trainer.policy_shapes
+    evaluator = Evaluator(*player, env, config.run.eval_episodes, greedy=True)
     return config.run, [*trainer.programs, evaluator.program]
 
 

@@ -57,7 +57,9 @@ class BigFish(Game):
         self, state: Pond, controls: Controls, time: jax.Array, draws: Draws
     ) -> tuple[Pond, Result]:
         agent, fish = fly(state.agent, controls, TOP_SPEED, SIDE), state.fish.drifted()
-        agent, (eaten, fatal) = unrolled_scan(self._meet, agent, fish, reverse=True, on_cpu=8)
+        agent, (eaten, fatal) = unrolled_scan(
+            self._meet, agent, fish, reverse=True, unroll=10, on_cpu=8
+        )
         fish, overflow = fish.only(~eaten & fish.within(SIDE)).joined_by(
             self._new_fish(fish, draws)
         )
