@@ -46,6 +46,8 @@ ENTRY %main (x: bf16[50]) -> f32[100,10] {
   %x = bf16[50]{0} parameter(0)
   %conv = (bf16[25]{0}, u8[4096]{0}) custom-call(%x, %x), custom_call_target="__cudnn$convForward", metadata={op_name="jit(f)/update/conv"}
   %sum = bf16[50]{0} all-reduce-start(%x), metadata={op_name="jit(f)/update/psum"}
+  %if = bf16[8]{0} conditional(%x), true_computation=%resets, false_computation=%asks, metadata={op_name="observe/cond"}
+  %case = bf16[8]{0} conditional(%x), branch_computations={%asks, %asks, %resets}, metadata={op_name="act/cond"}
   %done = bf16[50]{0} all-reduce-done(%sum)
   ROOT %loop = f32[100,10]{1,0} while(%x), condition=%asks, body=%step, metadata={op_name="jit(f)/rollout/while"}, backend_config={"known_trip_count":{"n":"7"}}
 }
@@ -58,9 +60,11 @@ def test_a_program_is_counted_as_by_hand():
         "update": {"launches": 2, "bytes": (2 * 100 + 50) + 2 * 100, "collectives": 1},
         "rollout": {"launches": 7, "bytes": 7 * (10 + 4 + 40)},
         "environment": {"launches": 7, "bytes": 7 * 2, "waits": 7},
+        "observe": {"launches": 2, "bytes": 32 + 2, "waits": 1},
+        "act": {"launches": 3, "bytes": 2 + 2 + 32, "waits": 1},
         "late_reset": {"launches": 7, "bytes": 7 * 32},
     }
-    assert counts.modelled_seconds(found) == pytest.approx(16 * 2e-6 + 7 * 20e-6 + 842 / 3e12)
+    assert counts.modelled_seconds(found) == pytest.approx(21 * 2e-6 + 9 * 20e-6 + 912 / 3e12)
 
 
 def test_every_agent_is_in_the_census():

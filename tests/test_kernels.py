@@ -82,13 +82,15 @@ def test_pools_with_ties(height, width):
     for kernels in (Kernels("portable"), Kernels("xla")):
         pool = functools.partial(kernels.max_pool, signs=True)
         assert_same(value_and_gradient(lambda *x, pool=pool: pool(*x)[0], x, bias), expected, 1e-6)
-    np.testing.assert_array_equal(pool(x, bias)[1], plain_pool(x) + bias > 0)
+    np.testing.assert_array_equal(
+        jax.jvp(pool, (x, bias), (x, bias))[0][1], plain_pool(x) + bias > 0
+    )
 
 
 @pytest.mark.parametrize("channels", [5, 32])
 def test_a_mask_comes_back_from_its_bits(channels):
-    mask = random(0, 2, 3, channels) > 0
-    np.testing.assert_array_equal(xla.kept_as_bits(mask), mask)
+    x = random(0, 2, 3, channels)
+    np.testing.assert_array_equal(jax.jvp(xla.positive, (x,), (x,))[0], x > 0)
 
 
 def test_a_biass_gradient_is_summed_in_float32():

@@ -75,7 +75,7 @@ def all_work(module: Module) -> Iterator[Work]:
                 yield from visit(kernel.called("body"), times, scopes)
             elif kernel.operation == "conditional":
                 yield Work(scopes, kernel, times, 0, waits=True)
-                listed = kernel.attribute(r"branch_computations=\{([^}]*)")
+                listed = kernel.attribute(r"(branch_computations=\{[^}]*|true_computation=\S+ \S+)")
                 for branch in re.findall(r"%([^\s,]+)", listed):
                     yield from visit(branch, times, scopes)
             elif kernel.operation == "call":

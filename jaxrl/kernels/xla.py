@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -37,49 +38,59 @@ def _add_rounded_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]
 
 
 @jax.custom_jvp
-def relu(x: jax.Array, positive: jax.Array | None = None) -> jax.Array:
-    """Its gradient reads `positive`, or else the result, so `x` need not even be written."""
+def relu(x: jax.Array, mask: jax.Array | None = None) -> jax.Array:
+    """Its gradient reads `mask`, or else the result, so `x` need not even be written."""
     return jnp.maximum(x, 0)
 
 
 @relu.defjvp
 def _relu_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    result, positive = relu(*primals), primals[1]
+    result, mask = relu(*primals), primals[1]
     # XLA would turn `result > 0` back into `x > 0`.
-    return result, jnp.where(result != 0 if positive is None else positive, tangents[0], 0)
-
-
-def kept_as_bits(mask: jax.Array) -> jax.Array:
-    """The same mask, by way of a word for every 16 channels."""
-    if mask.shape[-1] % 16:
-        return mask
-    bits = 1 << jnp.arange(16, dtype=jnp.uint16)
-    words = jnp.where(mask.reshape(*mask.shape[:-1], -1, 16), bits, 0).sum(-1, jnp.uint16)
-    return (lax.optimization_barrier(words)[..., None] & bits != 0).reshape(mask.shape)
-
-
-def max_pool(x: jax.Array, bias: jax.Array, signs: bool = False) -> tuple[jax.Array, Any]:
-    """The 3 x 3 max-pool of stride 2, padded by 1, plus `bias`; and with `signs`, where above 0.
-
-    A byte keeps each sign and winner, which is the first of equal values. XLA's own gradient
-    searches the whole input again, and scatters.
-    """
-    (best, *others), winner = _taps(lax.stop_gradient(x), -jnp.inf), jnp.uint8(0)
-    for index, tap in enumerate(others, 1):
-        best, winner = jnp.maximum(best, tap), jnp.where(tap > best, jnp.uint8(index), winner)
-    kept = lax.optimization_barrier(2 * winner + (signs and add_bias(best, bias) > 0))
-    return add_bias(_pooled(x, best, kept >> 1), bias), kept & 1 == 1 if signs else None
+    return result, jnp.where(result != 0 if mask is None else mask, tangents[0], 0)
 
 
 @jax.custom_jvp
-def _pooled(x: jax.Array, best: jax.Array, winner: jax.Array) -> jax.Array:
-    return best
+def positive(x: jax.Array) -> jax.Array:
+    """`x > 0`, which a gradient keeps as one bit for each number."""
+    return x > 0
 
 
-@_pooled.defjvp
-def _pooled_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    won = (jnp.where(primals[2] == i, tap, 0) for i, tap in enumerate(_taps(tangents[0], 0)))
-    return _pooled(*primals), functools.reduce(jnp.add, won)
+@positive.defjvp
+def _positive_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
+    mask = primals[0] > 0
+    if mask.shape[-1] % 16 == 0:
+        bits = 1 << jnp.arange(16, dtype=jnp.uint16)
+        words = jnp.where(mask.reshape(*mask.shape[:-1], -1, 16), bits, 0).sum(-1, jnp.uint16)
+        mask = (lax.optimization_barrier(words)[..., None] & bits != 0).reshape(mask.shape)
+    return mask, np.zeros(mask.shape, jax.dtypes.float0)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def max_pool(x: jax.Array, bias: jax.Array, signs: bool) -> tuple[jax.Array, Any]:
+    """The 3 x 3 max-pool of stride 2, padded by 1, plus `bias`; and with `signs`, where above 0."""
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    best = lax.reduce_window(x, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
+    pooled = add_bias(best, bias)
+    return pooled, pooled > 0 if signs else None
+
+
+@max_pool.defjvp
+def _max_pool_jvp(signs: bool, primals: Any, tangents: Any) -> Any:
+    """A byte keeps each sign and winner, which is the first of equal values.
+
+    XLA's own gradient searches the whole input again, and scatters.
+    """
+    (x, bias), (of_x, of_bias) = primals, tangents
+    (best, *others), winner = _taps(x, -jnp.inf), jnp.uint8(0)
+    for index, tap in enumerate(others, 1):
+        best, winner = jnp.maximum(best, tap), jnp.where(tap > best, jnp.uint8(index), winner)
+    kept = lax.optimization_barrier(2 * winner + (signs and add_bias(best, bias) > 0))
+    won = (jnp.where(kept >> 1 == index, tap, 0) for index, tap in enumerate(_taps(of_x, 0)))
+    pooled, tangent = jax.jvp(add_bias, (best, bias), (functools.reduce(jnp.add, won), of_bias))
+    if not signs:
+        return (pooled, None), (tangent, None)
+    return (pooled, kept & 1 == 1), (tangent, np.zeros(kept.shape, jax.dtypes.float0))
 
 
 def taps_along(x: jax.Array, axis: int, outside: float = -jnp.inf) -> list[jax.Array]:

@@ -120,6 +120,6 @@ def _blocks(
         for _ in range(units):
             hidden = kernels.add_bias(*conv(activate(z, positive)))
             z += kernels.add_bias(*conv(activate(hidden)))
-            positive = xla.kept_as_bits(z > 0) if kernels.path == "xla" else None
+            positive = xla.positive(z) if kernels.path == "xla" else None
         units_before = units
     return z.astype(jnp.float32)
