@@ -45,7 +45,7 @@ def wrap(
         outer = wrapped(inner, instance, frames)
     has_options = UNWRAPPED.items() <= values_of(inner.options).items()
     if has_options and not isinstance(wrapper, Wrapper):  # So the commands can make it again.
-        own = {"wrapper": wrapper and reference_to(wrapper), "frame_stack": frames}
+        own = {"wrapper": instance and reference_to(type(instance)), "frame_stack": frames}
         outer.options = dataclasses.replace(inner.options, **own)
     else:
         changes = ([_title(instance)] if instance else []) + [f"{frames}frames"] * (frames > 1)

@@ -43,8 +43,8 @@ class Job(NamedTuple):
 
     @property
     def name(self) -> str:
-        parts = self.env, self.algo, self.preset, self.gpus > 1 and f"x{self.gpus}"
-        return "-".join(filter(None, (*parts, self.our_kernels and "cuda")))
+        gpus, kernels = f"x{self.gpus}" if self.gpus > 1 else "", "cuda" if self.our_kernels else ""
+        return "-".join(filter(None, (self.env, self.algo, self.preset, gpus, kernels)))
 
 
 def all_jobs() -> dict[str, Job]:
@@ -98,7 +98,8 @@ def _programs(job: Job) -> tuple[Any, list[program.Program]]:
 def _environment(job: Job) -> Environment:
     if job.env == FROM_THE_HOST:
         return SyntheticFrames()
-    return envs.make(job.env, preset=job.preset, **({"engine": "jax"} if job.env in GAMES else {}))
+    options: dict[str, Any] = {"engine": "jax"} if job.env in GAMES else {}
+    return envs.make(job.env, preset=job.preset, **options)
 
 
 def _demonstration(env: Any, folder: str) -> str:

@@ -26,7 +26,7 @@ def hoisted(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     made = [x for equation in early for x in equation.outvars]
     values = jaxpr_as_fun(jaxpr.replace(invars=[], eqns=early, outvars=made, effects=set()))()
     rest = jaxpr_as_fun(jaxpr.replace(invars=[*made, *jaxpr.invars], eqns=late))
-    structure = jax.tree.structure(shapes)
+    structure: Any = jax.tree.structure(shapes)
     return lambda *args: structure.unflatten(rest(*values, *jax.tree.leaves(args)))
 
 
