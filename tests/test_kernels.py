@@ -90,7 +90,7 @@ def test_pools_with_ties(height, width):
 @pytest.mark.parametrize("channels", [5, 32])
 def test_a_mask_comes_back_from_its_bits(channels):
     x = random(0, 2, 3, channels)
-    np.testing.assert_array_equal(jax.jvp(xla.positive, (x,), (x,))[0], x > 0)
+    np.testing.assert_array_equal(xla.through_bits(x > 0), x > 0)
 
 
 def test_a_biass_gradient_is_summed_in_float32():

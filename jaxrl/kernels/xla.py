@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxrl.backend.platforms import by_platform
+
 NHWC = ("NHWC", "HWIO", "NHWC")
 
 
@@ -58,12 +60,18 @@ def positive(x: jax.Array) -> jax.Array:
 
 @positive.defjvp
 def _positive_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
-    mask = primals[0] > 0
-    if mask.shape[-1] % 16 == 0:
-        bits = 1 << jnp.arange(16, dtype=jnp.uint16)
-        words = jnp.where(mask.reshape(*mask.shape[:-1], -1, 16), bits, 0).sum(-1, jnp.uint16)
-        mask = (lax.optimization_barrier(words)[..., None] & bits != 0).reshape(mask.shape)
+    # With AVX-512, LLVM crashes on packing the signs of bfloat16 numbers.
+    mask = by_platform(primals[0] > 0, cpu=lambda mask: mask, accelerator=through_bits)
     return mask, np.zeros(mask.shape, jax.dtypes.float0)
+
+
+def through_bits(mask: jax.Array) -> jax.Array:
+    """The same mask, by way of a word for every 16 channels."""
+    if mask.shape[-1] % 16:
+        return mask
+    bits = 1 << jnp.arange(16, dtype=jnp.uint16)
+    words = jnp.where(mask.reshape(*mask.shape[:-1], -1, 16), bits, 0).sum(-1, jnp.uint16)
+    return (lax.optimization_barrier(words)[..., None] & bits != 0).reshape(mask.shape)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
