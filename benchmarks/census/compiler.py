@@ -38,6 +38,8 @@ H100 = {
     "cuda_compute_capability": "{major: 9, feature_extension: ACCELERATED_FEATURES}",
 }
 SOFTWARE = "dnn_version_info {major: 9, minor: 12} runtime_version {major: 13}"
+# With no device to time them on, tuning would only compile each fusion twice.
+UNTUNED: dict[str, Any] = {"xla_gpu_experimental_enable_fusion_autotuner": False}
 
 
 def find_plugin() -> str:

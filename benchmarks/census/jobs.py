@@ -1,7 +1,7 @@
 """What is counted: each job is a run, with its own defaults, whose programs are compiled."""
 
+import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import envs
-from benchmarks.census.compiler import as_on_a_gpu, h100s
+from benchmarks.census.compiler import UNTUNED, as_on_a_gpu, h100s
 from benchmarks.census.counts import count
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.procgen import GAMES
@@ -64,17 +64,22 @@ def take_census(job: Job, texts: Path | None = None) -> dict[str, Any]:
         run, programs = _programs(job)
     rows = {}
     for each in programs:
-        started = time.process_time()
+        started = _cpu_seconds()
         with jax.default_device(h100s(job.gpus)[0]):
-            compiled: Any = each.traced.lower().compile()
+            compiled: Any = each.traced.lower().compile(UNTUNED)
         rows[each.name] = {
-            "compile_cpu_seconds": round(time.process_time() - started, 1),
+            "compile_cpu_seconds": round(_cpu_seconds() - started, 1),
             "scratch_bytes": compiled.memory_analysis().temp_size_in_bytes,
             "counts": count(text := compiled.as_text()),
         }
         if texts:
             (texts / f"{job.name}.{each.name}.hlo").write_text(text)
     return {"num_envs": run.num_envs, "num_steps": run.num_steps, "programs": rows}
+
+
+def _cpu_seconds() -> float:
+    """With those of child processes, since NVIDIA's assembler is one."""
+    return sum(os.times()[:4])
 
 
 def _programs(job: Job) -> tuple[Any, list[program.Program]]:
