@@ -36,15 +36,14 @@ def wrap(
     if wrapper is None and frames == 1:
         return inner
     instance = as_wrapper(wrapper)
-    if instance and not (isinstance(wrapper, Wrapper) and vars(wrapper)):
-        wrapper = type(instance)
+    has_fields = isinstance(wrapper, Wrapper) and bool(vars(wrapper))
     if isinstance(inner, Mix):
         outer: Any = inner.with_each(lambda member: wrapped(member, instance, frames))
         outer.frame_stack = outer.members[0].frame_stack
     else:
         outer = wrapped(inner, instance, frames)
     has_options = UNWRAPPED.items() <= values_of(inner.options).items()
-    if has_options and not isinstance(wrapper, Wrapper):  # So the commands can make it again.
+    if has_options and not has_fields:  # So the commands can make it again.
         own = {"wrapper": instance and reference_to(type(instance)), "frame_stack": frames}
         outer.options = dataclasses.replace(inner.options, **own)
     else:
@@ -54,7 +53,8 @@ def wrap(
     def remake(stored: Any, replaced: Any) -> Environment:
         own = {name: x for name, x in values_of(inner.options).items() if name in UNWRAPPED}
         other = inner.remake({**stored, **own}, replaced) if inner.remake else inner
-        return outer if other is inner else wrap(other, wrapper, frame_stack=frames)
+        again = instance if has_fields else instance and type(instance)
+        return outer if other is inner else wrap(other, again, frame_stack=frames)
 
     outer.remake = remake
     return outer

@@ -19,7 +19,7 @@ from jaxrl.run.training import make_request
 from jaxrl.runners.settings import RunSettings
 from jaxrl.support.settings import option_types, values_of
 from train import trainer
-from train.studies.grid import read_grid
+from train.studies.grid import StudyFile
 
 
 class Stretched(Target):
@@ -177,7 +177,7 @@ def test_a_files_setting_that_serves_no_method_is_refused(check):
 def test_a_study_tunes_only_what_changes_a_method(tmp_path):
     def grid(text):
         (file := tmp_path / "study.yaml").write_text(f"envs: [CartPole-v1]\n{text}")
-        return read_grid(file)
+        return StudyFile(file).grid()
 
     methods = "methods: {Even: {algo: dqn}, Ranked: {algo: dqn, prioritised: true}}\n"
     tuned = grid(methods + "settings: {priority_beta: 0.5}\ntune: {priority_alpha: [0.6, 0.7]}")

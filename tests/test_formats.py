@@ -13,7 +13,7 @@ import jaxrl
 from jaxrl.config.formats import up_to_date
 from jaxrl.parts.demonstrations.file import Demonstrations
 from train import evaluate, study, trainer
-from train.studies.grid import read_grid
+from train.studies.grid import StudyFile
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 
@@ -107,7 +107,7 @@ def test_a_stored_study_keeps_its_presets_and_what_it_tuned(tmp_path):
     out = shutil.copytree(FORMAT_1.with_name("format-2") / "study", tmp_path / "study")
     for _ in range(2):  # The first writes results.json again.
         study.main([str(out / "study.yaml"), "--out", str(out)])
-        grid = read_grid(out / "study.yaml", out)
+        grid = StudyFile(out / "study.yaml").grid(out)
         assert [cell.choice for cell in grid.tuning] == ["lstm_size=8", "lstm_size=16"]
         assert grid.tuning[0].request.config.update.bootstrap_time_limits
     assert not (out / "runs").exists()

@@ -67,6 +67,8 @@ def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp
             calls = set(re.findall(r"custom_call @(\w+)", text))
             assert not [call for call in calls if re.search("jaxrl|lapack|callback", call)]
             assert not re.search(r"stablehlo\.(send|recv|infeed|outfeed)", text)
+            if "channels" not in settings:  # Pools and painters need them.
+                assert "optimization_barrier" not in text
             products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32>, .*", text)
             assert all("HIGHEST" in line for line in products)
 

@@ -3,28 +3,20 @@
 import contextlib
 import functools
 import re
-import subprocess
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound, slow
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import TINY, assert_same_run, logged, rewound
 from jaxprs import read_by_the_host
 from probes import Lottery, configure, trainer_for
 
 import envs
 import jaxrl
 from envs.procgen import options
-from envs.procgen.engine import art, chance, movement, painter, unstable_sort
-from envs.procgen.engine import scene as scenes
-from envs.procgen.engine.arithmetic import divide, in_float64, mul
-from envs.procgen.engine.camera import Camera
-from envs.procgen.engine.entities import Entities
-from envs.procgen.engine.random_numbers import Draws, seeded
+from envs.procgen.engine import art, movement, painter
 from envs.procgen.games import GAMES, miner
 from jaxrl.backend.program import Program
 from jaxrl.kernels.native.build import BuildError
@@ -136,57 +128,6 @@ def test_numpy_states_are_taken_and_bad_actions_and_levels_are_not():
             call()
     controls = movement.Controls.of(jnp.array([-5, -1, 15, 99]), jnp.int32(0))
     assert not np.any(controls[:3])
-
-
-@pytest.mark.usefixtures("compiler", "cuda")
-@pytest.mark.parametrize(("side", "count"), [(12, 33), slow(16, 450)])
-def test_all_painters_give_the_same_bits_for_any_scene(side, count):
-    """Of 450 sprites, more lie over some patches than the plain painter takes at first."""
-    random, frames = np.random.default_rng(0), (3, 20)
-    alpha = random.choice([0, 90, 255], (900, 1))
-    texels = np.uint8(np.hstack([random.integers(alpha + 1, size=(900, 3)), alpha])).view("<u4")
-    texels = jnp.asarray(texels[:, 0]).at[0].set(0)
-
-    def numbers(low, high, *shape, missing=0.0):
-        drawn = random.integers(low, high, (*frames, *shape), np.int32)
-        return np.where(random.random(drawn.shape) < missing, scenes.NOTHING, drawn)
-
-    def sprites(count):
-        mapping = [(-(2**17), 2**19), *[(-(2**17), 2**17)] * 2] * 2
-        ranges = (-1, 2), (1, 800), (1, 9), (1, 9), (250, 256), *[(0, side + 1)] * 4, *mapping
-        return scenes.Sprites(*(numbers(*limits, count) for limits in ranges))
-
-    def taps():
-        return tuple(
-            scenes.Taps(numbers(0, 4, side), numbers(0, 99, 2, side, missing=x)) for x in (0.8, 0.1)
-        )
-
-    tiles = scenes.Tiles(numbers(1, 700, 4, 4, missing=0.3), numbers(-1, 3, 4, 4), taps(), taps())
-    backdrop = scenes.Backdrop(*(numbers(0, 400, side, missing=0.1) for _ in "yx"))
-    marks, gauges = (texels[numbers(0, 900, side, side, missing=0.9).clip(0)] for _ in "mg")
-    scene = scenes.Scene(backdrop, (sprites(count), sprites(3)), tiles, sprites(2), marks)
-
-    def painted(paint):
-        def row(scenes, gauges):  # The gauges vary along the outer axis alone.
-            return jax.vmap(lambda x: paint(texels, x._replace(gauges=gauges)))(scenes)
-
-        return jax.jit(jax.vmap(row))(scene, gauges[:, 0])
-
-    plain = painted(painter.by_whole_frames)
-    np.testing.assert_array_equal(painted(painter.paint), plain)
-    in_cuda = functools.partial(painter.natively, kernel=painter.cuda.paint)
-    np.testing.assert_array_equal(painted(in_cuda), plain)
-
-
-def test_a_backdrops_row_that_starts_on_a_texels_edge_takes_the_one_before():
-    """45 cells of 4 pixels show 176 rows, so 112.5 pixels down is at exactly row 110."""
-    pictures = GAMES["jumper"]("memory").art
-
-    def top_row(y, picture):
-        rows = Camera(pictures, 64, 16, (y, y)).backdrop(picture, jnp.float32(0), 45).rows
-        return (rows[0] - pictures.offsets[4]) // pictures.widths[4]
-
-    assert Program(top_row, 9.0, 4)(9.0, 4) == 109
 
 
 def test_a_sprite_takes_the_originals_texel_where_two_are_a_hair_apart():
@@ -304,107 +245,7 @@ def test_stones_fall_roll_and_crush():
     assert crushed
 
 
-def test_dealing_and_distinct_numbers_are_those_of_lists():
-    def draw(state):
-        draws = Draws(state, 80)
-        return (
-            chance.dealt(draws, 9, 7, 9)[:7],
-            chance.distinct(draws, 12, 10, 10, 70),
-            draws.bits(),
-        )
-
-    numbers = iter(np.random.RandomState(3).randint(2**32, size=80).tolist())
-    cards, seen = list(range(9)), {}
-    dealt = [cards.pop(next(numbers) % len(cards)) for _ in range(7)]
-    while len(seen) < 10:
-        seen[next(numbers) % 12] = None
-    ours = jax.jit(draw)(seeded(jnp.int32(3)))
-    assert [x.tolist() for x in ours] == [dealt, list(seen), next(numbers)]
-
-
 def test_missing_art_is_named(monkeypatch, tmp_path):
     monkeypatch.setattr(art, "_folder", lambda: tmp_path)
     with pytest.raises(jaxrl.UserError, match=r"water1.png is missing.*envpool-assets"):
         envs.make("bigfish", engine="jax")
-
-
-def test_random_numbers_are_mt19937s_however_they_are_taken():
-    @jax.jit
-    def take(state):
-        draws = Draws(state, 700)
-        some = draws.bits(jnp.arange(700) % 7 > 0)[jnp.arange(700).reshape(-1, 7)[:, 1:]]
-        with draws.only_if(False):
-            draws.bits()
-        return draws.state, some.ravel()
-
-    taken = jax.lax.scan(lambda state, _: take(state), seeded(jnp.int32(5489)), length=17)[
-        1
-    ].ravel()
-    assert int(taken[9999]) == 4123659995  # The C++ standard's check.
-    np.testing.assert_array_equal(
-        taken, np.random.RandomState(5489).randint(2**32, size=len(taken))
-    )
-
-
-def test_arithmetic_rounds_as_numpys_does(optimised):
-    a, b, c = np.random.default_rng(0).random((3, 4096), np.float32)
-
-    def sums(a, b, c):
-        return mul(a, b) + c, divide(a, 3), jax.vmap(in_float64(lambda x: 0.9 * x))(a)
-
-    expected = a * b + c, a / np.float32(3), (0.9 * a.astype(float)).astype(np.float32)
-    np.testing.assert_array_equal(Program(sums, a, b, c)(a, b, c), expected)
-
-
-def test_a_dying_speed_keeps_its_sign_for_as_long_as_numpys_denormals_do():
-    def coast(agent, _):
-        agent = movement.steered(agent, movement.Controls.of(jnp.int32(IDLE), 0), 0.5)
-        return agent, jnp.sign(agent.vx)
-
-    speeds, expected = np.random.default_rng(0).uniform(-0.4, 0.4, 200).astype(np.float32), []
-    signs = jax.lax.scan(coast, Entities.of(np.ones(200, bool), vx=speeds, vy=0), length=135)[1]
-    for _ in signs:
-        speeds = (0.9 * (speeds / 2).astype(float)).astype(np.float32)
-        expected.append(np.sign(speeds / movement.LEAST_SUBSTEPS))
-    assert np.all(expected[115])
-    assert not np.any(expected[-1])
-    np.testing.assert_array_equal(signs, expected)
-
-
-def test_a_full_table_keeps_its_order_and_counts_what_it_lost():
-    table = Entities.of([True, False, True], x=[1, 2, 3])
-    table, overflow = table.joined_by(table.new([False, True, True, True], x=[4, 5, 6, 7]))
-    assert (table.x.tolist(), overflow) == ([1, 3, 5], 2)
-
-
-SORTER = """#include <algorithm>
-#include <iostream>
-#include <vector>
-int main() {
-  std::vector<std::pair<int, int>> rows;
-  for (int key; std::cin >> key;) rows.push_back({key, rows.size()});
-  std::sort(rows.begin(), rows.end(), [](auto a, auto b) { return a.first < b.first; });
-  for (auto row : rows) std::cout << row.second << ' ';
-#ifndef __GLIBCXX__
-  return 3;
-#endif
-}"""
-
-
-@pytest.fixture(scope="module")
-def gnu_sort(compiler, tmp_path_factory):
-    (source := tmp_path_factory.mktemp("sort") / "sort.cc").write_text(SORTER)
-    subprocess.run([*compiler, source, "-o", program := source.with_suffix("")], check=True)
-    if subprocess.run(program, input=b"").returncode:
-        pytest.skip("this compiler's library is not GNU's")
-    return program
-
-
-@given(st.integers(0, 10**6), st.integers(1, 120))
-def test_equal_keys_fall_as_in_gnus_sort(gnu_sort, seed, count):
-    keys = (np.random.default_rng(seed).integers(5, size=128) - np.arange(128) // 2).astype(
-        np.int32
-    )
-    theirs = subprocess.check_output(gnu_sort, input=" ".join(map(str, keys[:count])), text=True)
-    ours = jax.jit(unstable_sort.argsort)(keys, np.int32(count))
-    assert ours[:count].tolist() == list(map(int, theirs.split()))

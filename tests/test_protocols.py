@@ -18,7 +18,7 @@ from jaxrl.config.yaml_file import format_settings
 from jaxrl.run.logging.curves import draw_band
 from jaxrl.run.storage.folder import RunFolder
 from train import evaluate
-from train.studies.grid import read_grid
+from train.studies.grid import StudyFile
 
 FACTS = Path(__file__).parents[2] / "shared" / "specs" / "procgen_reference.json"
 
@@ -101,7 +101,9 @@ def test_so_does_a_study_that_has_begun(first_release, tmp_path):
     (file := tmp_path / "study.yaml").write_text(
         "envs: [coinrun]\npreset: easy\nmethods: {UGTC: {algo: ugtc}}"
     )
-    new, begun = (read_grid(file, out).candidates[0][0] for out in (tmp_path / "new", tmp_path))
+    new, begun = (
+        StudyFile(file).grid(out).candidates[0][0] for out in (tmp_path / "new", tmp_path)
+    )
     assert new.request.config.update.reward_norm_gamma == 0.99
     assert begun.request.config.update.reward_norm_gamma is None
 

@@ -16,7 +16,7 @@ import jaxrl
 from jaxrl import UserError
 from jaxrl.backend.program import Program
 from train import study
-from train.studies.grid import read_grid
+from train.studies.grid import StudyFile
 
 ROOT = Path(__file__).parents[1]
 STUDIES = sorted((ROOT / "studies").glob("*.yaml"))
@@ -268,7 +268,7 @@ def test_the_committed_results_are_those_of_the_study_that_ships(name, capsys):
 @pytest.mark.slow
 def test_the_studies_that_ship_are_whole(monkeypatch):
     monkeypatch.setattr("train.studies.grid.check_declarations", mock.Mock())  # It traces 16 games.
-    sizes = {path.stem: len(read_grid(path)) for path in STUDIES}
+    sizes = {path.stem: len(StudyFile(path).grid()) for path in STUDIES}
     assert sizes == {
         "quick": 6,
         "ugtc-credit": 48,

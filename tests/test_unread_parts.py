@@ -16,7 +16,7 @@ from jaxrl.kernels.paths import Kernels
 from jaxrl.run import training
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.runners.play.policy import Policy
-from train.studies.grid import read_grid
+from train.studies.grid import StudyFile
 
 KEY = jax.random.key(0)
 
@@ -104,5 +104,5 @@ def test_what_the_first_release_stored_keeps_its_default(
     assert (list(env.spec.parts), env.options.workers) == (["local"], 1)
 
     (file := tmp_path / "study.yaml").write_text("envs: [minihack]\nmethods: {A2C: {algo: a2c}}")
-    begun = read_grid(file, tmp_path).candidates[0][0].request.env
+    begun = StudyFile(file).grid(tmp_path).candidates[0][0].request.env
     assert begun.preset == configs.load(("minihack",), "v1", "minihack", reading=1)

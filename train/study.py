@@ -22,7 +22,7 @@ from train.markdown import escaped
 from train.reporting import tables
 from train.reporting.naming import uneven_options
 from train.studies import slurm, tuning
-from train.studies.grid import Cell, Grid, read_grid, read_placement
+from train.studies.grid import Cell, Grid, StudyFile
 from train.studies.results import Results, require_same_files
 
 
@@ -49,8 +49,9 @@ def main(argv: list[str]) -> None:
     if options.status + options.slurm + (options.cell is not None) > 1:
         raise UserError("--status, --cell and --slurm each go alone.")
     out = local_path(options.out or f"runs/{paths[0].stem}")
-    _open_device(file := paths[0], options)
-    grid = read_grid(file, out)
+    source = StudyFile(file := paths[0])
+    _open_device(source, options)
+    grid = source.grid(out)
     if RunFolder(out).identity_file.exists():
         raise UserError(f"{out} holds a run. Choose another --out.")
     study = Study(grid, Results(out, grid.outline, grid.reading))
@@ -73,10 +74,11 @@ def main(argv: list[str]) -> None:
         raise UserError(f"Cannot write in {out}: {error.strerror}.") from None
 
 
-def _open_device(file: Path, options: StudyOptions) -> None:
-    runs = read_placement(file)
+def _open_device(source: StudyFile, options: StudyOptions) -> None:
+    runs = source.placement()
     if len(named := sorted({run.device for run in runs} - {"auto"})) > 1:
-        raise UserError(f"{file}: A study has one device, and this names {' and '.join(named)}.")
+        both = " and ".join(named)
+        raise UserError(f"{source.path}: A study has one device, and this names {both}.")
     if options.status or options.slurm:
         return stay_on_cpu()
     device = named[0] if named else "auto"

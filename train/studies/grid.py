@@ -1,12 +1,13 @@
 """Reads a study's file, and spells out its grid as cells that are ready to train."""
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 import json
 import math
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -42,6 +43,7 @@ from train.reporting.style import MAPPINGS, Style
 
 SECTIONS = {"settings": 1, "tune": 1, "methods": 2, "tasks": 2, "figures": 1}
 SET_BY_THE_STUDY = ("seed", "num_seeds", "label")
+PLACEMENT = ("device", "num_devices")
 MOST_CELLS = 10_000
 UNASKED = INCIDENTAL - {"eval_episodes"}
 
@@ -119,29 +121,34 @@ class Grid:
         return len(self.tuning) + len(self.candidates)
 
 
-def read_grid(path: Path, out: Path | None = None) -> Grid:
-    """Every cell is checked now, so that a mistake does not wait for its turn.
+class StudyFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
 
-    A study that has begun in `out` keeps the presets that it began with.
-    """
-    values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
-    try:
-        return _spell_out(values, _beginning(out) if out else Beginning())
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    def placement(self) -> list[RunSettings]:
+        """Each method's `device` and `num_devices`, which must be known before `grid` traces."""
+        shared, methods = (self._values.get(name, {}) for name in ("settings", "methods"))
+        with self._named_in_errors():
+            return [
+                override(RunSettings(), {k: x for k, x in (shared | own).items() if k in PLACEMENT})
+                for own in methods.values()
+            ]
 
+    def grid(self, out: Path | None = None) -> Grid:
+        """Every cell is checked now, so that a mistake does not wait for its turn.
 
-def read_placement(path: Path) -> list[RunSettings]:
-    """Each method's `device` and `num_devices`, which must be known before `read_grid` traces."""
-    values = read_settings(path, sections=SECTIONS, inner=("tune",), named=MAPPINGS)
-    methods = [values.get("settings", {}) | own for own in values.get("methods", {}).values()]
-    try:
-        return [
-            override(RunSettings(), {k: own[k] for k in ("device", "num_devices") if k in own})
-            for own in methods
-        ]
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+        A study that has begun in `out` keeps the presets that it began with.
+        """
+        with self._named_in_errors():
+            return _spell_out(copy.deepcopy(self._values), _beginning(out) if out else Beginning())
+
+    @contextlib.contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self.path}: {error}") from None
 
 
 def _beginning(out: Path) -> Beginning:

@@ -65,7 +65,8 @@ class ScannedRunner:
     def _step(self, agent: Agent, state: TrainState) -> tuple[TrainState, Metrics]:
         key, play_key, learn_key, trial_key = jax.random.split(state.key, 4)
         with jax.named_scope("rollout"):
-            after, rollout, steps = self.collect(agent, state, play_key, learn_key)
+            tasks = _chosen_tasks(agent, state.agent, play_key, agent.num_steps)
+            after, rollout, steps = self.collect(agent, state, play_key, learn_key, tasks)
         if agent.experience == "steps":  # `observe` has used the key.
             learn_key = jax.random.fold_in(learn_key, agent.num_steps)
         with jax.named_scope("update"):
@@ -77,7 +78,7 @@ class ScannedRunner:
             metrics["empty_mask"] = ~steps.action_mask.all()
         if self.env.steps_between_time_limits > 1 and _keeps_finals(agent):
             metrics["early_time_limit"] = breaks_promise(self.env, steps)
-        if (tasks := _chosen_tasks(agent, state.agent, play_key, agent.num_steps)) is not None:
+        if tasks is not None:
             known = self.env.task_range or range(0)
             metrics["foreign_task"] = (tasks.min() < known.start) | (tasks.max() > known.stop - 1)
         if self.whole_episodes:
@@ -91,9 +92,14 @@ class ScannedRunner:
         return keep_if_finite(state, after, metrics)
 
     def collect(
-        self, agent: Agent, state: TrainState, play_key: jax.Array, observe_key: jax.Array
+        self,
+        agent: Agent,
+        state: TrainState,
+        play_key: jax.Array,
+        observe_key: jax.Array,
+        tasks: jax.Array | None = None,
     ) -> tuple[TrainState, Rollout, Step]:
-        """The state after a rollout, the rollout, and its stacked steps."""
+        """The state after a rollout, the rollout, and its stacked steps. Resets take `tasks`."""
         envs, curriculum_state = state.env, state.curriculum and state.curriculum.state
         if self.whole_episodes:
             reset_key = jax.random.fold_in(play_key, 2)
@@ -105,7 +111,6 @@ class ScannedRunner:
         act_key, env_key = jax.random.split(play_key)
         noise = draw_noise(agent, act_key, agent.num_steps, agent.num_envs)
         batch = batch_of(self.env, agent.num_envs)
-        tasks = _chosen_tasks(agent, state.agent, play_key, agent.num_steps)
         randomness = batch.randomness(env_key, agent.num_steps, chosen=tasks is not None)
         upcoming = batch.upcoming(jax.random.fold_in(play_key, 3), agent.num_steps, tasks)
         drawn = noise, randomness, jax.random.split(observe_key, agent.num_steps)
