@@ -74,8 +74,8 @@ def test_every_agent_is_in_the_census():
 @pytest.fixture
 def as_for_a_gpu(monkeypatch):
     def begin():
-        for module in ("bundles", "hoisting"):
-            monkeypatch.setattr(f"jaxrl.backend.{module}.launches_kernels", lambda: True)
+        for module in ("backend.bundles", "backend.hoisting", "networks.actor_critic"):
+            monkeypatch.setattr(f"jaxrl.{module}.launches_kernels", lambda: True)
 
     return begin
 
@@ -109,6 +109,7 @@ def test_only_what_is_constant_and_small_leaves_the_loop(as_for_a_gpu):
     ("algo", "name", "settings"),
     [
         ("ppo", "CartPole-v1", {"recurrent": True}),
+        slow("ugtc", "CartPole-v1", {"layer_norm": True}),
         slow("dqn", "CartPole-v1", {"num_seeds": 2}),
         slow(
             "plr",

@@ -31,4 +31,4 @@ def hoisted(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
 
 
 def _size(variables: Any) -> int:
-    return max((getattr(x.aval, "size", 0) for x in variables), default=1)
+    return max(1, sum(getattr(x.aval, "size", 0) for x in variables))

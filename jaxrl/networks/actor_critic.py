@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.backend.platforms import launches_kernels
 from jaxrl.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from jaxrl.core.environment import Observation
 from jaxrl.core.spaces import Box, Discrete, MultiDiscrete
@@ -62,11 +63,7 @@ class ActorCritic(Network):
             policy_features, value_features = features[0], features[-1]
             memory = jnp.stack(memories, axis=1)
 
-        value_scheme = "orthogonal" if options.init == "torch" else options.init
-        values = [
-            self._head(f"value_{i}", value_scheme, outputs=1, gain=1.0)(value_features)
-            for i in range(self.value_heads)
-        ]
+        values = self._values(value_features)
         outputs = math.prod(action.shape) if isinstance(action, Box) else sum(action.sizes)
         scores = self._head("policy", options.init, outputs, gain=0.01)(policy_features)
         if self.q_values and values:
@@ -75,6 +72,16 @@ class ActorCritic(Network):
             values = [scores.max(axis=-1, keepdims=True)]
         value = jnp.concatenate(values, axis=-1) if values else None
         return Outputs(self._distribution(scores, mask), value, policy_features, memory)
+
+    @nn.nowrap
+    def _values(self, features: jax.Array) -> list[jax.Array]:
+        """Columns, which together have one for each head."""
+        scheme = "orthogonal" if self.options.init == "torch" else self.options.init
+        heads = [self._head(f"value_{i}", scheme, 1, gain=1.0) for i in range(self.value_heads)]
+        if len(heads) < 2 or self.is_initializing() or not launches_kernels():
+            return [head(features) for head in heads]
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(head.variables for head in heads))
+        return [jax.vmap(heads[0].clone().apply, (0, None))(stacked, features)[..., 0].T]
 
     @nn.nowrap
     def _memory_layer(self, index: int) -> nn.Module:
