@@ -4,7 +4,9 @@
 // every vector of an image. So whatever is elementwise happens while the sums are in registers.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "conv.h"
 
@@ -18,15 +20,21 @@ INLINE void for_each_vector(Visit visit) {
       UNROLL for (int c = 0; c < C; c += kLanes) visit(y, x, c);
 }
 
-// The mean of term(y, x, channel) over an image.
-template <int H, int W, int C, class Term>
-INLINE float mean(Term term) {
-  Floats sums[C / kLanes] = {};
-  for_each_vector<H, W, C>([&](int y, int x, int c) { sums[c / kLanes] += term(y, x, c); });
-  for (int i = 1; i < C / kLanes; ++i) sums[0] += sums[i];
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += sums[0][lane];
-  return sum / (H * W * C);
+// The means of a, and of a times b, over an image.
+template <int Count, class A, class B>
+INLINE std::pair<float, float> means(A a, B b) {
+  constexpr int kChains = Count % (4 * kLanes) ? 1 : 4;  // Independent sums hide the adder's latency.
+  Floats sums[kChains] = {}, products[kChains] = {};
+  ROLLED for (int i = 0; i < Count; i += kChains * kLanes)
+    UNROLL for (int chain = 0; chain < kChains; ++chain) {
+      const Floats value = a(i + chain * kLanes);
+      sums[chain] += value, products[chain] += value * b(i + chain * kLanes);
+    }
+  UNROLL for (int chain = 1; chain < kChains; ++chain)
+    sums[0] += sums[chain], products[0] += products[chain];
+  float sum = 0, product = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += sums[0][lane], product += products[0][lane];
+  return {sum / Count, product / Count};
 }
 
 template <int H, int W, int C>
@@ -73,14 +81,15 @@ struct NormalisedRelu : Relu<H, W, C> {
   template <class Source>
   INLINE void forward(Source values, Grid<H, W, C>& spare) {
     values([&spare](int y, int x, int c, Floats z) { store(&spare[y][x][c], z); });
-    auto raw = [&spare](int y, int x, int c) { return load<Floats>(&spare[y][x][c]); };
-    const float centre = mean<H, W, C>(raw);
-    const float variance = mean<H, W, C>(
-        [=](int y, int x, int c) { return (raw(y, x, c) - centre) * (raw(y, x, c) - centre); });
-    const float factor = scale = 1 / std::sqrt(variance + kEpsilon);
+    const float* raw = spare[0][0];
+    const float guess = raw[0];  // Squares about zero would lose a flat image's variance.
+    auto offset = [=](int i) { return load<Floats>(raw + i) - guess; };
+    const auto [drift, squares] = means<H * W * C>(offset, offset);
+    const float centre = guess + drift;
+    const float factor = scale = 1 / std::sqrt(std::max(squares - drift * drift, 0.0f) + kEpsilon);
     auto standardise = [&](auto emit) {
       for_each_vector<H, W, C>([&](int y, int x, int c) {
-        const Floats z = (raw(y, x, c) - centre) * factor;
+        const Floats z = (load<Floats>(&spare[y][x][c]) - centre) * factor;
         narrow(&standardised[y][x][c], z);
         emit(y, x, c, z);
       });
@@ -93,13 +102,13 @@ struct NormalisedRelu : Relu<H, W, C> {
     Relu<H, W, C>::backward(cotangents, spare, [&spare](int y, int x, int c, Floats value) {
       store(&spare[y][x][c], value);
     });
-    auto raw = [&spare](int y, int x, int c) { return load<Floats>(&spare[y][x][c]); };
-    auto z = [this](int y, int x, int c) { return widen(&standardised[y][x][c]); };
-    const float shift = mean<H, W, C>(raw), factor = scale;
-    const float stretch =
-        mean<H, W, C>([=](int y, int x, int c) { return raw(y, x, c) * z(y, x, c); });
+    auto raw = [from = spare[0][0]](int i) { return load<Floats>(from + i); };
+    auto z = [from = standardised[0][0]](int i) { return widen(from + i); };
+    const auto moments = means<H * W * C>(raw, z);
+    const float shift = moments.first, stretch = moments.second, factor = scale;
     for_each_vector<H, W, C>([&](int y, int x, int c) {
-      emit(y, x, c, (raw(y, x, c) - shift - stretch * z(y, x, c)) * factor);
+      const int i = (y * W + x) * C + c;
+      emit(y, x, c, (raw(i) - shift - stretch * z(i)) * factor);
     });
   }
 };

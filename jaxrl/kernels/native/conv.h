@@ -130,26 +130,29 @@ __attribute__((noinline)) void multiply_strip(const Plane<H, W, In>& input,
   }
 }
 
-// Calls emit(y, x, channel, sums) for every vector of outputs in the strip that starts at row `top`.
-template <int H, int W, int In, int Out, class Emit>
-INLINE void convolve_strip(const Plane<H, W, In>& input, const Filter<In, Out>& filter, int top,
-                           Emit emit) {
-  alignas(64) float products[kPoints][W][Out];
-  multiply_strip(input, filter, top, products);
-  ROLLED for (int x = 0; x < W; ++x)
-    ROLLED for (int c = 0; c < Out; c += kLanes) {
-      Column<kPoints> column;
-      UNROLL for (int point = 0; point < kPoints; ++point)
-        column[point] = load<Floats>(&products[point][x][c]);
-      column[kSumPoint] += load<Floats>(filter.bias + c);
-      const Column<kStrip> outputs = outputs_of(column);
-      UNROLL for (int row = 0; row < kStrip; ++row)
-        if (H % kStrip == 0 || top + row < H) emit(top + row, x, c, outputs[row]);
-    }
+// One vector of channels, down a column of the strip.
+template <int W, int Out>
+INLINE Column<kStrip> sums_at(const float (&products)[kPoints][W][Out], const float* bias, int x,
+                              int c) {
+  Column<kPoints> column;
+  UNROLL for (int point = 0; point < kPoints; ++point)
+    column[point] = load<Floats>(&products[point][x][c]);
+  column[kSumPoint] += load<Floats>(bias + c);
+  return outputs_of(column);
 }
 
+// Calls emit(y, x, channel, sums) for every vector of outputs.
 template <int H, int W, int In, int Out, class Emit>
 __attribute__((noinline)) void convolve(const Plane<H, W, In>& input, const Filter<In, Out>& filter,
                                         Emit emit) {
-  ROLLED for (int y = 0; y < H; y += kStrip) convolve_strip(input, filter, y, emit);
+  alignas(64) float products[kPoints][W][Out];
+  ROLLED for (int top = 0; top < H; top += kStrip) {
+    multiply_strip(input, filter, top, products);
+    ROLLED for (int x = 0; x < W; ++x)
+      ROLLED for (int c = 0; c < Out; c += kLanes) {
+        const Column<kStrip> sums = sums_at(products, filter.bias, x, c);
+        UNROLL for (int row = 0; row < kStrip; ++row)
+          if (H % kStrip == 0 || top + row < H) emit(top + row, x, c, sums[row]);
+      }
+  }
 }

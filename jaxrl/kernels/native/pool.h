@@ -12,47 +12,53 @@ struct alignas(64) Winners {
   uint8_t tap[ceil_div(H, 2)][ceil_div(W, 2)][C];
 };
 
-#if defined(__AVX512F__)
-#include <immintrin.h>
-// GCC widens bytes in four steps unless it is told the one instruction that does it.
-INLINE Ints load_taps(const uint8_t* from) {
-  return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from));
-}
-#else
-INLINE Ints load_taps(const uint8_t* from) {
-  return __builtin_convertvector(load<Bytes>(from), Ints);
-}
-#endif
+struct Best {
+  Floats value;
+  Ints tap;
+  Best() = default;
+  Best(Floats value, Ints tap = Ints{}) : value(value), tap(tap) {}
+};
 
-// Only a strip of the convolution and the row above it exist at a time, so they stay in cache.
+// Of three in a line, whose taps lie `stride` apart.
+INLINE Best first_largest(Best before, Best centre, Best after, int stride) {
+  // The centre is never padding, so letting its NaN win keeps a NaN filter visible.
+  const Ints centre_wins = ~(centre.value <= before.value);
+  const Floats value = select(centre_wins, centre.value, before.value);
+  const Ints tap = centre_wins ? centre.tap + stride : before.tap, after_wins = after.value > value;
+  return {select(after_wins, after.value, value), after_wins ? after.tap + 2 * stride : tap};
+}
+
+// Along the rows and then down, while the sums are in registers. Only a strip's last row is kept.
 template <int H, int W, int In, int Out, class Emit>
 __attribute__((noinline)) void convolve_and_pool(const Plane<H, W, In>& input,
                                                  const Filter<In, Out>& filter,
                                                  Winners<H, W, Out>& winners, Emit emit) {
-  constexpr float kNever = -std::numeric_limits<float>::infinity();
-  alignas(64) float ring[kStrip + 1][W + 2][Out];
-  auto row = [&](int y) { return ring[(y + 1) % (kStrip + 1)]; };
-  std::fill_n(&ring[0][0][0], (kStrip + 1) * (W + 2) * Out, kNever);
-  for (int y = 0; y < ceil_div(H, 2); ++y) {
-    if (2 * y % kStrip == 0)
-      convolve_strip(input, filter, 2 * y,
-                     [=](int y, int x, int c, Floats sums) { store(&row(y)[x + 1][c], sums); });
-    if (2 * y + 1 == H) std::fill_n(row(H)[0], (W + 2) * Out, kNever);
-    const float(*rows[3])[Out] = {row(2 * y - 1), row(2 * y), row(2 * y + 1)};
-    for (int x = 0; x < ceil_div(W, 2); ++x)
-      for (int c = 0; c < Out; c += kLanes) {
-        Floats best = load<Floats>(&rows[0][2 * x][c]);
-        Ints winner = {};
-        UNROLL for (int tap = 1; tap < 9; ++tap) {
-          const Floats value = load<Floats>(&rows[tap / 3][2 * x + tap % 3][c]);
-          // The centre is never padding, so letting its NaN win keeps a NaN filter visible.
-          const Ints wins = tap == 4 ? ~(value <= best) : value > best;
-          winner = wins ? Ints{} + tap : winner;
-          best = select(wins, value, best);
-        }
-        store(&winners.tap[y][x][c], __builtin_convertvector(winner, Bytes));
-        emit(y, x, c, best);
+  const Floats never = Floats{} - std::numeric_limits<float>::infinity();
+  const Column<kStrip> outside = {never, never, never, never};
+  alignas(64) float products[kPoints][W][Out];
+  Best above[Out / kLanes][ceil_div(W, 2)];
+  for (auto& row : above) std::fill(std::begin(row), std::end(row), Best(never));
+  ROLLED for (int top = 0; top < H; top += kStrip) {
+    multiply_strip(input, filter, top, products);
+    ROLLED for (int c = 0; c < Out; c += kLanes) {
+      Column<kStrip> right = outside;
+      ROLLED for (int x = 0; x < ceil_div(W, 2); ++x) {
+        const Column<kStrip> left = right, centre = sums_at(products, filter.bias, 2 * x, c);
+        right = W % 2 && 2 * x + 1 == W ? outside : sums_at(products, filter.bias, 2 * x + 1, c);
+        Best rows[1 + kStrip] = {above[c / kLanes][x]};
+        UNROLL for (int row = 0; row < kStrip; ++row)
+          rows[1 + row] = H % kStrip && top + row >= H
+                              ? Best(never)
+                              : first_largest(left[row], centre[row], right[row], 1);
+        above[c / kLanes][x] = rows[kStrip];
+        UNROLL for (int row = 0; row < kStrip; row += 2)
+          if (const int y = (top + row) / 2; H % kStrip == 0 || top + row < H) {
+            const Best best = first_largest(rows[row], rows[row + 1], rows[row + 2], 3);
+            store(&winners.tap[y][x][c], __builtin_convertvector(best.tap, Bytes));
+            emit(y, x, c, best.value);
+          }
       }
+    }
   }
 }
 
@@ -68,7 +74,7 @@ __attribute__((noinline)) void unpool(const float (*cotangent)[ceil_div(W, 2)][C
         UNROLL for (int window = 0; window < 4; ++window) {
           const int down = window / 2, right = window % 2;
           if (y + down == kHeight || x + right == kWidth) continue;
-          const Ints winner = load_taps(&winners.tap[y + down][x + right][c]);
+          const Ints winner = load_bytes(&winners.tap[y + down][x + right][c]);
           const Floats value = load<Floats>(&cotangent[y + down][x + right][c]);
           UNROLL for (int dy = down; dy < 2; ++dy)
             UNROLL for (int dx = right; dx < 2; ++dx) {

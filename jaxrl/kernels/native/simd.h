@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#if BFLOAT16 && defined(__AVX512BF16__)
+#if defined(__AVX512F__)
 #include <immintrin.h>
 #elif BFLOAT16 && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
 #include <arm_neon.h>
@@ -45,6 +45,15 @@ INLINE V load(const void* from) {
 template <class V>
 INLINE void store(void* to, V value) {
   std::memcpy(to, &value, sizeof value);
+}
+
+INLINE Ints load_bytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+  // GCC widens bytes in four steps unless it is told the one instruction that does it.
+  return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from));
+#else
+  return __builtin_convertvector(load<Bytes>(from), Ints);
+#endif
 }
 
 INLINE Floats select(Ints mask, Floats yes, Floats no) { return mask ? yes : no; }

@@ -179,16 +179,26 @@ struct Stage<Block, H, W, In, C, Rest...> {
 // SHAPE is the image's height, width and channels, then each block's channels.
 using Trunk = Stage<0, SHAPE>;
 
+// Sets a row's pixels Depth bytes apart, with zeros between them.
+template <int W, int C, int Depth>
+INLINE void spread(const uint8_t* __restrict from, uint8_t* __restrict to) {
+  int x = 0;
+  if constexpr (C == 3 && Depth == 4)
+    _Pragma("GCC unroll 8") for (; x < W - 1; ++x) store(to + 4 * x, load<uint32_t>(from + 3 * x) & 0xffffff);
+  for (; x < W; ++x) std::memcpy(to + x * Depth, from + x * C, C);
+}
+
 // Pixels keep their values of 0 to 255, which bfloat16 holds exactly.
 template <int H, int W, int C>
 void read_image(const uint8_t* __restrict pixels, Plane<H, W, C>& plane) {
-  constexpr int kDepth = Plane<H, W, C>::kDepth;
+  constexpr int kDepth = Plane<H, W, C>::kDepth, kLength = Plane<H, W, C>::kRowLength;
+  // A row ahead, or reading the vectors would wait for the many small writes.
+  alignas(64) uint8_t rows[2][kLength] = {};
   plane.clear_border();
-  for (int y = 0; y < H; ++y, pixels += W * C) {
-    Number* __restrict row = plane.at(y, 0);
-    for (int x = 0; x < W; ++x)
-      UNROLL for (int c = 0; c < kDepth; ++c)
-        row[x * kDepth + c] = to_number(c < C ? pixels[x * C + c] : 0);
+  for (int y = 0; y <= H; ++y, pixels += W * C) {
+    if (y < H) spread<W, C, kDepth>(pixels, rows[y % 2] + kDepth);
+    for (int i = 0; y && i < kLength; i += kLanes)
+      narrow(plane.data[y] + i, __builtin_convertvector(load_bytes(rows[1 - y % 2] + i), Floats));
   }
 }
 
