@@ -1,0 +1,1 @@
+"""Procgen's whole benchmark: one preset, on the 16 games."""
