@@ -19,7 +19,8 @@ PROGRAM = """
   %rows = f32[100,10]{1,0} parameter(0)
   %table = u8[1000]{0} parameter(1)
   %at = s32[] parameter(2)
-  %some = u8[10]{0} dynamic-slice(%table, %at), dynamic_slice_sizes={10}
+  %twice = u8[1000]{0} add(%table, %table)
+  %some = u8[10]{0} dynamic-slice(%twice, %at), dynamic_slice_sizes={10}
   %row = f32[1,10]{1,0} convert(%some)
   ROOT %stored = f32[100,10]{1,0} dynamic-update-slice(%rows, %row, %at, %at)
 }

@@ -8,6 +8,8 @@ INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:
 COMPUTATION = re.compile(r"(ENTRY )?%(\S+) \(.*\{")
 ARRAY = re.compile(r"\b(pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
 READS_A_PART = {"slice", "dynamic-slice", "gather"}
+ELEMENTWISE = {"add", "subtract", "multiply", "maximum", "minimum", "and", "or", "convert"}
+ELEMENTWISE |= {"shift-left", "shift-right-logical", "compare", "select"}
 # For each, which operand holds what it writes.
 WRITES_A_PART = {"dynamic-update-slice": 1, "scatter": -1}
 LIBRARIES = "__cudnn", "__cublas"
@@ -75,18 +77,22 @@ def _fusion_bytes(fused: Computation) -> float:
         for operand in instruction.operands:
             users[operand].append(instruction)
 
+    # For each array, the share of it that each later reader takes, through element-wise steps.
+    shares: dict[str, dict[str, float]] = {}
+    for name, array in reversed(fused.items()):
+        found = shares[name] = {} if users[name] else {name: 1}
+        for user in users[name]:
+            is_source = user.operands[0] == name
+            if user.operation == "bitcast" or (user.operation in ELEMENTWISE and shares[user.name]):
+                found |= shares[user.name]
+            elif user.operation in READS_A_PART and is_source:
+                found[user.name] = user.size / (array.size or 1)
+            elif not (user.operation in WRITES_A_PART and is_source):
+                found[user.name] = 1
+
     def read(array: Instruction) -> float:
         """How much of it the kernel touches. What it updates in place, it does not read."""
-        used = 0.0
-        for user in users[array.name]:
-            is_source = user.operands[0] == array.name
-            if user.operation == "bitcast":
-                used += read(user)
-            elif user.operation in READS_A_PART and is_source:
-                used += user.size
-            elif not (user.operation in WRITES_A_PART and is_source):
-                return array.size
-        return min(used, array.size) if users[array.name] else array.size
+        return array.size * min(1, sum(shares[array.name].values()))
 
     def written(result: Instruction) -> float:
         if result.operation in ("tuple", "bitcast"):

@@ -11,6 +11,8 @@ from envs.procgen.engine.entities import last_row
 from envs.procgen.engine.scene import Scene, Sprites, Tiles, over, scaled, sprite_table
 from jaxrl.backend.platforms import cpu_barrier
 
+# Up to this many, every pixel looks at every sprite.
+FEW_SPRITES = 64
 # In random play, 41 sprites lie over one of coinrun's patches in one frame of a thousand.
 PATCH, USUAL_DEPTH, FURTHER_DEPTH = 8, 48, 4
 
@@ -43,7 +45,7 @@ def _with_tiles(texels: jax.Array, canvas: jax.Array, tiles: Tiles) -> jax.Array
 
 def _with_sprites(texels: jax.Array, canvas: jax.Array, groups: Sequence[Sprites]) -> jax.Array:
     table = sprite_table(groups)
-    if table.shape[1] > USUAL_DEPTH and len(canvas) % PATCH == 0:
+    if table.shape[1] > FEW_SPRITES and len(canvas) % PATCH == 0:
         return _by_patches(texels, canvas, Sprites(*table))
     in_order = table[:, jnp.argsort(Sprites(*table).layer, stable=True)]
     ys, xs = jnp.indices(canvas.shape, jnp.int32, sparse=True)
