@@ -6,10 +6,11 @@ Each game's result is kept as it comes. Run again, it skips those and resumes th
 import itertools
 from pathlib import Path
 
-from benchmarks.procgen import report, results
+from benchmarks.procgen import picture, report, results
 from envs.procgen import GAMES
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.files import local_path
+from jaxrl.support.progress import say
 from jaxrl.support.settings import Index, Steps, settings
 from train import flags
 from train.command import run
@@ -46,8 +47,13 @@ def main(argv: list[str]) -> None:
         for seed, game in itertools.product(seeds, games)
     ]
     out, runs = (_made(local_path(x) / jobs[0].title) for x in (options.out, options.runs))
-    finished = [job.result(runs, out) for job in jobs]
-    print(*report.markdown(finished), sep="\n")
+    scored = report.by_game([job.result(runs, out) for job in jobs])
+    report.draw(scored, f"PPO with {options.preset}", out / "curves.png")
+    if all((runs / job.name).exists() for job in jobs[: len(games)]):
+        picture.draw(jobs[: len(games)], runs, out / "agents.webp")
+    else:
+        say(f"The agents are not drawn, since some of their run folders are not in {runs}.")
+    print(*report.markdown(scored), f"\nResults: {out}", sep="\n")
 
 
 def _made(folder: Path) -> Path:

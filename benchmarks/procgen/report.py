@@ -1,37 +1,120 @@
-"""The benchmark's scores as a table."""
+"""The benchmark's scores beside the published PPO's, as a table and as curves."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
-from benchmarks.procgen.results import EPISODES, Result
+from benchmarks.procgen.results import Result
+from envs.procgen import published
 from envs.procgen.scores import SCORE_RANGES
+from jaxrl.core.environment import Published
 from jaxrl.support import statistics
 from train.markdown import table
 
-HEADER = "Game", "Training return", f"Then, in {EPISODES} episodes", "Normalised", "Minutes"
+HEADER = "Game", "Training return", "Published PPO's", "Evaluation", "On EnvPool", "Minutes"
+AGGREGATES = {"Mean": statistics.mean, "IQM": statistics.interquartile_mean}
+# The training return is the mean over this last share of the run.
+TAIL = 0.1
 
 
-def by_game(results: list[Result]) -> dict[str, list[Result]]:
-    games = dict.fromkeys(result["game"] for result in results)
-    return {game: [result for result in results if result["game"] == game] for game in games}
+class Game:
+    """The seeds of one game."""
+
+    def __init__(self, seeds: list[Result]) -> None:
+        self.seeds, self.name, settings = seeds, seeds[0]["game"], seeds[0]["settings"]
+        self.budget, mode = seeds[0]["steps"][-1], settings["distribution_mode"]
+        self._low, self._high = SCORE_RANGES[mode][self.name]
+        self.published: Published | None = published.returns(
+            self.name, mode, settings["num_levels"]
+        )
+
+    def normalised(self, returns: np.ndarray) -> np.ndarray:
+        return (returns - self._low) / (self._high - self._low)
+
+    def each(self, key: str) -> np.ndarray:
+        return np.array([seed[key] for seed in self.seeds])
+
+    def ours_at(self, steps: Any) -> np.ndarray:
+        """[..., seed], as is the next."""
+        return np.array([np.interp(steps, x["steps"], x["returns"]) for x in self.seeds]).T
+
+    def published_at(self, steps: Any) -> np.ndarray:
+        assert self.published
+        known = self.published.steps
+        return np.array([np.interp(steps, known, run) for run in self.published.returns]).T
+
+    def seconds_at(self, steps: np.ndarray) -> np.ndarray:
+        """With the compiling, and as a mean over the seeds."""
+        each = [x["compile_sec"] + np.interp(steps, x["steps"], x["seconds"]) for x in self.seeds]
+        return np.mean(each, axis=0)
+
+    def columns(self) -> list[np.ndarray]:
+        """The table's returns."""
+        since = (1 - TAIL) * self.budget
+        tails = [np.array(x["returns"])[np.array(x["steps"]) > since].mean() for x in self.seeds]
+        theirs = self.published_at(self.budget) if self.published else np.full(1, np.nan)
+        return [np.array(tails), theirs, self.each("final_eval"), self.each("on_envpool")]
 
 
-def normalised(returns: np.ndarray, result: Result) -> np.ndarray:
-    low, high = SCORE_RANGES[result["settings"]["distribution_mode"]][result["game"]]
-    return (returns - low) / (high - low)
+def by_game(results: list[Result]) -> list[Game]:
+    names = dict.fromkeys(result["game"] for result in results)
+    return [Game([result for result in results if result["game"] == name]) for name in names]
 
 
-def markdown(results: list[Result]) -> list[str]:
-    rows, scores = [], []
-    for game, seeds in by_game(results).items():
-        training, final, seconds = np.array(
-            [(x["returns"][-1], x["final_eval"], x["elapsed_sec"]) for x in seeds]
-        ).T
-        scores.append(normalised(final, seeds[0]))
-        cells = _each(training), _each(final), f"{scores[-1].mean():.3f}", _each(seconds / 60)
-        rows.append((game, *cells))
-    mean, iqm = statistics.mean(scores), statistics.interquartile_mean(scores)
-    return [*table(HEADER, rows), "", f"Normalised mean {mean:.3f}, and IQM {iqm:.3f}."]
+def markdown(games: list[Game]) -> list[str]:
+    """A game's cells have a figure for each seed."""
+
+    def cell(values: np.ndarray, digits: int) -> str:
+        return ", ".join(f"{x:.{digits}f}" for x in np.ravel(values) if np.isfinite(x))
+
+    rows = [
+        [game.name, *(cell(x, 1) for x in (*game.columns(), game.each("elapsed_sec") / 60))]
+        for game in games
+    ]
+    scores = list(zip(*(map(game.normalised, game.columns()) for game in games), strict=True))
+    for title, aggregate in AGGREGATES.items():
+        rows.append([f"**{title}**, normalised", *(cell(aggregate(x), 3) for x in scores)])
+    return table(HEADER, rows)
 
 
-def _each(values: np.ndarray) -> str:
-    return ", ".join(f"{x:.1f}" for x in values)
+def draw(games: list[Game], label: str, path: Path) -> None:
+    figure = Figure(figsize=(8, 5.6), layout="constrained")
+    steps = np.linspace(max(x["steps"][0] for g in games for x in g.seeds), games[0].budget, 60)
+    minutes = np.mean([game.seconds_at(steps) for game in games], axis=0) / 60
+
+    def curve(aggregate: Callable[..., Any], returns: Callable[..., Any], at: np.ndarray) -> Any:
+        return aggregate([game.normalised(returns(game, at)) for game in games])
+
+    rows = figure.subplots(2, 2, sharex="col", sharey="row")
+    for (by_steps, by_time), (title, aggregate) in zip(rows, AGGREGATES.items(), strict=True):
+        ours = curve(aggregate, Game.ours_at, steps)
+        by_steps.plot(steps, ours, label=label)
+        by_time.plot(minutes, ours)
+        if theirs := games[0].published:
+            known = theirs.steps
+            scores = curve(aggregate, Game.published_at, known)
+            by_steps.plot(known, scores, color="grey", label=theirs.label)
+            for index in np.flatnonzero(np.isin(known, (1e6, 5e6, 25e6))):
+                by_time.axhline(scores[index], color="grey", linestyle=":", linewidth=1)
+                note = f"published, at {known[index] / 1e6:g}M steps"
+                by_time.annotate(
+                    note,
+                    (0.02, scores[index]),
+                    xycoords=by_time.get_yaxis_transform(),
+                    color="grey",
+                    va="bottom",
+                )
+        by_steps.margins(y=0.12)
+        by_steps.set(xscale="log", ylabel=f"{title} normalised training return")
+    rows[0, 0].legend(frameon=False)
+    rows[1, 0].set_xlabel("Steps")
+    rows[1, 0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    rows[1, 1].set(xlabel=f"Minutes a game, on {games[0].seeds[0]['processor']}", xlim=(0, None))
+    figure.suptitle(
+        ", ".join(game.name for game in games) if len(games) < 7 else f"{len(games)} games"
+    )
+    figure.savefig(path, dpi=100)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import envs
-from benchmarks.learning.runs import KEPT, finished_run
+from benchmarks.learning.runs import KEPT, evaluated, finished_run
 from envs.procgen import ProcgenOptions
 from envs.registry import find
 from jaxrl.config.methods import default_config
@@ -66,9 +66,7 @@ class Job(NamedTuple):
             write_text(path, f"{{\n{',\n'.join(lines)}\n}}\n")
         result = json.loads(path.read_bytes())
         if result["settings"] != self.settings:
-            raise UserError(
-                f"{path} is of other settings than {self.preset} has now. Move it away."
-            )
+            raise UserError(f"{self.preset} has changed since {path} was made. Move that away.")
         return result
 
     def _trained(self, runs: Path) -> Result:
@@ -83,6 +81,7 @@ class Job(NamedTuple):
             "settings": self.settings,
             **{key: summary[key] for key in (*KEPT, "elapsed_sec", "compile_sec")},
             "eval_std": read_rows(folder.eval_log)[-1]["eval_std"],
+            "on_envpool": evaluated(folder.path, "--engine envpool --protocol run")["mean"],
             **_curve(read_rows(folder.train_log)),
         }
 
