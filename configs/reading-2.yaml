@@ -5,3 +5,4 @@ minihack/default: {view_size: 13}
 procgen/easy: {ppg: null}
 continuous/mujoco: {ppo: null, sac: {density_units: null}}
 atari/atari: {ppo: null, dqn: {td_loss: null, max_grad_norm: null}}
+procgen/fast: {uncertainty_start: first-rollout, uncertainty_momentum: null, resampled_targets: null}

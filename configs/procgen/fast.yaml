@@ -10,8 +10,9 @@ adam_eps: 1.0e-8
 gamma: 0.97
 gae_lambda: 0.9
 value_coef: 4.0
-lambda_slow: 0.95  # For UGTC.
-uncertainty_start: first-rollout
+lambda_slow: 0.95  # This and the next two are for UGTC.
+uncertainty_momentum: 0.0
+resampled_targets: true
 value_clip: null
 reward_norm_every: rollout
 channels: [16, 16, 32, 64]

@@ -18,6 +18,8 @@ class UGTCState(NamedTuple):
     uncertainty: jax.Array
     """u, the running mean of the slow heads' disagreement σ."""
     started: jax.Array
+    rollouts: jax.Array | None = None
+    """With resampled targets, how many there have been."""
 
 
 class UGTC(Estimator):
@@ -34,9 +36,11 @@ class UGTC(Estimator):
     gate_sharpness: NonNegative = 5.0
     """β in gate = sigmoid(-β (σ / u - 1)); 0 holds the gate at one half."""
     uncertainty_momentum: Fraction = 0.99
-    """The share of u that each rollout keeps."""
+    """The share of u that each rollout keeps. With 0, u is the rollout's own mean σ."""
     uncertainty_start: Literal["one", "first-rollout"] = "one"
     """u starts at 1, as published, or at the first rollout's mean σ."""
+    resampled_targets: bool = False
+    """Each slow head learns from its own resample of the steps, so that σ is a standard error."""
 
     @property
     def head_weights(self) -> tuple[float, ...]:
@@ -44,7 +48,8 @@ class UGTC(Estimator):
         return (1.0, *[1 / self.slow_heads] * self.slow_heads)
 
     def init(self) -> UGTCState:
-        return UGTCState(jnp.ones(()), jnp.array(self.uncertainty_start == "one"))
+        rollouts = jnp.int32(0) if self.resampled_targets else None
+        return UGTCState(jnp.ones(()), jnp.array(self.uncertainty_start == "one"), rollouts)
 
     def __call__(self, state: UGTCState, steps: Transitions) -> tuple[UGTCState, Estimate]:
         fast_value, slow_values = steps.value[..., 0], steps.value[..., 1:]
@@ -59,6 +64,9 @@ class UGTC(Estimator):
         gate = jax.nn.sigmoid(-self.gate_sharpness * (sigma / (uncertainty + 1e-8) - 1))
 
         target = jnp.stack([fast + fast_value, *[slow + slow_value] * self.slow_heads], axis=-1)
+        if state.rollouts is not None:
+            target = target.at[..., 1:].add(slow[..., None] * _shares(state.rollouts, slow_values))
+            state = state._replace(rollouts=state.rollouts + 1)
         mean_gate = weighted_mean(gate, steps.valid)
         metrics = {
             "mean_gate": mean_gate,
@@ -67,7 +75,7 @@ class UGTC(Estimator):
             "running_unc": uncertainty,
         }
         estimate = Estimate(gate * slow + (1 - gate) * fast, target, metrics)
-        return UGTCState(uncertainty, jnp.array(True)), estimate
+        return state._replace(uncertainty=uncertainty, started=jnp.array(True)), estimate
 
     def summary(self) -> dict[str, float]:
         """The settings under the reference's names."""
@@ -81,6 +89,15 @@ class UGTC(Estimator):
         side = f"above {SATURATED}" if is_open else f"below {1 - SATURATED:.2f}"
         lam = self.lambda_slow if is_open else self.lambda_fast
         remark = f"The gate is saturated (mean {side}): for now this is PPO with lambda = {lam}."
-        if is_open and self.uncertainty_start == "one":
-            remark += " --uncertainty-start first-rollout starts u at the scale of sigma."
+        if self.uncertainty_momentum:
+            remark += " --uncertainty-momentum 0 keeps u at the scale of sigma."
         return remark
+
+
+def _shares(rollout: jax.Array, heads: jax.Array) -> jax.Array:
+    """Double or nothing: each head takes a step's error twice or not at all, on a coin's toss.
+
+    These are the departures from the heads' mean share, so their mean learns as it would have.
+    """
+    tosses = jax.random.rademacher(jax.random.key(rollout), heads.shape, heads.dtype)
+    return tosses - tosses.mean(-1, keepdims=True)
