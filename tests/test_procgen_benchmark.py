@@ -1,0 +1,62 @@
+"""The command that trains and scores a preset on Procgen's games."""
+
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from benchmarks.procgen import __main__ as benchmark
+from benchmarks.procgen import report, results
+from jaxrl import UserError
+
+
+def test_a_point_of_the_curve_weighs_rows_by_their_episodes(monkeypatch):
+    monkeypatch.setattr(results, "CURVE_POINTS", 3)
+    played = [(float("nan"), 0)] * 3 + [(2, 5), (1, 3), (5, 1)]
+    rows = [
+        {"timesteps": 100 * row, "episode_return": mean, "episodes": count, "sps": 50}
+        for row, (mean, count) in enumerate(played, 1)
+    ]
+    assert results._curve(rows) == {"steps": [400, 600], "seconds": [8, 12], "returns": [2, 2]}
+
+
+def test_scores_are_normalised_game_by_game():
+    def result(game, score):
+        curve = {"steps": [500_000, 1_000_000], "returns": [0, score], "elapsed_sec": 90}
+        settings = {"distribution_mode": "easy", "num_levels": 0}
+        return {"game": game, "settings": settings, "final_eval": 5, "on_envpool": 10, **curve}
+
+    games = report.by_game([result("maze", 6), result("coinrun", 10), result("maze", 8)])
+    _, _, maze, _, mean, _ = (line.split(" | ") for line in report.markdown(games))
+    assert maze[1] == "6.0, 8.0"
+    assert [mean[1], *mean[3:5]] == ["0.700", "0.000", "1.000"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [("--games bigfsh", "Did you mean bigfish"), ("--preset fats", "no preset 'fats'")],
+)
+def test_a_mistake_is_refused_before_anything_is_written(words, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        benchmark.main([*words.split(), "--out", str(tmp_path), "--runs", str(tmp_path)])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_result_outlives_its_run_but_not_its_preset(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(results, "EPISODES", 2)
+    words = f"--games maze --total-steps 4096 --out {tmp_path} --runs {tmp_path / 'runs'}".split()
+    benchmark.main(words)
+    (out,), table = tmp_path.glob("fast-*"), capsys.readouterr().out.splitlines()[-7:]
+    assert Image.open(out / "agents.webp").n_frames > 1
+
+    shutil.rmtree(tmp_path / "runs")
+    benchmark.main(words)
+    assert capsys.readouterr().out.splitlines()[-7:] == table
+    assert not list((tmp_path / "runs").rglob("run.json"))
+
+    kept = json.loads((path := out / "maze-1.json").read_text())
+    path.write_text(json.dumps(kept | {"settings": kept["settings"] | {"gamma": 0.5}}))
+    with pytest.raises(UserError, match="fast has changed since"):
+        benchmark.main(words)
