@@ -14,6 +14,7 @@ from jax.experimental import topologies
 
 from benchmarks.packages import installed_apart
 from jaxrl.kernels.cuda.trial import Verdict
+from jaxrl.support.progress import say
 
 PLUGIN = "jax-cuda13-plugin"
 # NVIDIA's published figures for the H100 SXM, in the form of XLA's GpuTargetConfigProto.
@@ -39,7 +40,8 @@ H100 = {
 }
 SOFTWARE = "dnn_version_info {major: 9, minor: 12} runtime_version {major: 13}"
 # With no device to time them on, tuning would only compile each fusion twice.
-UNTUNED: dict[str, Any] = {"xla_gpu_experimental_enable_fusion_autotuner": False}
+UNTUNED = {"xla_gpu_experimental_enable_fusion_autotuner": False}
+WITHOUT_TRITON = {"xla_gpu_enable_triton_gemm": False}
 
 
 def find_plugin() -> str:
@@ -61,6 +63,20 @@ def h100s(count: int) -> list[Any]:
     return topologies.get_topology_desc(
         platform="cuda", target_config=target, topology=f"1x1x{count}"
     ).devices
+
+
+def compile_for_h100(lowered: Any) -> tuple[Any, bool]:
+    """The program, and whether Triton could take its matrix products.
+
+    XLA gives cuBLAS a product that Triton cannot tile, but only after asking a device.
+    """
+    try:
+        return lowered.compile(UNTUNED), True
+    except jax.errors.JaxRuntimeError as error:
+        if "cannot enumerate configs in deviceless mode" not in str(error):
+            raise
+    say("That choice needs a device, so cuBLAS takes all of this program's matrix products.")
+    return lowered.compile(UNTUNED | WITHOUT_TRITON), False
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import envs
-from benchmarks.census.compiler import UNTUNED, as_on_a_gpu, h100s
+from benchmarks.census.compiler import as_on_a_gpu, compile_for_h100, h100s
 from benchmarks.census.counts import count
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.procgen import GAMES
@@ -66,11 +66,12 @@ def take_census(job: Job, texts: Path | None = None) -> dict[str, Any]:
     for each in programs:
         started = _cpu_seconds()
         with jax.default_device(h100s(job.gpus)[0]):
-            compiled: Any = each.traced.lower().compile(UNTUNED)
+            compiled, with_triton = compile_for_h100(each.traced.lower())
         rows[each.name] = {
             "compile_cpu_seconds": round(_cpu_seconds() - started, 1),
             "scratch_bytes": compiled.memory_analysis().temp_size_in_bytes,
             "counts": count(text := compiled.as_text()),
+            **({} if with_triton else {"products": "cuBLAS"}),
         }
         if texts:
             (texts / f"{job.name}.{each.name}.hlo").write_text(text)
