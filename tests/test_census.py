@@ -46,6 +46,8 @@ PROGRAM = """
 ENTRY %main (x: bf16[50]) -> f32[100,10] {
   %x = bf16[50]{0} parameter(0)
   %conv = (bf16[25]{0}, u8[4096]{0}) custom-call(%x, %x), custom_call_target="__cudnn$convForward", metadata={op_name="jit(f)/update/conv"}
+  %art = u32[1000]{0} constant({...})
+  %frame = u8[30]{0} custom-call(%art, %x), custom_call_target="jaxrl_painter_forward", metadata={op_name="paint/ffi_call"}
   %sum = bf16[50]{0} all-reduce-start(%x), metadata={op_name="jit(f)/update/psum"}
   %if = bf16[8]{0} conditional(%x), true_computation=%resets, false_computation=%asks, metadata={op_name="observe/cond"}
   %case = bf16[8]{0} conditional(%x), branch_computations={%asks, %asks, %resets}, metadata={op_name="act/cond"}
@@ -64,8 +66,9 @@ def test_a_program_is_counted_as_by_hand():
         "observe": {"launches": 2, "bytes": 32 + 2, "waits": 1},
         "act": {"launches": 3, "bytes": 2 + 2 + 32, "waits": 1},
         "late_reset": {"launches": 7, "bytes": 7 * 32},
+        "paint": {"launches": 1, "bytes": (30 + 100) + 30},
     }
-    assert counts.modelled_seconds(found) == pytest.approx(21 * 2e-6 + 9 * 20e-6 + 912 / 3e12)
+    assert counts.modelled_seconds(found) == pytest.approx(22 * 2e-6 + 9 * 20e-6 + 1072 / 3e12)
 
 
 def test_every_agent_is_in_the_census():

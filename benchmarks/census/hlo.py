@@ -58,10 +58,13 @@ class Module:
             return 2 * kernel.size
         if kernel.operation in ("fusion", "fusion-start"):
             return _fusion_bytes(self.computations[kernel.called("calls")])
-        written = kernel.size
-        if kernel.attribute(r'custom_call_target="([^"]*)"').startswith(LIBRARIES):
+        written, read = kernel.size, [beside[name].size for name in kernel.operands]
+        target = kernel.attribute(r'custom_call_target="([^"]*)"')
+        if target.startswith(LIBRARIES):
             written = kernel.sizes[0]  # The rest is room that it may work in.
-        return written + sum(beside[name].size for name in kernel.operands)
+        elif "painter" in target:
+            read[0] = min(read[0], written)  # Like a gather, it takes a little of all the art.
+        return written + sum(read)
 
 
 def _sizes(shape: str) -> list[float]:
