@@ -9,10 +9,12 @@ from probes import configure, trainer_for
 
 import envs
 from benchmarks.census import counts, jobs
+from benchmarks.census.__main__ import main
 from jaxrl.backend.bundles import Bundle
 from jaxrl.backend.hoisting import hoisted
 from jaxrl.config.methods import ALGORITHMS
 from jaxrl.kernels.paths import Kernels
+from jaxrl.support.errors import UserError
 
 PROGRAM = """
 %store (rows: f32[100,10], table: u8[1000], at: s32[]) -> f32[100,10] {
@@ -73,6 +75,14 @@ def test_a_program_is_counted_as_by_hand():
 
 def test_every_agent_is_in_the_census():
     assert {job.algo for job in jobs.all_jobs().values()} >= ALGORITHMS.keys()
+
+
+@pytest.mark.parametrize("text", ["my notes", "[1, 2]", '{"command": "other", "jobs": {}}'])
+def test_a_file_that_is_no_census_is_refused_and_kept(text, tmp_path):
+    (path := tmp_path / "mine.json").write_text(text)
+    with pytest.raises(UserError, match="other than a census"):
+        main(["--only", "CartPole-v1-ppo", "--json", str(path)])
+    assert path.read_text() == text
 
 
 @pytest.fixture

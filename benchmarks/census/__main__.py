@@ -1,7 +1,9 @@
 """Compiles runs for an H100 with XLA's real compiler, and counts their work. It needs no GPU."""
 
+import contextlib
 import json
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -11,6 +13,7 @@ from benchmarks.learning.runs import named_like
 from benchmarks.speed.options import writable
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
+from jaxrl.support.errors import UserError
 from jaxrl.support.progress import Progress
 from jaxrl.support.settings import settings
 from train import flags
@@ -39,8 +42,8 @@ def main(argv: list[str]) -> None:
     output, texts = writable(options.json), options.hlo and Path(options.hlo)
     if texts:
         texts.mkdir(parents=True, exist_ok=True)
+    kept = _jobs_in(output) if output and output.exists() else {}
     about = {"compiler": find_plugin(), **provenance()}
-    kept = json.loads(output.read_bytes())["jobs"] if output and output.exists() else {}
     for name in names:
         with Progress.waiting(f"compiling {name}"):
             kept[name] = {"commit": about["commit"], **jobs.take_census(known[name], texts or None)}
@@ -50,6 +53,14 @@ def main(argv: list[str]) -> None:
             write_json(output, {"command": PROG, **about, "jobs": in_order})
     print(f"Compiled for an H100 by {about['compiler']}, and not run.\n")
     print(*report.markdown({name: kept[name] for name in names}), sep="\n")
+
+
+def _jobs_in(path: Path) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        match json.loads(path.read_bytes()):
+            case {"command": command, "jobs": dict(counted)} if command == PROG:
+                return counted
+    raise UserError(f"{path} holds something other than a census. Name another file.")
 
 
 if __name__ == "__main__":
