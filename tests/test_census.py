@@ -85,6 +85,13 @@ def test_a_file_that_is_no_census_is_refused_and_kept(text, tmp_path):
     assert path.read_text() == text
 
 
+@pytest.mark.parametrize("flag", ["--json", "--hlo"])
+def test_a_place_that_cannot_be_written_is_refused_at_once(flag, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="Cannot write"):
+        main(["--only", "CartPole-v1-ppo", flag, str(tmp_path / "file" / "inside")])
+
+
 @pytest.fixture
 def as_for_a_gpu(monkeypatch):
     def begin():

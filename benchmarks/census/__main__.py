@@ -10,7 +10,7 @@ import jax
 from benchmarks.census import jobs, report
 from benchmarks.census.compiler import find_plugin
 from benchmarks.learning.runs import named_like
-from benchmarks.speed.options import writable
+from benchmarks.speed.options import made, writable
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.support.errors import UserError
@@ -39,19 +39,17 @@ def main(argv: list[str]) -> None:
     options = flags.parse(flags.group_words(argv), groups, PROG, __doc__)["options"]
     known = jobs.all_jobs()
     names = dict.fromkeys(name for x in options.only for name in named_like(x, known))
-    output, texts = writable(options.json), options.hlo and Path(options.hlo)
-    if texts:
-        texts.mkdir(parents=True, exist_ok=True)
+    output, texts = writable(options.json), made(Path(options.hlo)) if options.hlo else None
     kept = _jobs_in(output) if output and output.exists() else {}
     about = {"compiler": find_plugin(), **provenance()}
     for name in names:
         with Progress.waiting(f"compiling {name}"):
-            kept[name] = {"commit": about["commit"], **jobs.take_census(known[name], texts or None)}
+            kept[name] = {"commit": about["commit"], **jobs.take_census(known[name], texts)}
         jax.clear_caches()
         if output:
             in_order = {name: kept[name] for name in known if name in kept}
             write_json(output, {"command": PROG, **about, "jobs": in_order})
-    print(f"Compiled for an H100 by {about['compiler']}, and not run.\n")
+    print(f"Compiled for an H100 by {about['compiler']}, and not run. GB are for one update.\n")
     print(*report.markdown({name: kept[name] for name in names}), sep="\n")
 
 

@@ -4,9 +4,9 @@ Each game's result is kept as it comes. Run again, it skips those and resumes th
 """
 
 import itertools
-from pathlib import Path
 
 from benchmarks.procgen import picture, report, results
+from benchmarks.speed.options import made
 from envs.procgen import GAMES
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.files import local_path
@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
         results.Job.of(options.preset, options.total_steps, game, seed)
         for seed, game in itertools.product(seeds, games)
     ]
-    out, runs = (_made(local_path(x) / jobs[0].title) for x in (options.out, options.runs))
+    out, runs = (made(local_path(x) / jobs[0].title) for x in (options.out, options.runs))
     scored = report.by_game([job.result(runs, out) for job in jobs])
     report.draw(scored, f"PPO with {options.preset}", out / "curves.png")
     if all((runs / job.name).exists() for job in jobs[: len(games)]):
@@ -54,14 +54,6 @@ def main(argv: list[str]) -> None:
     else:
         say(f"The agents are not drawn, since some of their run folders are not in {runs}.")
     print(*report.markdown(scored), f"\nResults: {out}", sep="\n")
-
-
-def _made(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write in {folder}: {error.strerror}.") from None
-    return folder
 
 
 if __name__ == "__main__":
