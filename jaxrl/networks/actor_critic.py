@@ -81,7 +81,8 @@ class ActorCritic(Network):
         if len(heads) < 2 or self.is_initializing() or not launches_kernels():
             return [head(features) for head in heads]
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *(head.variables for head in heads))
-        return [jax.vmap(heads[0].clone().apply, (0, None))(stacked, features)[..., 0].T]
+        values: Any = jax.vmap(heads[0].clone().apply, (0, None))(stacked, features)
+        return [values[..., 0].T]
 
     @nn.nowrap
     def _memory_layer(self, index: int) -> nn.Module:
