@@ -210,4 +210,4 @@ def test_a_damaged_kernel_is_built_again(compiler, tmp_path, monkeypatch):
 def test_micro_batches_follow_the_cores_allowed_and_not_the_node(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 256)
-    assert Kernels("native").micro_batch == 128
+    assert (Kernels("native").micro_batch, Kernels("native").trunk_batch) == (128, 32)

@@ -26,6 +26,7 @@ int main() {
   Trunk::run(*filters, own->tape, own->scratch, output.data());
   Trunk::pack(weights.data(), true, *filters);
   Trunk::backward(*filters, own->tape, own->scratch, cotangent.data(), gradient.data(), own->buffer);
+  Trunk::finish(own->scratch, gradient.data());
   for (auto& values : {output, gradient}) {
     for (float x : values) std::printf("%.9g ", x);
     std::puts("");

@@ -43,9 +43,14 @@ class Kernels:
     def micro_batch(self) -> int | None:
         """Images per gradient call: on a CPU, few enough that their activations stay near."""
         if self.path == "native":
-            every_core_busy = 2 * trunk.IMAGES_PER_SHARE * cpu_count()
-            return max(256 if self.bfloat16 else 128, every_core_busy)
+            return max(128, self.trunk_batch)
         return 32 if self.path == "portable" else None
+
+    @property
+    def trunk_batch(self) -> int:
+        """The same for the native IMPALA trunk, which keeps a third of a megabyte or more of each."""
+        every_core_busy = 2 * trunk.IMAGES_PER_SHARE * cpu_count()
+        return max(256 if self.bfloat16 else 32, every_core_busy)
 
     @property
     def vector_batch(self) -> int | None:

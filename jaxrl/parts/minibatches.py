@@ -11,7 +11,8 @@ from jaxrl.backend.hashed_random import mix
 from jaxrl.backend.layout import psum, shards
 from jaxrl.backend.platforms import by_platform
 from jaxrl.networks.base import Network
-from jaxrl.networks.policy import PolicyState
+from jaxrl.networks.kernel_choice import needs_of
+from jaxrl.networks.policy import PolicyState, has_own_module
 from jaxrl.parts.batch import Batch
 from jaxrl.support.errors import UserError
 
@@ -125,6 +126,8 @@ def micro_batch_rows(network: Network, policy: PolicyState, steps_in_a_row: int)
     """The rows to take at once. BatchNorm's statistics need the whole minibatch."""
     kernels = network.kernels
     steps = kernels.micro_batch if network.spec.images else kernels.vector_batch
+    if kernels.path == "native" and not has_own_module(network) and needs_of(network).trunk_shapes:
+        steps = kernels.trunk_batch
     if steps is None or policy.collections:
         return None
     return max(1, steps // steps_in_a_row)

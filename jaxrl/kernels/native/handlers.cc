@@ -43,6 +43,7 @@ void backward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int
     for (int64_t i = count * share / shares; i < count * (share + 1) / shares; ++i)
       Trunk::backward(filters, tapes[i], own.scratch, cotangents + i * Trunk::kOutputs, partial,
                       own.buffer);
+    Trunk::finish(own.scratch, partial);
   });
   constexpr int kSlice = 4096;
   parallel_for(pool, ceil_div(Trunk::kWeights, kSlice), [&](int64_t slice) {

@@ -54,7 +54,7 @@ __attribute__((noinline)) void convolve_and_pool(const Plane<H, W, In>& input,
         UNROLL for (int row = 0; row < kStrip; row += 2)
           if (const int y = (top + row) / 2; H % kStrip == 0 || top + row < H) {
             const Best best = first_largest(rows[row], rows[row + 1], rows[row + 2], 3);
-            store(&winners.tap[y][x][c], __builtin_convertvector(best.tap, Bytes));
+            store_bytes(&winners.tap[y][x][c], best.tap);
             emit(y, x, c, best.value);
           }
       }

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
 #include <immintrin.h>
 #elif BFLOAT16 && defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
 #include <arm_neon.h>
@@ -47,12 +47,24 @@ INLINE void store(void* to, V value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+// GCC widens and narrows bytes in many steps unless it is told the instructions that do it.
 INLINE Ints load_bytes(const uint8_t* from) {
 #if defined(__AVX512F__)
-  // GCC widens bytes in four steps unless it is told the one instruction that does it.
   return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from));
+#elif defined(__AVX2__)
+  return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
 #else
   return __builtin_convertvector(load<Bytes>(from), Ints);
+#endif
+}
+
+INLINE void store_bytes(uint8_t* to, Ints x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m128i halves =
+      _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+  store(to, _mm_cvtsi128_si64(_mm_packus_epi16(halves, halves)));
+#else
+  store(to, __builtin_convertvector(x, Bytes));
 #endif
 }
 

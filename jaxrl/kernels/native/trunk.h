@@ -6,8 +6,7 @@
 #include <type_traits>
 
 #include "activation.h"
-#include "pool.h"
-#include "weight_gradient.h"
+#include "pooled_gradient.h"
 
 // UNITS lists how many residual units each block has. Without it the trunk is the published one.
 #ifdef UNITS
@@ -34,6 +33,7 @@ struct Stage<Block, H, W, C> {
   struct Scratch {};
 
   static void pack(const float*, bool, Filters&) {}
+  static void finish(Scratch&, float*) {}
 
   template <class Source>
   static void forward(Source input, const Filters&, Tape&, Scratch&, float* output) {
@@ -78,6 +78,7 @@ struct Stage<Block, H, W, In, C, Rest...> {
     alignas(64) Grid<H, W, In> spare_input;
     Plane<h, w, C> outer, inner;
     Plane<H, W, C> unpooled;
+    PooledGradient<H, W, In, C> entry_gradient;
     typename Next::Scratch next;
   };
 
@@ -168,11 +169,22 @@ struct Stage<Block, H, W, In, C, Rest...> {
                            set_cotangent(y, x, c, load<Floats>(&stream[y][x][c]) + value);
                          });
       }
-    unpool(stream, tape.winners, scratch.unpooled);
-    add_layer_gradient(tape.input.output, scratch.unpooled, gradient.entry, buffer);
+    if constexpr (Block > 0 || BFLOAT16) unpool(stream, tape.winners, scratch.unpooled);
+    // Dot products of bfloat16 are twice as quick, which is all that skipping the losers gains.
+    if constexpr (BFLOAT16)
+      add_layer_gradient(tape.input.output, scratch.unpooled, gradient.entry, buffer);
+    else
+      scratch.entry_gradient.add(tape.input.output, tape.winners, stream);
     if constexpr (Block > 0)
       tape.input.backward(through(scratch.unpooled, filters.entry_transposed), scratch.spare_input,
                           emit);
+  }
+
+  // Adds what `backward` has left in the scratch. It must follow a gradient's last image.
+  static void finish(Scratch& scratch, float* flat_gradient) {
+    if constexpr (!BFLOAT16)
+      scratch.entry_gradient.move_to(reinterpret_cast<Weights*>(flat_gradient)->entry);
+    Next::finish(scratch.next, flat_gradient + kOwnWeights);
   }
 };
 
