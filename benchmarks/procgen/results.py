@@ -49,7 +49,7 @@ class Job(NamedTuple):
     def settings(self) -> dict[str, Any]:
         """Those of the preset that PPO reads, as a file would give them back."""
         read = {*default_config("ppo").values(), *option_types(ProcgenOptions)} - self._own.keys()
-        values = find(self.game).preset(self.preset)
+        values = find(self.game).preset(self.preset) | {"engine": "jax"}
         return json.loads(as_json({name: x for name, x in values.items() if name in read}))
 
     @property

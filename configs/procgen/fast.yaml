@@ -6,10 +6,15 @@ num_steps: 64
 epochs: 1
 optimiser: soap
 learning_rate: 3.0e-3
+anneal_lr: true
 adam_eps: 1.0e-8
-gamma: 0.97
-gae_lambda: 0.9
-value_coef: 4.0
+max_grad_norm: 1.0
+gamma: 0.99
+gae_lambda: 0.85
+advantage_norm: "off"  # Standardised, the noise of a rollout with no reward would outweigh the value loss.
+entropy_coef: 0.002
+value_coef: 0.7
+forecast_coef: 1.0
 lambda_slow: 0.95  # This and the next two are for UGTC.
 uncertainty_momentum: 0.0
 resampled_targets: true
@@ -21,6 +26,7 @@ block_norm: true
 contrast_filters: true
 pool_padding: both
 image_pooling: true
+position_features: 16
 log_interval: 16_384
 eval_interval: 0
 ppg:  # Eight forward passes a step, where the published settings take 45.

@@ -10,6 +10,9 @@ import optax
 
 import jaxrl as rl
 
+FORECAST = "forecast"  # The name of its weights among the policy's, and of its column in a batch.
+FORECAST_DISCOUNT = 0.85
+
 
 class PPOState(NamedTuple):
     policy: rl.PolicyState
@@ -63,6 +66,8 @@ class PPO(rl.Agent):
     """Weight of the entropy bonus."""
     value_coef: rl.NonNegative = 0.5
     """Weight of the value loss, which is half the squared error."""
+    forecast_coef: rl.Positive | None = None
+    """Weight of a loss that has the features foretell the next few rewards, and an episode's end."""
     advantage_norm: Literal["minibatch", "rollout", "off"] = "minibatch"
     """Over what advantages are standardised."""
     reward_norm: bool = True
@@ -87,6 +92,7 @@ class PPO(rl.Agent):
     def init(self, key: jax.Array, num_envs: int) -> PPOState:
         policy, extra = self.init_policy(key), self.init_extra(jax.random.fold_in(key, 2))
         scale = rl.RewardScale.start(num_envs, self.num_members) if self.reward_norm else None
+        policy = policy if self.forecast_coef is None else self._with_forecast(policy)
         state = PPOState(policy, (), self.estimator.init(), scale, jnp.int32(0), extra)
         if type(self).loss is not PPO.loss:  # It may make layers.
             batch = jax.eval_shape(self._blank_batch, state)
@@ -129,6 +135,10 @@ class PPO(rl.Agent):
             "approx_kl": (jnp.exp(log_ratio) - 1 if self.kl_estimate == "k3" else 0) - log_ratio,
         }
         loss = metrics["policy_loss"] + self.value_coef * metrics["value_loss"]
+        if FORECAST in policy.params and FORECAST in vars(batch):
+            error = outputs.features @ policy.params[FORECAST] - batch.forecast
+            metrics["forecast_loss"] = 0.5 * (error**2).sum(-1)
+            loss += self.forecast_coef * metrics["forecast_loss"]
         return loss - self.entropy_coef * metrics["entropy"], metrics
 
     def policy_terms(self, log_prob: jax.Array, batch: rl.Batch) -> dict[str, jax.Array]:
@@ -166,6 +176,7 @@ class PPO(rl.Agent):
         """The columns that `loss` reads, to which a subclass may add, and metrics about them."""
         state, (advantage, target, metrics) = self.estimate(state, rollout)
         recorded = {"log_prob": rollout.decision.log_prob, "value": rollout.decision.value}
+        recorded |= {} if self.forecast_coef is None else {FORECAST: _events_ahead(rollout)}
         batch = rl.Batch.of(rollout, advantage=advantage, target=target, **recorded)
         return state, self._standardised(batch, "rollout"), dict(metrics)
 
@@ -185,6 +196,13 @@ class PPO(rl.Agent):
         chex.assert_equal_shape([estimate.advantage, reward])
         chex.assert_equal_shape([estimate.target, steps.value])
         return state._replace(estimator=estimator_state, reward_scale=scale), estimate
+
+    def _with_forecast(self, policy: rl.PolicyState) -> rl.PolicyState:
+        inputs = self.spec.observation_shapes(1), self.spec.mask_shape(1)
+        if (features := jax.eval_shape(self.forward, policy, *inputs).features) is None:
+            return policy
+        weights = jnp.zeros((features.shape[-1], 2), jnp.float32)
+        return policy._replace(params=policy.params | {FORECAST: weights})
 
     def _blank_batch(self, state: PPOState) -> rl.Batch:
         if type(self).batch is not PPO.batch:
@@ -225,3 +243,17 @@ class PPO(rl.Agent):
                 f"A {self.advantage_norm} of one step cannot be standardised. "
                 "Make it larger, or set advantage_norm to off."
             )
+
+
+def _events_ahead(rollout: rl.Rollout) -> jax.Array:
+    """Discounted sums, to the rollout's end, of the rewards' signs and of the episode's ending."""
+    nothing = jnp.zeros_like(rollout.reward)
+
+    def summed(events: jax.Array) -> jax.Array:
+        steps = rl.Transitions(
+            events, nothing + FORECAST_DISCOUNT, rollout.ended, nothing, nothing, rollout.valid
+        )
+        return rl.gae(steps, nothing, nothing, lam=1.0)
+
+    events = jnp.stack([jnp.sign(rollout.reward), rollout.terminated], axis=-1)
+    return jax.vmap(summed, -1, -1)(events)

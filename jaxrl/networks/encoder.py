@@ -1,5 +1,6 @@
 """From an observation to one vector of features."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -58,12 +59,22 @@ class Encoder(nn.Module):
         elif isinstance(self.space, Discrete) and x.ndim == 1:
             x = jax.nn.one_hot(x, self.space.n)
         if options.image_pooling and is_image(self.space):
-            x = x.mean(axis=(1, 2), dtype=jnp.float32)
+            x = self._pooled(x)
         flat, sparse = x.reshape(len(x), -1), options.skips_zeros(self.space, self.part)
         if not (sparse and sizes and flat.dtype == bool):
             flat = flat.astype(jnp.float32)
         dense = sizes, activation, options.init, self.kernels
         return MLP(*dense, sparse_input=sparse, layer_norm=options.layer_norm, name="dense")(flat)
+
+    @nn.nowrap
+    def _pooled(self, grid: jax.Array) -> jax.Array:
+        mean = grid.mean(axis=(1, 2), dtype=jnp.float32)
+        if not self.options.position_features:
+            return mean
+        positions = nn.Dense(self.options.position_features, use_bias=False, name="positions")
+        each = positions(grid.reshape(-1, grid.shape[-1])).reshape(len(grid), -1)
+        # Together they start no louder than one position does, so that the average leads.
+        return jnp.concatenate([mean, each / math.sqrt(math.prod(grid.shape[1:3]))], axis=-1)
 
 
 def _counts(ids: jax.Array) -> jax.Array:

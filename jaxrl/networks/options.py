@@ -14,7 +14,7 @@ Activation = Literal["tanh", "relu", "leaky_relu"]
 CONVOLUTION_SETTINGS = (
     *("channels", "conv_channels", "conv_sizes", "conv_strides", "part_convs", "image_pooling"),
     *("image_features", "pool_padding", "block_units", "block_norm", "patch_size"),
-    *("contrast_filters", "sparse_images"),
+    *("contrast_filters", "sparse_images", "position_features"),
 )
 # These describe the built-in torso, which a user's network replaces.
 TORSO_SETTINGS = (
@@ -58,6 +58,8 @@ class NetworkSettings:
     """Divide an id's vector by its count in the observation to this power: rare ids stand out."""
     image_pooling: bool = False
     """For images, average the features over their positions instead of flattening (Impoola)."""
+    position_features: Index = 0
+    """Beside that average, keep this many features of each position, which say where things are."""
     image_features: Index = 256
     """Width of the dense layer after an image's convolutions; 0 leaves it out."""
     encoder_sizes: tuple[Count, ...] = ()
