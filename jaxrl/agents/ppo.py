@@ -67,7 +67,7 @@ class PPO(rl.Agent):
     value_coef: rl.NonNegative = 0.5
     """Weight of the value loss, which is half the squared error."""
     forecast_coef: rl.Positive | None = None
-    """Weight of a loss that has the features foretell the next few rewards, and an episode's end."""
+    """Weight of a loss that has the features foretell the next rewards and an episode's end."""
     advantage_norm: Literal["minibatch", "rollout", "off"] = "minibatch"
     """Over what advantages are standardised."""
     reward_norm: bool = True
@@ -135,7 +135,7 @@ class PPO(rl.Agent):
             "approx_kl": (jnp.exp(log_ratio) - 1 if self.kl_estimate == "k3" else 0) - log_ratio,
         }
         loss = metrics["policy_loss"] + self.value_coef * metrics["value_loss"]
-        if FORECAST in policy.params and FORECAST in vars(batch):
+        if FORECAST in vars(batch) and FORECAST in policy.params:
             error = outputs.features @ policy.params[FORECAST] - batch.forecast
             metrics["forecast_loss"] = 0.5 * (error**2).sum(-1)
             loss += self.forecast_coef * metrics["forecast_loss"]

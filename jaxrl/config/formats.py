@@ -18,6 +18,12 @@ RENAMED_IN_2 = {"env:seat": "env:curriculum", "curriculum:lesson": "curriculum:s
 ONE_VECTOR_IN_1 = ("agent:optimiser:1:mu", "agent:optimiser:1:nu")
 # What SAC computed before it had this setting.
 FIRST_SAC = {"sac_form": "stable-baselines3"}
+# By a setting that marks a method: what it computed before it had these others.
+BEFORE_THEIR_TIME: dict[str, dict[str, Any]] = {
+    "learn_temperature": FIRST_SAC,
+    "advantage_norm": {"forecast_coef": None},
+    "lambda_slow": {"resampled_targets": False},
+}
 # Presets set these, and the first release did not have them.
 LATER_SETTINGS = frozenset(
     [
@@ -35,8 +41,10 @@ def brought_up_to_date(values: dict[str, Any]) -> dict[str, Any]:
     """A run's own config.yaml keeps its method: no default or preset that came later changes it."""
     if not written_by_a_run(values):
         return values
-    first_sac = FIRST_SAC if "learn_temperature" in values else {}
-    return values_of(NetworkSettings()) | first_sac | values
+    before = {
+        k: x for name, own in BEFORE_THEIR_TIME.items() if name in values for k, x in own.items()
+    }
+    return values_of(NetworkSettings()) | before | values
 
 
 def predates_later_settings(stored: Mapping[str, Any]) -> bool:

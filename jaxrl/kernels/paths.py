@@ -48,7 +48,7 @@ class Kernels:
 
     @property
     def trunk_batch(self) -> int:
-        """The same for the native IMPALA trunk, which keeps a third of a megabyte or more of each."""
+        """The same for the native IMPALA trunk, which keeps a third of a megabyte of each."""
         every_core_busy = 2 * trunk.IMAGES_PER_SHARE * cpu_count()
         return max(256 if self.bfloat16 else 32, every_core_busy)
 
