@@ -1,7 +1,7 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
-NAME is procgen, engines, research, gymnax, sweep, racer, pyre, dqn, pqn, sac, minihack, collector,
-scaling or all. The name time-to-score races presets to published returns, with flags of its own.
+NAME is procgen, engines, research, gymnax, suites, sweep, racer, pyre, dqn, pqn, sac, minihack,
+collector, scaling or all. time-to-score races presets to published returns, with flags of its own.
 """
 
 import datetime
@@ -24,6 +24,7 @@ from benchmarks.speed import (
     racer_steps,
     sac_training,
     scaling,
+    suites_ppo,
     time_to_score,
     vmapped_sweep,
 )
@@ -42,6 +43,7 @@ BENCHMARKS = {
     "engines": procgen_engines.benchmark,
     "research": procgen_research.benchmark,
     "gymnax": gymnax_ppo.benchmark,
+    "suites": suites_ppo.benchmark,
     "sweep": vmapped_sweep.benchmark,
     "racer": racer_steps.benchmark,
     "pyre": pyre_steps.benchmark,

@@ -13,10 +13,11 @@ import jax
 
 import configs
 from envs import procgen
-from envs.adapters import gymnax_ids, own
+from envs.adapters import gymnax_ids, own, suites
 from envs.adapters.atari_options import AtariOptions, refuse_familiar_id
 from envs.adapters.envpool_batch import import_envpool
 from envs.adapters.library_options import LibraryOptions, joined
+from envs.adapters.suites.base import SuiteEnv
 from envs.adapters.wrapped import as_wrapper, wrapped
 from envs.minihack.options import MiniHackOptions
 from envs.procgen.options import unused_options
@@ -96,7 +97,10 @@ def _import(module: str) -> Any:
 
 def _gymnax(name: str, options: Any) -> Environment:
     _import("adapters.gymnax_stand_ins").import_gymnax()
-    return _import("adapters.gymnax_env").from_id(name, options)
+    env = _import("adapters.gymnax_env").from_id(name, options)
+    if name in gymnax_ids.GYMNASIUM_HAS:
+        env.remarks = (f"This is gymnax's {name}, not gymnasium/{name} or envpool/{name}.",)
+    return env
 
 
 def _procgen(name: str, options: procgen.ProcgenOptions) -> Environment:
@@ -127,7 +131,11 @@ def _carracing(name: str, options: LibraryOptions) -> Environment:
 def _envpool(name: str, task: str, options: LibraryOptions) -> Environment:
     if isinstance(options, AtariOptions):
         return _import("adapters.atari").Atari(name, task, options)
-    return _import("adapters.envpool_tasks").EnvPoolTask(name, task, options)
+    env = _import("adapters.envpool_tasks").EnvPoolTask(name, task, options)
+    if (suite := _envpool_module(task).rpartition(".")[2]) in suites.SUITES:
+        title = suites.SUITES[suite].title
+        env.remarks += (f"This is EnvPool's port. {title}'s own ids start with {suite}/.",)
+    return env
 
 
 def _gymnasium(name: str, env_id: str, options: LibraryOptions) -> Environment:
@@ -221,6 +229,8 @@ def find(name: str, env_options: Any = ()) -> Entry:
     if name.lower() in known:
         return known[name.lower()]
     library, _, rest = name.partition("/")
+    if _names_a_suite(name):
+        return _suite_entry(library.lower(), rest, passed)
     libraries, wanted = (
         ([library.lower()], rest) if library.lower() in LIBRARIES else (list(LIBRARIES), name)
     )
@@ -234,6 +244,8 @@ def find(name: str, env_options: Any = ()) -> Entry:
     refuse_familiar_id(wanted, atari)
     hint = suggestion(name, [entry.name for entry in ENTRIES]) or suggestion(wanted, seen)
     hint += f" Atari's game is {wanted}-v5." * (f"{wanted}-v5".lower() in atari)
+    for start, suite in (("navix-", "navix"), ("xland-", "xminigrid"), ("minatar-", "pgx")):
+        hint = f" Did you mean {suite}/{name}?" if name.lower().startswith(start) else hint
     games = f" Procgen's games are {', '.join(procgen.GAMES)}; other ids look like CartPole-v1."
     raise UserError(f"Unknown environment {name!r}.{hint or games}")
 
@@ -255,10 +267,29 @@ LIBRARIES: dict[str, tuple[Callable[[str], list[str]], Callable[..., Environment
 }
 
 
-def _is_atari(task: str) -> bool:
+def _envpool_module(task: str) -> str:
     registration = sys.modules.get("envpool.registration")
-    module = registration and registration.registry.specs.get(task, [""])[0]
-    return module == "envpool.atari"
+    return registration.registry.specs.get(task, [""])[0] if registration else ""
+
+
+def _is_atari(task: str) -> bool:
+    return _envpool_module(task) == "envpool.atari"
+
+
+def _names_a_suite(name: str) -> bool:
+    """EnvPool has ids like Jumanji/Snake-v1 and Craftax/Symbolic-v1, so here the capital counts."""
+    if name.startswith(("Jumanji/", "Craftax/")) and name in _envpool_ids(name):
+        return False
+    return name.partition("/")[0].lower() in suites.SUITES
+
+
+def _suite_entry(suite: str, wanted: str, passed: LibraryOptions) -> Entry:
+    ids = suites.ids(suite)
+    if not (found := next((i for i in ids if i.lower() == wanted.lower()), None)):
+        hint = suggestion(wanted, ids) or f" Its ids look like {suite}/{ids[0]}."
+        raise UserError(f"{suites.SUITES[suite].title} has no environment {wanted!r}.{hint}")
+    build = functools.cache(functools.partial(suites.make, suite, found))
+    return _outside_entry(f"{suite}/{found}", build, build(passed))
 
 
 def _library_entry(library: str, env_id: str, passed: LibraryOptions) -> Entry:
@@ -295,7 +326,8 @@ def _folders_for(env: Environment) -> tuple[str, ...]:
     with contextlib.suppress(AttributeError):  # A faulty spec is for `check_declarations` to name.
         if spec.images:
             return ("general", "pixels")
-    return ("general", "continuous") if isinstance(spec.action, Box) else ("general",)
+    suite = env.preset_folders if isinstance(env, SuiteEnv) else ()
+    return ("general", *["continuous"] * isinstance(spec.action, Box), *suite)
 
 
 def make(
@@ -310,7 +342,8 @@ def make(
     if isinstance(wrapper := options.get("wrapper"), type) and issubclass(wrapper, Wrapper):
         options["wrapper"] = reference_to(wrapper)
     with jax.core.eval_context():  # Inside `jit` too, its bounds and tables are plain arrays.
-        entry = None if is_reference(name.strip()) else find(name)
+        may_need_options = is_reference(name.strip()) or _names_a_suite(name.strip())
+        entry = None if may_need_options else find(name)
         if isinstance(family := entry.options if entry else LibraryOptions(), LibraryOptions):
             theirs = {k: options.pop(k) for k in list(options) if k not in option_types(family)}
             options["env_options"] = joined(options.get("env_options", ()), theirs)
@@ -337,23 +370,28 @@ def make(
 
 
 def as_environment(env: Any) -> Any:
-    """A name, a class or an object, each with the defaults that `make` would give it."""
+    """A name, a class, or an object of ours or of a JAX library, with `make`'s defaults."""
     if isinstance(env, str):
         return make(env)
     if isinstance(env, type):
         return make(reference_to(env))
-    if isinstance(env, Environment) and not env.remake:
-        preset = _outside_entry(env.name, lambda _: env, env).preset(None)
-        cls = type(env)
-        name = reference_to(cls) if env.name == f"{cls.__module__}:{cls.__name__}" else env.name
-        _attach(
-            env,
-            own.arguments_of(env),
-            name=name,
-            preset=preset,
-            set_afterwards=own.set_afterwards(env),
-        )
-    return env
+    if isinstance(env, Environment):
+        if not env.remake:
+            cls = type(env)
+            named_so = env.name == f"{cls.__module__}:{cls.__name__}"
+            _adopt(env, reference_to(cls) if named_so else env.name, own.set_afterwards(env))
+        return env
+    with jax.core.eval_context():
+        if not (adapter := own.adapted(env)):
+            return env
+    theirs, _ = own.split_params(env)
+    _adopt(adapter, reference_to(type(getattr(theirs, "unwrapped", theirs))), ())
+    return adapter
+
+
+def _adopt(env: Environment, name: str, set_afterwards: tuple[str, ...]) -> None:
+    preset = _outside_entry(name, lambda _: env, env).preset(None)
+    _attach(env, own.arguments_of(env), name=name, preset=preset, set_afterwards=set_afterwards)
 
 
 def make_gymnasium(name: str, **options: Any) -> Any:

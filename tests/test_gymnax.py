@@ -11,10 +11,11 @@ from gymnasium.utils.env_checker import check_env
 from probes import Corridor, configure
 
 import envs
+from envs.adapters import suites
 from envs.adapters.gymnasium_view import GymnasiumView
 from envs.adapters.gymnax_ids import CONTINUOUS, IDS
 from envs.adapters.lazy_imports import import_deferring
-from jaxrl import Box, Spec
+from jaxrl import Box, Spec, UserError
 from jaxrl.backend.hashed_random import hashing_key
 from jaxrl.config.factory import make_agent
 from jaxrl.kernels.paths import Kernels
@@ -127,3 +128,17 @@ def test_hashing_keys_give_even_and_unrelated_draws():
     drawn = jax.jit(jax.vmap(draws))(jax.random.split(jax.random.key(0), 10_000))
     np.testing.assert_allclose(drawn.mean(0), 0.5, atol=0.012)
     np.testing.assert_allclose(np.corrcoef(drawn.T), np.eye(10), atol=0.04)
+
+
+def test_a_missing_suite_is_named_with_its_extra(monkeypatch):
+    monkeypatch.setitem(suites.SUITES, "brax", suites.Suite("Brax", "not_installed"))
+    with pytest.raises(UserError, match=r"Brax needs jaxrl's `brax` extra"):
+        envs.make("brax/hopper")
+
+
+@pytest.mark.parametrize(
+    ("name", "remark"),
+    [("CartPole-v1", "gymnax's CartPole-v1"), ("Craftax-Classic-Symbolic-v1", "EnvPool's port")],
+)
+def test_a_name_that_two_libraries_have_says_whose_it_is(name, remark):
+    assert any(remark in sentence for sentence in envs.make(name).remarks)

@@ -4,7 +4,7 @@ NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-a
 racer-reference, racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole,
 dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack,
 minihack-reference, defaults, pairs, replication, published, fast-ablations, procgen-methods,
-baselines or pictures.
+baselines, suites or pictures.
 """
 
 import functools
@@ -31,6 +31,7 @@ from benchmarks.learning import (
     racer_image,
     racer_laps,
     replication,
+    suite_returns,
     supported_pairs,
 )
 from benchmarks.speed.upkeep import measure
@@ -53,7 +54,7 @@ class LearningOptions:
     reuse: bool = False
     """For starpilot and bigfish, train only the methods that the results in --out lack."""
     peer_python: str | None = None
-    """An interpreter that has the peer of pqn-minatar, replication or minihack-reference."""
+    """An interpreter that has the peer of pqn-minatar, replication, minihack-reference or suites."""
     only: str = "*"
     """For a check of several named runs, a pattern of them, such as 'starpilot-*'."""
     logs: str | None = None
@@ -100,6 +101,7 @@ def main(argv: list[str]) -> None:
         "fast-ablations": functools.partial(fast_ablations.check, options.only),
         "procgen-methods": functools.partial(procgen_methods.check, options.only),
         "baselines": functools.partial(mujoco_and_atari.check, options.only),
+        "suites": functools.partial(suite_returns.check, options.only, options.peer_python),
         "published": functools.partial(published_logs.condense, options.logs),
         "upkeep": upkeep,
         "racer-curriculum": racer_laps.racer,

@@ -16,7 +16,15 @@ from jaxrl.support.progress import say
 REQUIREMENTS = {
     "torch": ["torch==2.13.0", "stable-baselines3==2.9.2", "sb3-contrib==2.9.2"],
     # Rejax was written for the five-value step of gymnax 0.0.9. It gets the same JAX as we do.
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", f"jax=={jax.__version__}"],
+    "rejax": [
+        "rejax==0.1.3",
+        "gymnax==0.0.9",
+        f"jax=={jax.__version__}",
+        "navix==4.0.0",
+        "jumanji==1.1.2",
+    ],
+    # Brax's trainers call a function that JAX 0.10 removed.
+    "brax": ["brax==0.14.2", "jax==0.9.2", "mujoco==3.17.0", "mujoco-mjx==3.17.0"],
     "sbx": ["torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0"],
 }
 
@@ -53,7 +61,7 @@ def peer_python(name: str, given: list[str]) -> str:
 def _base_python(name: str, cwd: Path) -> str:
     """The published figures used PyTorch's build for Python 3.11, so prefer that where it is."""
     older = shutil.which("python3.11")
-    if name != "rejax" and older and _succeeds([older, "-c", "import ensurepip"], cwd):
+    if name in ("torch", "sbx") and older and _succeeds([older, "-c", "import ensurepip"], cwd):
         return older
     return sys.executable
 

@@ -101,7 +101,9 @@ def _observation(spec: Spec, batch: Any, masks: Any) -> Any:
         return ours
     parts = {p.keys: p.write(ours[p.name] if p.name else ours) for p in translation.parts}
     if translation.mask_keys:
-        parts[translation.mask_keys] = masks[0].astype(np.int8)
+        parts[translation.mask_keys] = (
+            masks[0].astype(np.int8).reshape(translation.mask_shape or -1)
+        )
     return nested({keys: array[()] for keys, array in parts.items()})
 
 
@@ -110,7 +112,7 @@ def _observation_space(spec: Spec) -> spaces.Space:
         return _joined(jax.tree.map(_space, spec.observation))
     parts = {part.keys: _their_space(part, spec.parts[part.name]) for part in translation.parts}
     if translation.mask_keys and (mask := spec.mask_shape()):
-        parts[translation.mask_keys] = spaces.MultiBinary(mask.size)
+        parts[translation.mask_keys] = spaces.MultiBinary(translation.mask_shape or mask.size)
     return _joined(nested(parts))
 
 
@@ -121,11 +123,12 @@ def _action_space(spec: Spec) -> spaces.Space:
     dtype: Any = np.dtype(translation.action_dtype)
     if isinstance(space, Box):
         return spaces.Box(*space.bounds_within(dtype), dtype=dtype)
+    if translation.joint_action:
+        return spaces.MultiDiscrete(list(translation.mask_shape))
     if isinstance(space, Discrete):
         return spaces.Discrete(space.n, start=sum(translation.action_start))
-    sizes, start = (
-        np.reshape(x, translation.action_shape) for x in (space.sizes, translation.action_start)
-    )
+    first = translation.action_start or (0,) * len(space.sizes)
+    sizes, start = (np.reshape(x, translation.action_shape) for x in (space.sizes, first))
     if dtype == np.int8 and (sizes == 2).all() and not start.any() and sizes.ndim:
         return spaces.MultiBinary(len(sizes) if sizes.ndim == 1 else sizes.shape)
     if dtype == np.int64 and sizes.ndim:  # A narrower type may not hold the sizes.
@@ -146,6 +149,8 @@ def _their_space(part: Part, ours: Space) -> spaces.Space:
     if is_image(ours):
         low, high = map(part.write, ours.bounds)
         return spaces.Box(low, high, dtype=low.dtype.type)
+    if part.start:
+        ours = Box(ours.shape, ours.dtype, *(bound + part.start for bound in ours.bounds))
     return _box(ours, part.write(np.zeros(ours.shape)).dtype)
 
 

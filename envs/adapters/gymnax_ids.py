@@ -14,6 +14,7 @@ _BY_SUFFIX = {
     "Pong FrozenLake",
 }
 IDS = [f"{name}-{suffix}" for suffix, names in _BY_SUFFIX.items() for name in names.split()]
+GYMNASIUM_HAS = [name for name in IDS if name.endswith(("-v0", "-v1"))]
 CONTINUOUS = ("Pendulum", "MountainCarContinuous", "PointRobot", "Reacher", "Swimmer")
 
 

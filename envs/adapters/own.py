@@ -7,6 +7,7 @@ import re
 import sys
 from typing import Any
 
+from envs.adapters import suites
 from envs.adapters.library_options import LibraryOptions, as_entries
 from jaxrl.core.attributes import attributes, summary
 from jaxrl.core.environment import Environment
@@ -79,20 +80,36 @@ def from_factory(reference: str, options: LibraryOptions) -> Environment:
 
         made.close()
         return GymnasiumEnv(reference, factory)
-    env, params = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+    if adapter := adapted(made):
+        return adapter
+    raise UserError(
+        f"{reference} returned a {type(made).__name__}, not a jaxrl.JaxEnv, a jaxrl.HostEnv, "
+        f"a gymnasium.Env, or an environment of gymnax, {suites.TITLES}."
+    )
+
+
+def split_params(made: Any) -> tuple[Any, Any]:
+    """Some libraries give `(env, params)`."""
+    return made if isinstance(made, tuple) and len(made) == 2 else (made, None)
+
+
+def adapted(made: Any) -> Environment | None:
+    """If it is another library's JAX environment."""
+    env, params = split_params(made)
+    if adapter := suites.adapt(env, params):
+        return adapter
     if _is_instance(env, "gymnax.environments.environment", "Environment"):
         from envs.adapters.gymnax_env import adapter_for
 
         return adapter_for(env)(env, env.default_params if params is None else params)
+    if hasattr(env, "static_env_params"):
+        raise UserError("Give Craftax's environment without wrappers: a run resets and logs it.")
     # Wrappers have no common base: PureJaxRL's users copy theirs.
     if "gymnax" in sys.modules and all(hasattr(env, name) for name in ("step", "default_params")):
         from envs.adapters.gymnax_env import WrappedGymnaxEnv
 
         return WrappedGymnaxEnv(env, env.default_params if params is None else params)
-    raise UserError(
-        f"{reference} returned a {type(made).__name__}, not a jaxrl.JaxEnv, a jaxrl.HostEnv, "
-        "a gymnasium.Env or a gymnax environment."
-    )
+    return None
 
 
 def _is_instance(thing: Any, module: str, cls: str) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.support.errors import UserError
@@ -52,7 +53,7 @@ class Part:
         if self.axes:
             array = array.transpose(*range(len(batch)), *(len(batch) + a for a in self.axes))
         if self.start:
-            array = array - self.start
+            array = (array.astype(np.int32) if array.itemsize < 4 else array) - self.start
         if self.factor:
             array = (array * self.factor).round().clip(0, 255)
         if isinstance(array, jax.Array):
@@ -82,16 +83,26 @@ class Translation:
     """The way to the action mask, if that is inside the observation."""
     dropped: tuple[str, ...] = ()
     """Parts that are text."""
+    mask_shape: tuple[int, ...] = ()
+    """Theirs, where it may have several axes. Ours is flat."""
+    joint_action: bool = False
+    """Our one number stands for a place in their mask, whose coordinates are their action."""
 
     def observation(self, theirs: Any, batch: tuple[int, ...] | None = None) -> Any:
         parts = {part.name: part.read(theirs, batch) for part in self.parts}
         return parts.get("", parts)
 
     def mask(self, theirs: Any) -> Any:
-        return self.mask_keys and as_array(find(theirs, self.mask_keys)).astype(bool)
+        if not self.mask_keys:
+            return None
+        mask = as_array(find(theirs, self.mask_keys)).astype(bool)
+        return mask.reshape(*mask.shape[: -len(self.mask_shape)], -1) if self.mask_shape else mask
 
     def actions(self, ours: Any) -> Any:
         """Of a batch."""
+        if self.joint_action:
+            places = np.indices(self.mask_shape, np.int32).reshape(len(self.mask_shape), -1).T
+            ours = (jnp.asarray(places) if isinstance(ours, jax.Array) else places)[ours]
         actions = ours.reshape(ours.shape[0], *self.action_shape)
         if any(self.action_start):
             actions = actions + np.reshape(self.action_start, self.action_shape)
@@ -103,6 +114,8 @@ class Translation:
         """The reverse, for actions of our `shape`."""
         if theirs.shape[1:] != self.action_shape:
             raise UserError(f"An action has the shape {self.action_shape}, not {theirs.shape[1:]}.")
+        if self.joint_action:
+            return np.ravel_multi_index(tuple(theirs.T), self.mask_shape)
         if self.action_start:  # Which also makes integers of booleans.
             theirs = theirs - np.reshape(self.action_start, self.action_shape)
         return theirs.reshape(len(theirs), *shape)
@@ -135,8 +148,10 @@ class Translation:
 def find(observation: Any, keys: Keys) -> Any:
     for key in keys:
         try:
-            observation = observation[key]
-        except (LookupError, TypeError):
+            is_record = hasattr(observation, "_fields") or dataclasses.is_dataclass(observation)
+            by_name = is_record and isinstance(key, str)
+            observation = getattr(observation, key) if by_name else observation[key]
+        except (AttributeError, LookupError, TypeError):
             raise UserError(f"The observation lacks its declared part {key!r}.") from None
     return observation
 

@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.support.errors import UserError
@@ -22,7 +22,7 @@ STORAGE_TYPES = {
     "FloatStorage": "<f4",
     "DoubleStorage": "<f8",
     "HalfStorage": "<f2",
-    "BFloat16Storage": ml_dtypes.bfloat16,
+    "BFloat16Storage": np.dtype(jnp.bfloat16),
     "LongStorage": "<i8",
     "IntStorage": "<i4",
     "ByteStorage": "u1",

@@ -23,7 +23,7 @@ def check_declarations(env: Any) -> None:
     if not isinstance(env, JaxEnv | HostEnv):
         raise UserError(
             f"env must be an environment, such as envs.make('bigfish'), not {env!r}. For one of "
-            "Gymnasium or gymnax, give its class, or name a function that makes it."
+            "Gymnasium, give its class, or name a function that makes it."
         )
     spec = getattr(env, "spec", None)
     if not isinstance(spec, Spec):
