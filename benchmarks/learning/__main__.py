@@ -54,7 +54,7 @@ class LearningOptions:
     reuse: bool = False
     """For starpilot and bigfish, train only the methods that the results in --out lack."""
     peer_python: str | None = None
-    """An interpreter that has the peer of pqn-minatar, replication, minihack-reference or suites."""
+    """An interpreter with the peer of pqn-minatar, replication, minihack-reference or suites."""
     only: str = "*"
     """For a check of several named runs, a pattern of them, such as 'starpilot-*'."""
     logs: str | None = None

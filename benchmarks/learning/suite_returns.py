@@ -35,8 +35,8 @@ TASKS = {
     "craftax": Task("craftax/Craftax-Symbolic-v1"),
     "jumanji-2048": Task("jumanji/Game2048-v1"),
     "navix-obstacles": Task("navix/Navix-Dynamic-Obstacles-6x6-Random-v0"),
-    "pgx-breakout": Task("pgx/minatar-breakout"),
-    "pgx-space-invaders": Task("pgx/minatar-space_invaders", 2_000_000),
+    "pgx-breakout": Task("pgx/minatar-breakout", 20_000_000),
+    "pgx-space-invaders": Task("pgx/minatar-space_invaders"),
     "playground-cartpole": Task("playground/CartpoleBalance"),
     "xminigrid-doorkey": Task("xminigrid/MiniGrid-DoorKey-6x6"),
 }
