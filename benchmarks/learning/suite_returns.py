@@ -25,7 +25,7 @@ class Task(NamedTuple):
     backend: str | None = None
 
     @property
-    def options(self) -> dict[str, str]:
+    def options(self) -> dict[str, Any]:
         return {"backend": self.backend} if self.backend else {}
 
 

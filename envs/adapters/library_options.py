@@ -19,7 +19,7 @@ class LibraryOptions:
     """The environment."""
 
     env_options: tuple[str, ...] = ()
-    """Options for EnvPool, Gymnasium, gymnax or your own factory, each as name=value."""
+    """Options for the library that it comes from, or for your own factory, each as name=value."""
 
     def passed_on(
         self, env_name: str, known: Mapping[str, Any] | None = None, others: bool = False
