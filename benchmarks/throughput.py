@@ -1,7 +1,7 @@
 """Times jaxrl beside its peers: `python -m benchmarks.throughput NAME --json FILE`.
 
 NAME is procgen, engines, research, gymnax, suites, sweep, racer, pyre, dqn, pqn, sac, minihack,
-collector, scaling or all. time-to-score races presets to published returns, with flags of its own.
+collector, scaling or all.
 """
 
 import datetime
@@ -25,7 +25,6 @@ from benchmarks.speed import (
     sac_training,
     scaling,
     suites_ppo,
-    time_to_score,
     vmapped_sweep,
 )
 from benchmarks.speed.hardware import hardware
@@ -60,12 +59,8 @@ def main(argv: list[str]) -> None:
     words = flags.group_words(argv)
     name = words[""].pop(0) if words[""] else ""
     prog = "python -m benchmarks.throughput NAME"
-    if name == "time-to-score":
-        groups = {"options": time_to_score.TimeToScoreOptions()}
-        parsed = flags.parse(words, groups, prog.replace("NAME", name), time_to_score.__doc__)
-        return time_to_score.benchmark(parsed["options"])
     options = flags.parse(words, {"options": BenchmarkOptions()}, prog, __doc__)["options"]
-    if name not in (names := [*BENCHMARKS, "all", "time-to-score"]):
+    if name not in (names := [*BENCHMARKS, "all"]):
         raise UserError(f"Name a benchmark: {', '.join(names)}.{suggestion(name, names)}")
     output = writable(options.json)
     jax.config.update("jax_platforms", "cpu")  # Accelerators are for the contenders.

@@ -50,6 +50,7 @@ from jaxrl.agents.ppg import PPG
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.td3 import TD3
+from jaxrl.commands import evaluate, report, study
 from jaxrl.config.pure import Training, make_train
 from jaxrl.run.storage.loading import load
 from jaxrl.run.training import train
@@ -117,6 +118,7 @@ __all__ = [
     "check_minibatches",
     "clipped_optimiser",
     "epsilon_greedy",
+    "evaluate",
     "explained_variance",
     "fit",
     "gae",
@@ -124,7 +126,9 @@ __all__ = [
     "load",
     "make_train",
     "repeat_if",
+    "report",
     "standardise",
+    "study",
     "train",
     "update_target",
     "with_loss_layers",

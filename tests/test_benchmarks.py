@@ -17,7 +17,6 @@ from benchmarks.speed import (
     procgen_collector,
     procgen_ugtc,
     scaling,
-    time_to_score,
     upkeep,
 )
 from benchmarks.speed.synthetic_frames import SyntheticFrames
@@ -48,20 +47,6 @@ def test_a_peer_plays_our_pool_and_a_broken_one_is_reported():
     assert results["good"]["version"] == "(2, 64, 64, 3)"
     assert len(results["good"]["rounds"]) == 3
     assert "no_such_library" in results["broken"]["skipped"]
-
-
-def test_a_score_is_reached_by_the_episodes_of_a_whole_window():
-    """A lucky first row is not enough, and a row counts by its episodes."""
-    played = [(9, 1), (1, 10), (np.nan, 0), (1, 10), (1, 10), (1, 10), (5, 10), (1, 1)]
-    rows = [
-        {"timesteps": 10 * row, "episode_return": mean, "episodes": count}
-        for row, (mean, count) in enumerate(played, 1)
-    ]
-    assert [time_to_score.steps_to(score, rows) for score in (1, 2, 2.1)] == [50, 70, None]
-    assert time_to_score.Goal.read("starpilot:1M") == ("starpilot", 1_000_000, 8.95)
-    assert time_to_score.Pace("starpilot", 30, 100).seconds_for(16_384 + 1000) == 40
-    with pytest.raises(UserError, match="bigfish"):
-        throughput.main(["time-to-score", "--goals", "bigfihs:2M"])
 
 
 def test_a_peer_does_not_inherit_a_notebooks_plotting(monkeypatch):

@@ -7,8 +7,12 @@ import nbclient
 import nbformat
 import pytest
 
+import envs
+import jaxrl
+
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "tests" / "fixtures" / "format-1" / "study"
+LOG = ROOT / "benchmarks" / "results" / "replication" / "bigfish-seed1.csv"
 TINY = {"num_envs": 4, "num_steps": 16, "num_minibatches": 2, "head_sizes": [], "log_interval": 0}
 SEEDS = {"num_seeds": 2, "total_steps": 768, "eval_episodes": 0}
 # A notebook's parameters, something that it must print, and how many pictures it shows.
@@ -28,10 +32,21 @@ SMALL = {
         r"\| blend \| 2 \|",
         2,
     ),
-    "replication": ({"RERUN": None, "PEER_PYTHON": None}, r'"starpilot-seed1": \{', 6),
+    "replication": ({"OURS": {"bigfish": [str(LOG)]}}, "bigfish: 1 of ours, 3 published", 1),
     "throughput": ({"RACE": "racer --rounds 1 --only off"}, r"camera off \| [\d,]+ \(", 2),
     "ugtc-study": ({"FILE": str(STUDY / "study.yaml"), "RESULTS": str(STUDY)}, r"\| UGTC \| 4", 3),
 }
+
+
+def test_they_use_only_public_names():
+    for path in ROOT.glob("notebooks/*.ipynb"):
+        cells = nbformat.read(path, 4).cells
+        code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+        ours = re.findall(r"^(?:from|import) (?:jaxrl|envs|train|configs|benchmarks).*", code, re.M)
+        assert set(ours) <= {"import jaxrl", "import envs", "from jaxrl import envs"}, path.name
+        for package in (jaxrl, envs):
+            used = re.findall(rf"\b{package.__name__}\.([a-zA-Z]\w*)", code)
+            assert set(used) <= set(package.__all__), path.name
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

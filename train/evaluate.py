@@ -30,6 +30,8 @@ from train import beside, flags, pyre_model, reference_model
 from train.command import run
 from train.reference_flags import renamed
 
+PROG = "python -m train.evaluate RUN"
+
 
 @settings
 class EvaluateOptions:
@@ -71,26 +73,30 @@ type Policies = Callable[[str], dict[str, Policy]]
 
 
 def main(argv: list[str]) -> dict[str, Any]:
-    paths, words = flags.split_paths(argv, switches=("video", "json", "save", "latest"))
+    paths, words = flags.split_paths(argv, (EvaluateOptions, *registry.FAMILIES.values()))
+    if len(paths) != 1:
+        if "help" in words:
+            flags.show_help({"options": EvaluateOptions()}, PROG, __doc__)
+        raise UserError("Name one run folder, or one model file.")
+    return evaluate(paths[0], words)
+
+
+def evaluate(path: Path, words: dict[str, list[str]]) -> dict[str, Any]:
     # The trainers' names for the same things work too.
     words = {name.removeprefix("eval_"): values for name, values in words.items()}
-    prog, groups = "python -m train.evaluate RUN", {"options": EvaluateOptions()}
-    if len(paths) != 1:
-        flags.parse(
-            {name: words[name] for name in ("", "help") if name in words}, groups, prog, __doc__
-        )
-        raise UserError("Name one run folder, or one model file.")
+    groups = {"options": EvaluateOptions()}
     classes = {name: flags.single(words, name) for name in ("agent", "network")}
-    stored, policies, home = _open(paths[0], latest="latest" in words, **classes)
+    early = flags.read({x: words[x] for x in ("", "latest") if x in words}, groups.values())
+    stored, policies, home = _open(path, latest=early.get("latest", False), **classes)
     is_run = RunFolder(home).identity_file.exists()
     if "help" in words and "env" not in words and names_code("env", stored.get("env")):
-        flags.show_help(groups, prog, __doc__)
+        flags.show_help(groups, PROG, __doc__)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
-        raise UserError(f"{paths[0]} does not name its game. Give it with --env.")
+        raise UserError(f"{path} does not name its game. Give it with --env.")
     beside.open_device(words)
     if is_run and "env" not in words:
         task_files.require_remakable(RunFolder(home))
-    import_named({"env": name, "wrapper": stored.get("wrapper")}, paths[0], chosen=words)
+    import_named({"env": name, "wrapper": stored.get("wrapper")}, path, chosen=words)
     if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
         stored.pop("env_options", None)
     entry = registry.find(str(name), (stored | words).get("env_options"))
@@ -100,7 +106,7 @@ def main(argv: list[str]) -> dict[str, Any]:
         k: v for k, v in stored.items() if k == (n := k.removeprefix("eval_")) or n not in words
     }
     groups["environment"] = override(entry.options, stored | dict(entry.fixed))
-    options, env_options = flags.parse(words, groups, prog, __doc__).values()
+    options, env_options = flags.parse(words, groups, PROG, __doc__).values()
     refuse_unused(env_options, groups["environment"])
     if options.video:
         import_av()

@@ -45,7 +45,7 @@ class ExportOptions:
 
 
 def main(argv: list[str]) -> Path:
-    paths, words = flags.split_paths(argv, switches=("latest",), lists=("formats",))
+    paths, words = flags.split_paths(argv, [ExportOptions])
     prog = "python -m train.export RUN"
     options = flags.parse(words, {"options": ExportOptions()}, prog, __doc__)["options"]
     if len(paths) != 1 or not options.formats:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 from jaxrl.support.declared_settings import field_docstrings
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.files import local_path
-from jaxrl.support.settings import option_types, override
+from jaxrl.support.settings import SWITCH_WORDS, option_types, override
 from train.reference_flags import RENAMED, REPLACED
 
 
@@ -39,16 +39,21 @@ def group_words(argv: Iterable[str], own: Container[str] = ()) -> dict[str, list
 
 
 def split_paths(
-    argv: Iterable[str], switches: Iterable[str] = (), lists: Container[str] = ()
+    argv: Iterable[str], groups: Iterable[type]
 ) -> tuple[list[Path], dict[str, list[str]]]:
-    """Takes paths from anywhere among flags that have one value each or, if switches, none.
+    """Takes paths from anywhere among the flags of `groups`.
 
-    Those in `lists` keep all their words, but for a last one that is the only path.
+    A flag that takes a list keeps all its words, but for a last one that is the only path.
     """
+    kinds = {name: _kinds(x) for group in groups for name, x in option_types(group).items()}
+    lists = [name for name in kinds if tuple in kinds[name]]
+    switches = [f"{no}{name}" for name in kinds if bool in kinds[name] for no in ("", "no_")]
     words = group_words(argv)
     paths = []
     for name, values in words.items():
-        own = 0 if name in ("", "help", *switches) else len(values) if name in lists else 1
+        is_set = values and values[0].lower() in SWITCH_WORDS and not os.path.exists(values[0])
+        is_bare = name in switches and not is_set
+        own = 0 if name in ("", "help") or is_bare else len(values) if name in lists else 1
         paths += [local_path(word) for word in values[own:]]
         del values[own:]
     for name in words:

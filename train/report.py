@@ -40,7 +40,10 @@ class ReportOptions:
 
 
 def main(argv: list[str]) -> None:
-    paths, words = flags.split_paths(argv)
+    report(*flags.split_paths(argv, [ReportOptions]))
+
+
+def report(paths: list[Path], words: dict[str, list[str]]) -> Path:
     prog = "python -m train.report RUN..."
     options = flags.parse(words, {"options": ReportOptions()}, prog, __doc__)["options"]
     if not paths:
@@ -58,6 +61,7 @@ def main(argv: list[str]) -> None:
     style.check([run.method for run in runs], tasks)
     in_order = dataclasses.replace(style, order=(*style.order, *tasks))
     write(runs, options.metric, out, remarks, style=in_order)
+    return out
 
 
 def _read_style(path: Path) -> Style:

@@ -41,7 +41,11 @@ class StudyOptions:
 
 
 def main(argv: list[str]) -> None:
-    paths, words = flags.split_paths(argv, switches=("status", "slurm"))
+    run_study(*flags.split_paths(argv, [StudyOptions]))
+
+
+def run_study(paths: list[Path], words: dict[str, list[str]]) -> Path:
+    """Returns the study's folder."""
     prog = "python -m train.study FILE"
     options = flags.parse(words, {"options": StudyOptions()}, prog, __doc__)["options"]
     if len(paths) != 1:
@@ -59,7 +63,8 @@ def main(argv: list[str]) -> None:
     for change in study.changed_code():
         say(change)
     if options.status:
-        return study.print_status()
+        study.print_status()
+        return out
     try:
         out.mkdir(parents=True, exist_ok=True)
         if options.slurm:
@@ -72,6 +77,7 @@ def main(argv: list[str]) -> None:
             study.finish(f"python -m train.study {Path(file.parent.name, file.name)}")
     except OSError as error:
         raise UserError(f"Cannot write in {out}: {error.strerror}.") from None
+    return out
 
 
 def _open_device(source: StudyFile, options: StudyOptions) -> None:

@@ -1,10 +1,9 @@
 """Measures whole training runs: `python -m benchmarks.learning NAME`.
 
-NAME is classic, starpilot, bigfish, upkeep, racer-default, racer-quick, racer-any-track,
-racer-reference, racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole,
-dqn-breakout, dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack,
-minihack-reference, defaults, pairs, replication, published, fast-ablations, procgen-methods,
-baselines, suites or pictures.
+NAME is classic, upkeep, racer-curriculum, racer-quick, racer-any-track, racer-reference,
+racer-image, carracing, pyre-default, pyre-reference, pyre-baselines, dqn-cartpole, dqn-breakout,
+dqn-slither, dqn-slither-baselines, pqn-minatar, dt-cartpole, minihack, minihack-reference,
+defaults, pairs, replication, published, procgen-methods, baselines, suites or pictures.
 """
 
 import functools
@@ -18,14 +17,12 @@ from benchmarks.learning import (
     classic_returns,
     default_settings,
     dqn_returns,
-    fast_ablations,
     imitation_returns,
     minihack_curves,
     mujoco_and_atari,
     pictures,
     pqn_returns,
     procgen_methods,
-    procgen_returns,
     published_logs,
     pyre_evacuations,
     racer_image,
@@ -51,8 +48,6 @@ class LearningOptions:
     """Where the results go."""
     runs: str = "runs/learning"
     """Where the runs go. One that is already there is used, or resumed."""
-    reuse: bool = False
-    """For starpilot and bigfish, train only the methods that the results in --out lack."""
     peer_python: str | None = None
     """An interpreter with the peer of pqn-minatar, replication, minihack-reference or suites."""
     only: str = "*"
@@ -98,7 +93,6 @@ def main(argv: list[str]) -> None:
         "defaults": functools.partial(recorded, "defaults", default_settings.check),
         "pairs": functools.partial(recorded, "pairs", supported_pairs.check),
         "replication": functools.partial(replication.check, options.only, options.peer_python),
-        "fast-ablations": functools.partial(fast_ablations.check, options.only),
         "procgen-methods": functools.partial(procgen_methods.check, options.only),
         "baselines": functools.partial(mujoco_and_atari.check, options.only),
         "suites": functools.partial(suite_returns.check, options.only, options.peer_python),
@@ -115,8 +109,6 @@ def main(argv: list[str]) -> None:
         "minihack": functools.partial(recorded, "minihack", imitation_returns.minihack_suite),
         "minihack-reference": functools.partial(minihack_curves.check, options.peer_python),
     }
-    for game in procgen_returns.PUBLISHED:
-        checks[game] = functools.partial(procgen_returns.check, game, reuse=options.reuse)
     for check in (pyre_evacuations.default, pyre_evacuations.reference, pyre_evacuations.baselines):
         title, plans = f"pyre-{check.__name__}", options.floor_plans
         command = f"{title} --floor-plans {Path(plans).name}" if plans else title

@@ -35,6 +35,8 @@ def standardise(
 
 
 class Moments(NamedTuple):
+    """A running mean and variance: `start` it, and then `add` to it."""
+
     total_weight: jax.Array
     mean: jax.Array
     variance: jax.Array
@@ -126,6 +128,8 @@ class RewardScale(NamedTuple):
 
 
 def explained_variance(value: jax.Array, target: jax.Array, weight: jax.Array) -> jax.Array:
+    """The share of the variance of `target` that `value` accounts for, over all devices."""
+
     def variance(x: jax.Array) -> jax.Array:
         return weighted_mean((x - weighted_mean(x, weight)) ** 2, weight)
 

@@ -111,6 +111,8 @@ type ObservationSpace = Space | dict[str, Space]
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """An environment's spaces, and whether its actions are `masked`."""
+
     observation: ObservationSpace
     action: Space
     masked: bool = False

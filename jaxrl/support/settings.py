@@ -26,6 +26,8 @@ FLOAT32_MAX = 3.4e38
 
 @dataclasses.dataclass(frozen=True)
 class Range:
+    """Limits a setting, as in `Annotated[float, Range(0, 1)]`. `open_low` rules out `low`."""
+
     low: float
     high: float = FLOAT32_MAX
     open_low: bool = False
@@ -157,11 +159,15 @@ def _read_traced(value: jax.Array, annotation: Any) -> jax.Array:
     return value.astype(np.float32)
 
 
+SWITCH_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True)
+SWITCH_WORDS |= dict.fromkeys(("false", "no", "off", "0"), False)
+
+
 def _read_bool(value: Any) -> bool:
     word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    if word not in SWITCH_WORDS:
         raise ValueError("must be true or false")
-    return word in ("true", "yes", "on", "1")
+    return SWITCH_WORDS[word]
 
 
 def _read_number(value: Any, kind: type) -> Any:

@@ -25,6 +25,8 @@ class Transitions(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """What an `Estimator` makes of a rollout."""
+
     advantage: jax.Array
     """[time, environment], not yet standardised."""
     target: jax.Array
