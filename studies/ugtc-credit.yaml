@@ -1,4 +1,4 @@
-# Does UGTC's gate help where credit must travel far? See docs/ugtc.md.
+# Does UGTC's gate help where credit must travel far? See docs/results/ugtc.md.
 tasks:  # In both, only an episode's first action counts.
   Umbrella: {env: UmbrellaChain-bsuite, env_options: {chain_length: 40, n_distractor: 20}}
   Discounting: {env: DiscountingChain-bsuite, env_options: {mapping_seed: 4}}

@@ -1,4 +1,4 @@
-# UGTC against PPO and PQN, with a torso and a budget at which all learn well: see docs/ugtc.md.
+# UGTC against PPO and PQN, with a torso and a budget at which all learn well: see docs/results/ugtc.md.
 envs: [Asterix-MinAtar, Breakout-MinAtar]
 num_seeds: 4
 metric: train

@@ -1,4 +1,4 @@
-# Does UGTC's gate help? Arms that differ only in their advantage estimator: see docs/ugtc.md.
+# Does UGTC's gate help? Arms that differ only in their advantage estimator: see docs/results/ugtc.md.
 envs: [Asterix-MinAtar, Breakout-MinAtar, Freeway-MinAtar, SpaceInvaders-MinAtar]
 seed: 1
 num_seeds: 8

@@ -48,6 +48,18 @@ def test_it_repeats_the_runs_own_evaluation(run):
     assert result["policies"][1]["mean"] == float(logged(run, "evals.csv")[-1]["eval_mean"])
 
 
+def test_keywords_and_flags_mean_the_same(run):
+    options = {"gravity": 3.5, "max_steps_in_episode": 5}
+    result = jaxrl.evaluate(run, episodes=3, env_options=options, video=False, latest=True)
+    assert [row["returns"] for row in result["policies"]] == [[5, 5, 5]] * 2
+    assert not (run / "videos").exists()
+    words = ["--episodes", "3", "--env-options", "gravity=3.5", "max_steps_in_episode=5"]
+    assert evaluate.main([str(run), *words, "--latest", "true"]) == result
+    assert evaluate.main([*words, str(run)]) == result
+    with pytest.raises(jaxrl.UserError, match="episodes"):
+        jaxrl.evaluate(run, episods=3)
+
+
 def test_intervals_are_over_episodes_then_over_seeds(run):
     result = json.loads(
         command("train.evaluate", "--json", run, "--episodes", 30, "--actions", "sampled").stdout

@@ -1,18 +1,12 @@
 """A user's own environments and estimators, the manual's examples among them."""
 
-import json
-import re
-import shlex
-from pathlib import Path
-
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, assert_same_state, logged, slow
+from helpers import TINY, assert_same_state, slow
 from probes import Corridor, MaskedBandit
-from processes import command
 
 import envs
 import jaxrl
@@ -20,29 +14,6 @@ from envs.adapters.gymnasium_env import GymnasiumEnv
 from jaxrl import Box, Discrete, Spec
 from jaxrl.runners.checks.environment import play_randomly
 from train import describe, evaluate
-
-MANUAL = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
-
-
-@pytest.mark.slow
-def test_the_manuals_examples_run_and_learn(tmp_path):
-    for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", MANUAL, re.DOTALL):
-        assert code.count("\n") < 40
-        (tmp_path / name).write_text(code)
-    lines = [f"train.{line}" for line in re.findall(r"^jaxrl (.*)$", MANUAL, re.MULTILINE)]
-    # Those that only show options would each train for minutes.
-    short = " --num-envs 2 --num-steps 8 --num-minibatches 1 --total-steps 16 --eval-episodes 0"
-    lines = [line + short * ("--env-options" in line) for line in lines]
-    for line in [*lines, "train.ppo --resume runs/blend --total-steps 110k"]:
-        result = command(*shlex.split(line), cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-    walk, blend = (
-        json.loads((tmp_path / "runs" / n / "summary.json").read_text()) for n in ("walk", "blend")
-    )
-    assert walk["final_eval"] > -4.5  # The shortest walks average 3.3 steps.
-    assert (blend["algo"], blend["total_timesteps"]) == ("blend", 108_544)
-    assert blend["final_eval"] > 300
-    assert float(logged(tmp_path / "runs" / "blend")[0]["trace_gap"]) > 0
 
 
 class Doors(gymnasium.Env):

@@ -211,7 +211,7 @@ def test_an_unknown_track():
 
 
 def test_the_manuals_track_can_be_driven(tmp_path):
-    manual = (Path(__file__).parents[1] / "docs" / "racer.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[1] / "docs/reference/racer.md").read_text(encoding="utf-8")
     (path := tmp_path / "track.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     env = envs.make("racer", track=path, camera="off")
     assert at_the_end(drive(env, [0], scripted, 1500)[1], "laps").all()

@@ -144,6 +144,15 @@ def test_options_make_tasks_and_networks_are_shown(tmp_path):
     assert r"CartPole-v1 & -- & $4.00$ \\" in (tmp_path / "out" / "table.tex").read_text()
 
 
+def test_a_report_from_python(tmp_path):
+    runs = written_run(tmp_path / "a", [2, 4]), written_run(tmp_path / "b", [7], "a2c")
+    (style := tmp_path / "style.yaml").write_text("names: {a2c: Ours}")
+    assert jaxrl.report(*runs, out=tmp_path / "out", style=style) == tmp_path / "out"
+    assert "| Ours | 1 | 7 " in (tmp_path / "out" / "report.md").read_text()
+    with pytest.raises(jaxrl.UserError, match="eval"):
+        jaxrl.report(*runs, out=tmp_path / "out", metric="test")
+
+
 def test_smoothing_is_a_centred_mean():
     curve = np.array([[10, 0], [20, 3], [30, 0], [40, 9.0]])
     np.testing.assert_allclose(aggregates.aligned([curve], 0.5)[1], [[1.5, 1, 4, 4.5]])

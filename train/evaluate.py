@@ -238,7 +238,9 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     episodes = counted(result["episodes"], f"{result['actions']} episode")
     yield f"{result['env']}: {episodes}"
     if played := [
-        f"{name} {_as_typed(x)}" for name, x in result["options"].items() if x not in (None, ())
+        f"{name} {flags.as_typed(x)}"
+        for name, x in result["options"].items()
+        if x not in (None, ())
     ]:
         yield f"  with {', '.join(played)}"
     for row in result["policies"]:
@@ -255,12 +257,6 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         yield "On training levels instead:"
         yield from _lines(result["train"])
         yield f"training levels less test levels: {result['gap']:.4g}"
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, tuple):
-        return " ".join(map(str, value))
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _save(result: dict[str, Any], options: EvaluateOptions, folder: Path) -> None:

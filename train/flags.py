@@ -18,6 +18,12 @@ def as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def as_typed(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def group_words(argv: Iterable[str], own: Container[str] = ()) -> dict[str, list[str]]:
     """The words after each flag, by the option's own name; "" holds those before any flag.
 
