@@ -103,6 +103,7 @@ class DQN(rl.ReplayAgent):
         return self._schedule(state.epsilon_clock)
 
     def targets(self, state: DQNState, batch: rl.Batch) -> jax.Array:
+        """What each row's Q value learns: its reward plus the discounted value of `next_obs`."""
         following = batch.next_obs, batch.next_mask
         values = self.forward(state.policy._replace(params=state.target), *following).policy
         chooser = self.forward(state.policy, *following).policy if self.double else values

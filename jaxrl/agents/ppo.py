@@ -126,6 +126,7 @@ class PPO(rl.Agent):
         return Decision(action, outputs.policy.log_prob(action), outputs.value), outputs.memory
 
     def loss(self, policy: Any, outputs: rl.Outputs, batch: rl.Batch, key: jax.Array) -> Any:
+        """Each row's loss, and a dict of metrics. `outputs` is the network on `batch.obs`."""
         log_prob = outputs.policy.log_prob(batch.action)
         log_ratio = log_prob - batch.log_prob
         metrics = {
@@ -157,6 +158,7 @@ class PPO(rl.Agent):
         return 0.5 * (squared_error * jnp.array(self.estimator.head_weights)).sum(-1)
 
     def update(self, state: PPOState, rollout: rl.Rollout, key: jax.Array) -> tuple[PPOState, Any]:
+        """Makes the `batch`, and takes the epochs on it. It returns the next state and metrics."""
         state, data, metrics = self.batch(state, rollout)
         left = 1 - state.updates / self.total_updates if self.anneal_lr else jnp.ones(())
         state, means = rl.fit(

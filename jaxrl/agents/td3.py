@@ -46,6 +46,7 @@ class TD3(rl.OffPolicy):
         return {} if self.target_noise else {"target_noise_clip": "target_noise is 0"}
 
     def actor_loss(self, state: Any, outputs: rl.Outputs, batch: rl.Batch) -> jax.Array:
+        """The scalar that the actor lowers: minus the first critic's mean value of its actions."""
         return -self.critic_values(state.critics, outputs.features, outputs.policy.action)[0].mean()
 
     def learn(self, state: Any, records: Any, key: jax.Array) -> tuple[Any, dict[str, Any]]:

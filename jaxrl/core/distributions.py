@@ -38,6 +38,7 @@ class Categorical(NamedTuple):
         return jnp.argmax(self._log_probs() + noise, axis=-1)
 
     def mode(self) -> jax.Array:
+        """The likeliest legal action."""
         return jnp.argmax(self._legal(self.logits, -jnp.inf), axis=-1)
 
     def logit_of(self, action: jax.Array) -> jax.Array:
@@ -47,9 +48,11 @@ class Categorical(NamedTuple):
         return jnp.where(chosen, self.logits, 0).sum(-1)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
+        """The logarithm of the action's chance among the legal ones."""
         return Categorical(self._log_probs()).logit_of(action)
 
     def entropy(self) -> jax.Array:
+        """In nats, over the legal actions."""
         log_probs = self._log_probs()
         return -(jnp.exp(log_probs) * self._legal(log_probs, 0)).sum(-1)
 

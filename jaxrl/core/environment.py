@@ -56,6 +56,7 @@ class Step(NamedTuple):
 
     @property
     def ended(self) -> Array:
+        """Where the step was its episode's last, for either reason."""
         return self.terminated | self.truncated
 
     @property

@@ -39,10 +39,12 @@ class Rollout(NamedTuple):
 
     @property
     def action(self) -> jax.Array:
+        """The decision's `action`, or the decision itself if it has no such field."""
         return action_of(self.decision)
 
     @property
     def ended(self) -> jax.Array:
+        """Where the step was its episode's last, for either reason."""
         return self.terminated | self.truncated
 
 

@@ -43,6 +43,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def start(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        """Those of no values yet: a mean of 0 and a variance of 1."""
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
     def add(self, values: jax.Array, weight: jax.Array) -> "Moments":

@@ -208,6 +208,7 @@ class Agent:
 
     @property
     def value_heads(self) -> int:
+        """How many the default network has."""
         return len(self.estimator.head_weights) if self.estimator else int(not self.q_values)
 
     @property
@@ -271,14 +272,17 @@ class Agent:
 
     @property
     def spec(self) -> Spec:
+        """The spaces of the observations and the actions."""
         return self.network.spec
 
     @property
     def num_envs(self) -> int:
+        """The environments that are played at once, over all devices."""
         return self.setup.num_envs
 
     @property
     def num_steps(self) -> int:
+        """The steps of each environment in a rollout."""
         return self.setup.num_steps
 
     @property

@@ -22,6 +22,7 @@ class Stall(NamedTuple):
 
     @classmethod
     def start(cls) -> "Stall":
+        """One that has seen no episode."""
         return cls(Recent.none(WINDOW, 1), jnp.float32(-jnp.inf), jnp.int32(0))
 
     def watch(self, ended: jax.Array, returns: jax.Array, patience: int) -> tuple["Stall", Any]:

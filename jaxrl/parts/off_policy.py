@@ -164,6 +164,7 @@ class OffPolicy(ReplayAgent):
         return state._replace(policy=policy, actor_optimiser=opt_state), metrics["passed_on"][0]
 
     def move_targets(self, state: OffPolicyState) -> OffPolicyState:
+        """The state with its targets moved toward their networks by `tau`."""
         weights = flatten_dict(state.policy.params, sep=JOINT)
         now = {name: weights[name] for name in state.target_policy}, state.critics
         slow = state.target_policy, state.target_critics
@@ -171,6 +172,7 @@ class OffPolicy(ReplayAgent):
         return state._replace(target_policy=policy, target_critics=critics)
 
     def clipped(self, action: jax.Array) -> jax.Array:
+        """The action, held within the bounds."""
         return jnp.clip(action, self.middle - self.half_width, self.middle + self.half_width)
 
     def build_network(self, torso: nn.Module) -> nn.Module:
@@ -185,10 +187,12 @@ class OffPolicy(ReplayAgent):
 
     @property
     def middle(self) -> Any:
+        """The middle of the actions' bounds."""
         return self._box.middle
 
     @property
     def half_width(self) -> Any:
+        """Half the distance between the actions' bounds."""
         return self._box.half_width
 
     @property

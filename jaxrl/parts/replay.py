@@ -77,6 +77,7 @@ class Replay:
             )
 
     def init(self, num_envs: int) -> ReplayState:
+        """An empty state, with a ring for each environment."""
         slots = math.ceil(self.size / num_envs)
 
         def column(dtype: Any, *rest: int) -> jax.Array:

@@ -48,6 +48,7 @@ class ReplayAgent(Agent):
 
     @property
     def replay(self) -> Replay:
+        """The `Replay` of its settings. For extra columns, override this and `store`."""
         frames = self.setup.frame_stack
         return Replay(self.spec, self.replay_size, self.n_step, self.prioritised, None, frames)
 
