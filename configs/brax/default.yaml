@@ -1,7 +1,7 @@
-# For Brax and MuJoCo Playground, whose steps are cheap only in batches.
+# For Brax and MuJoCo Playground.
 total_steps: 2_000_000
-num_envs: 128
-num_steps: 16
+num_envs: 16  # Episodes of a fixed length all start together, so with more, few updates see a start.
+num_steps: 128
 epochs: 2
 num_minibatches: 4
 optimiser: soap

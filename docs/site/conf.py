@@ -20,6 +20,7 @@ default_role = "code"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
+smartquotes = False  # They would make a flag's two hyphens a dash.
 html_theme = "furo"
 html_show_copyright = html_copy_source = False
 
@@ -43,10 +44,18 @@ ENDINGS = {
 
 
 def complete(_: Any, name: str, source: list[str]) -> None:
+    if name == "docs/reference/api":
+        source[0] = re.sub(r"`(jaxrl|envs)\.\w+`", r"{py:obj}\g<0>", source[0])
     if name in ENDINGS:
         source[0] += f"\n\n{ENDINGS[name]()}\n"
     elif name.startswith("benchmarks/"):
         source[0] = f"---\norphan: true\nnosearch: true\n---\n{source[0]}"
+
+
+def tidy_docstring(*event: Any) -> None:
+    """Python describes a named tuple's fields by their numbers."""
+    lines = event[-1]
+    lines[:] = [line for line in lines if not line.startswith("Alias for field number")]
 
 
 def add_index(app: Any, error: Exception | None) -> None:
@@ -56,4 +65,5 @@ def add_index(app: Any, error: Exception | None) -> None:
 
 def setup(app: Any) -> None:
     app.connect("source-read", complete)
+    app.connect("autodoc-process-docstring", tidy_docstring)
     app.connect("build-finished", add_index)

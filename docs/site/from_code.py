@@ -41,7 +41,8 @@ log = logging.getLogger(__name__)
 def api() -> str:
     names = [(f"{p.__name__}.{x}", getattr(p, x)) for p in (jaxrl, envs) for x in p.__all__]
     entries = "\n\n".join(_entry(*each) for each in sorted(names, key=lambda x: x[0].lower()))
-    return f"## Every name\n\n```{{eval-rst}}\n{entries}\n```"
+    note = "A class's members keep working too, if another page of the manual names them."
+    return f"## Every name\n\n{note}\n\n```{{eval-rst}}\n{entries}\n```"
 
 
 def _entry(name: str, thing: Any) -> str:
@@ -56,8 +57,13 @@ def _entry(name: str, thing: Any) -> str:
         log.warning(f"{name} is public, and has no docstring.")
     if not inspect.isclass(thing):
         return f".. autofunction:: {name}"
-    own_flags = ", ".join(_fields(thing) if thing in GROUPS.values() else ())
-    return f".. autoclass:: {name}\n   :members:\n   :exclude-members: {own_flags}"
+    own_flags = _fields(thing) if thing in GROUPS.values() else ()
+    options = [":members:", f":exclude-members: {', '.join(('Settings', *own_flags))}"]
+    if thing in (jaxrl.JaxEnv, jaxrl.HostEnv):  # Their base is not public.
+        options.append(":inherited-members:")
+    # Only the library makes an agent, so its arguments are left out.
+    head = f".. autoclass:: {name}{'()' if issubclass(thing, jaxrl.Agent) else ''}"
+    return "\n   ".join([head, *options])
 
 
 def settings() -> str:
@@ -87,7 +93,5 @@ def _fields(group: type) -> dict[str, str]:
     """Each setting's default, as it would be typed."""
     names = option_types(declared_settings(group))
     defaults = {name: default_of(group, name) for name in names}
-    return {
-        k: "none" if x in (None, (), dataclasses.MISSING) else flags.as_typed(x)
-        for k, x in defaults.items()
-    }
+    unset = None, (), dataclasses.MISSING
+    return {name: "none" if x in unset else flags.as_typed(x) for name, x in defaults.items()}
