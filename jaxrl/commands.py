@@ -1,21 +1,26 @@
 """The commands that follow training, as functions. Their keywords are named like the flags."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl.imports.shadowed import import_ours
+from jaxrl.support.errors import UserError
 from jaxrl.support.files import PathLike, local_path
 from jaxrl.support.references import reference_to
 
 
-def evaluate(run: PathLike, **settings: Any) -> dict[str, Any]:
+def evaluate(run: PathLike, env: Any = None, **settings: Any) -> dict[str, Any]:
     """Plays each seed of a run, as `jaxrl evaluate` does, and returns what its `--json` prints.
 
     That has the `mean` return, its 95% interval from `low` to `high`, and under `policies` each
-    seed's `returns`. With `levels="both"` it also has `train` and `gap`.
+    seed's `returns`. With `levels="both"` it also has `train` and `gap`. To play another
+    environment, or one that the run could not store, give `env` as `train` takes it.
     """
-    return import_ours("train.evaluate").evaluate(local_path(run), _as_words(settings))
+    name, given = (env, None) if isinstance(env, str | type) else (None, env)
+    words = _as_words({"env": name, **settings})
+    return import_ours("train.evaluate").evaluate(_path(run, "The run"), words, given)
 
 
 def report(
@@ -24,15 +29,24 @@ def report(
     metric: Literal["eval", "train"] = "eval",
     style: PathLike | None = None,
 ) -> Path:
-    """Compares runs, or folders of them, as `jaxrl report` does. Returns the report's folder."""
-    words = _as_words({"out": out, "metric": metric, "style": style})
-    return import_ours("train.report").report([local_path(run) for run in runs], words)
+    """Compares runs, or folders of them, as `jaxrl report` does. Returns the report's folder.
+
+    `style` is a YAML file with any of order, names, colours and smoothing.
+    """
+    words = _as_words({"out": out, "metric": metric, "style": style and _path(style, "style")})
+    return import_ours("train.report").report([_path(run, "Each run") for run in runs], words)
 
 
 def study(file: PathLike, out: PathLike | None = None) -> Path:
     """Trains what a study still lacks, as `jaxrl study` does, and returns its report's folder."""
     words = _as_words({"out": out})
-    return import_ours("train.study").run_study([local_path(file)], words) / "report"
+    return import_ours("train.study").run_study([_path(file, "A study")], words) / "report"
+
+
+def _path(value: Any, what: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise UserError(f"{what} must be a path, and not a {type(value).__name__}.")
+    return local_path(value)
 
 
 def _as_words(settings: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -60,6 +60,17 @@ def test_keywords_and_flags_mean_the_same(run):
         jaxrl.evaluate(run, episods=3)
 
 
+def test_an_object_from_python_is_played(run):
+    result = jaxrl.evaluate(run, envs.make("CartPole-v1", max_steps_in_episode=4), episodes=2)
+    assert result["policies"][0]["returns"] == [4, 4]
+    with pytest.raises(jaxrl.UserError, match="env is a dict"):
+        jaxrl.evaluate(run, {})
+
+
+def test_the_short_command_describes_its_flags():
+    assert "How actions are picked" in command("jaxrl", "evaluate", "--help").stdout
+
+
 def test_intervals_are_over_episodes_then_over_seeds(run):
     result = json.loads(
         command("train.evaluate", "--json", run, "--episodes", 30, "--actions", "sampled").stdout

@@ -79,7 +79,7 @@ def test_a_run_learns_beside_a_far_richer_member_logs_each_and_resumes_exactly(k
     assert kind == "host" or float(scores["eval_rich_score"]) == 0.5
     jaxrl.train(pair(kind), resume=(cut := rewound(whole, tmp_path / "cut", 384)))
     assert_same_run(whole, cut)
-    with pytest.raises(jaxrl.UserError, match="Use it from Python"):
+    with pytest.raises(jaxrl.UserError, match="as env= in Python"):
         evaluate.main([str(whole)])
 
 

@@ -151,6 +151,8 @@ def test_a_report_from_python(tmp_path):
     assert "| Ours | 1 | 7 " in (tmp_path / "out" / "report.md").read_text()
     with pytest.raises(jaxrl.UserError, match="eval"):
         jaxrl.report(*runs, out=tmp_path / "out", metric="test")
+    with pytest.raises(jaxrl.UserError, match="must be a path, and not a tuple"):
+        jaxrl.report(runs)
 
 
 def test_smoothing_is_a_centred_mean():

@@ -53,7 +53,7 @@ def test_the_agent_learns_from_the_changed_reward_and_resumes_only_with_it(tmp_p
     assert_same_run(whole, cut)
     with pytest.raises(jaxrl.UserError, match="cannot resume"):
         jaxrl.train(Counter(), resume=cut)
-    with pytest.raises(jaxrl.UserError, match="Use it from Python"):
+    with pytest.raises(jaxrl.UserError, match="as env= in Python"):
         evaluate.main([str(whole)])
 
 

@@ -81,39 +81,26 @@ def main(argv: list[str]) -> dict[str, Any]:
     return evaluate(paths[0], words)
 
 
-def evaluate(path: Path, words: dict[str, list[str]]) -> dict[str, Any]:
+def evaluate(path: Path, words: dict[str, list[str]], given_env: Any = None) -> dict[str, Any]:
+    """`given_env` is an object from Python, to play in place of the run's environment."""
     # The trainers' names for the same things work too.
     words = {name.removeprefix("eval_"): values for name, values in words.items()}
-    groups = {"options": EvaluateOptions()}
     classes = {name: flags.single(words, name) for name in ("agent", "network")}
-    early = flags.read({x: words[x] for x in ("", "latest") if x in words}, groups.values())
+    early = flags.read({x: words[x] for x in ("", "latest") if x in words}, [EvaluateOptions()])
     stored, policies, home = _open(path, latest=early.get("latest", False), **classes)
     is_run = RunFolder(home).identity_file.exists()
-    if "help" in words and "env" not in words and names_code("env", stored.get("env")):
-        flags.show_help(groups, PROG, __doc__)
-    if (name := flags.single(words, "env") or stored.get("env")) is None:
-        raise UserError(f"{path} does not name its game. Give it with --env.")
-    beside.open_device(words)
-    if is_run and "env" not in words:
-        task_files.require_remakable(RunFolder(home))
-    import_named({"env": name, "wrapper": stored.get("wrapper")}, path, chosen=words)
-    if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
-        stored.pop("env_options", None)
-    entry = registry.find(str(name), (stored | words).get("env_options"))
-    groups["options"] = _protocol(stored, flags.single(words, "protocol"))
-    # What is asked for now replaces what the run's own evaluations played.
-    stored = {
-        k: v for k, v in stored.items() if k == (n := k.removeprefix("eval_")) or n not in words
-    }
-    groups["environment"] = override(entry.options, stored | dict(entry.fixed))
-    options, env_options = flags.parse(words, groups, PROG, __doc__).values()
-    refuse_unused(env_options, groups["environment"])
+    defaults = _protocol(stored, flags.single(words, "protocol"))
+    if given_env is None:
+        options, env = _with_named_env(defaults, words, stored, path, home if is_run else None)
+    else:
+        options = flags.parse(words, {"options": defaults}, PROG, __doc__)["options"]
+        beside.open_device(words)
+        enable_compilation_cache()
+        env = registry.as_environment(given_env)
+        if not isinstance(env, Environment):
+            raise UserError(f"env is a {type(env).__name__}, and not an environment or its name.")
     if options.video:
         import_av()
-    enable_compilation_cache()
-    env = entry.make({}, values_of(env_options))
-    if is_run and not words.keys() & {"env", *values_of(env_options)}:
-        task_files.require_unchanged(RunFolder(home), env)
     if not env.has_test_levels:
         if options.levels != "train" and "levels" in words:
             raise UserError(f"{env} has no test levels apart from its training levels.")
@@ -148,6 +135,42 @@ def evaluate(path: Path, words: dict[str, list[str]]) -> dict[str, Any]:
     if options.video:
         _film_all(loaded, env, options, home / "videos" if is_run else home)
     return result
+
+
+def _with_named_env(
+    defaults: EvaluateOptions,
+    words: dict[str, list[str]],
+    stored: dict[str, Any],
+    path: Path,
+    run_dir: Path | None,
+) -> tuple[EvaluateOptions, Environment]:
+    """The options, and the environment that the flags or else the stored settings name."""
+    if "help" in words and "env" not in words and names_code("env", stored.get("env")):
+        flags.show_help({"options": defaults}, PROG, __doc__)
+    if (name := flags.single(words, "env") or stored.get("env")) is None:
+        raise UserError(f"{path} does not name its game. Give it with --env.")
+    beside.open_device(words)
+    if run_dir and "env" not in words:
+        task_files.require_remakable(RunFolder(run_dir))
+    import_named({"env": name, "wrapper": stored.get("wrapper")}, path, chosen=words)
+    if _last_name(name) != _last_name(stored.get("env", name)):  # Those were another's options.
+        stored.pop("env_options", None)
+    entry = registry.find(str(name), (stored | words).get("env_options"))
+    # What is asked for now replaces what the run's own evaluations played.
+    stored = {
+        k: v for k, v in stored.items() if k == (n := k.removeprefix("eval_")) or n not in words
+    }
+    groups = {
+        "options": defaults,
+        "environment": override(entry.options, stored | dict(entry.fixed)),
+    }
+    options, env_options = flags.parse(words, groups, PROG, __doc__).values()
+    refuse_unused(env_options, groups["environment"])
+    enable_compilation_cache()
+    env = entry.make({}, values_of(env_options))
+    if run_dir and not words.keys() & {"env", *values_of(env_options)}:
+        task_files.require_unchanged(RunFolder(run_dir), env)
+    return options, env
 
 
 def _last_name(env: Any) -> str:

@@ -63,7 +63,8 @@ def from_factory(reference: str, options: LibraryOptions) -> Environment:
         if isinstance(value, str) and UNSTORED.fullmatch(value):
             raise UserError(
                 f"{reference} was made in Python with {value[3:-1]} as its {name}, which a run "
-                "cannot store. Use it from Python, or name a function that makes it with --env."
+                "cannot store. Give that object as env= in Python. To --env, give its id, or a "
+                "function that makes it."
             )
     try:
         signature.bind(*[None] * is_class, **passed)

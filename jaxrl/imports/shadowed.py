@@ -26,9 +26,9 @@ def import_ours(name: str) -> ModuleType:
 
 
 def run_ours(name: str) -> None:
-    """As `python -m` would."""
+    """As `python -m` would. Unless it is `__main__` in `sys.modules`, --help finds no source."""
     start = {"__builtins__": _redirecting_builtins()} if _prefix() else None
-    runpy.run_module(_prefix() + name, start, run_name="__main__")
+    runpy.run_module(_prefix() + name, start, run_name="__main__", alter_sys=True)
 
 
 @functools.cache

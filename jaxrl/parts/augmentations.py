@@ -11,7 +11,10 @@ LARGEST_SHIFT, LARGEST_CUTOUT = 12 / 64, 24 / 64  # Of a side.
 
 
 def augment_images(name: str, obs: Any, key: jax.Array) -> Any:
-    """Changes each image of a batch of observations in its own way. Other parts stay."""
+    """Changes each image of a batch of observations in its own way. Other parts stay.
+
+    `name` is crop, cutout, flip, rotate, grey or convolution.
+    """
     if name not in AUGMENTATIONS:
         raise UserError(f"{name!r} is not one of the augmentations {', '.join(AUGMENTATIONS)}.")
 

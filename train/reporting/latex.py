@@ -42,6 +42,8 @@ def table(runs: list[Run], comparisons: list[Comparison], metric: str) -> str:
     seeds = "--".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
     caption = f"{SCORES[metric]}: mean $\\pm$ standard error over {seeds} seeds."
     caption = caption if counts[-1] > 1 else f"{SCORES[metric]}, on one seed."
+    if metric == "eval" and any(run.tests_generalisation for run in runs):
+        caption += " Where levels are held out, it is on the test levels."
     caption += " A mix has its mean normalised score." * bool(scored_mixes(runs))
     if overall := next((c for c in comparisons if c.is_overall), None):
         rows.append([f"IQM {overall.unit}", *_aggregates(overall, methods)])

@@ -116,7 +116,8 @@ def weaknesses(runs: list[Run]) -> Iterator[str]:
     if any(len(run.curve) == 1 for run in runs):
         yield from (
             "",
-            "Some runs logged only one return, so they have no curve. Lower log_interval.",
+            "Some runs logged only one return, so they have no curve. "
+            "For that, train them anew with a lower log_interval.",
         )
 
 

@@ -63,7 +63,7 @@ def require_remakable(folder: RunFolder) -> None:
     if names := folder.identity().get("set_afterwards"):
         raise UserError(
             f"{folder.path} was trained on an object whose {listed(names)} had been set after it "
-            "was made. Use it from Python, or name what makes that object with --env."
+            "was made. Give that object as env= in Python, or name what makes it with --env."
         )
 
 
