@@ -36,7 +36,7 @@ TASKS = {
     "jumanji-2048": Task("jumanji/Game2048-v1"),
     "navix-obstacles": Task("navix/Navix-Dynamic-Obstacles-6x6-Random-v0"),
     "pgx-breakout": Task("pgx/minatar-breakout", 20_000_000),
-    "pgx-space-invaders": Task("pgx/minatar-space_invaders"),
+    "pgx-space-invaders": Task("pgx/minatar-space_invaders", 3_000_000),
     "playground-cartpole": Task("playground/CartpoleBalance"),
     "playground-reacher": Task("playground/ReacherEasy"),
     "xminigrid-doorkey": Task("xminigrid/MiniGrid-DoorKey-6x6"),

@@ -1,12 +1,9 @@
-# Laid over MinAtar's, which five of its six games are.
-num_steps: 64
-epochs: 1
-num_minibatches: 4
-optimiser: soap
+# Laid over MinAtar's, which five of its six games are. With no convolution, Breakout stalls at 15.
+epochs: 3
 learning_rate: 3.0e-3
-adam_eps: 1.0e-8
-gae_lambda: 0.8
+conv_channels: [16]
+conv_sizes: [3]
+conv_strides: [1]
 encoder_sizes: [128]
-sparse_inputs: true
-head_sizes: [64]
+head_sizes: [32]
 eval_interval: 0
