@@ -48,11 +48,11 @@ def test_it_repeats_the_runs_own_evaluation(run):
     assert result["policies"][1]["mean"] == float(logged(run, "evals.csv")[-1]["eval_mean"])
 
 
-def test_keywords_and_flags_mean_the_same(run):
+def test_keywords_and_flags_mean_the_same(run, capsys):
     options = {"gravity": 3.5, "max_steps_in_episode": 5}
-    result = jaxrl.evaluate(run, episodes=3, env_options=options, video=False, latest=True)
+    result = jaxrl.evaluate(run, episodes=3, env_options=options, json=False, latest=True)
     assert [row["returns"] for row in result["policies"]] == [[5, 5, 5]] * 2
-    assert not (run / "videos").exists()
+    assert capsys.readouterr().out.startswith("CartPole-v1")
     words = ["--episodes", "3", "--env-options", "gravity=3.5", "max_steps_in_episode=5"]
     assert evaluate.main([str(run), *words, "--latest", "true"]) == result
     assert evaluate.main([*words, str(run)]) == result
