@@ -38,7 +38,7 @@ TASKS = {
     "pgx-breakout": Task("pgx/minatar-breakout", 20_000_000),
     "pgx-space-invaders": Task("pgx/minatar-space_invaders", 3_000_000),
     "playground-cartpole": Task("playground/CartpoleBalance"),
-    "playground-reacher": Task("playground/ReacherEasy"),
+    "playground-swingup": Task("playground/CartpoleSwingup"),
     "xminigrid-doorkey": Task("xminigrid/MiniGrid-DoorKey-6x6"),
 }
 BY_BRAX = "brax-pendulum-theirs"
