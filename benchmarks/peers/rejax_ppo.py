@@ -5,6 +5,7 @@ import json
 import time
 from typing import Any
 
+import chex
 import jax
 import numpy as np
 import rejax
@@ -15,6 +16,8 @@ VERSION = f"rejax {importlib.metadata.version('rejax')}, jax {jax.__version__}"
 
 
 def make(job: dict[str, Any]) -> Any:
+    # Rejax's Jumanji adapter asks whether a tracer is a `chex.Array`, which this JAX denies.
+    chex.Array = jax.Array
     return rejax.PPO.create(
         env=job["env"],
         total_timesteps=job["total_steps"],
