@@ -175,6 +175,6 @@ def test_the_native_trunk_has_a_gradient_with_64_bit_types_on():
 
 def test_weights_of_64_bits_load_without_64_bit_types():
     policy, obs = untrained(Spec(Box((2,)), Box((1,)))), np.ones(2, np.float32)
-    arrays = {name: np.float64(x) for name, x in flatten(policy.state).items()}
+    arrays = {name: np.array(x, np.float64) for name, x in flatten(policy.state).items()}
     loaded = build_policy(describe_policy(policy.network, policy.state), arrays)
     np.testing.assert_allclose(loaded.act(obs), policy.act(obs), rtol=1e-5)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.extend.core import Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from jaxrl.backend.platforms import launches_kernels
 
@@ -13,7 +13,12 @@ def hoisted(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     """`function`, with what does not depend on its arguments computed now."""
     if not launches_kernels():
         return function
-    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*example)
+    jaxpr = closed.jaxpr
+
+    def part(**changes: Any) -> Callable[..., Any]:
+        return jaxpr_as_fun(ClosedJaxpr(jaxpr.replace(**changes), closed.consts))
+
     known, early, late = set(jaxpr.constvars), [], []
     for equation in jaxpr.eqns:
         inputs = [x for x in equation.invars if not isinstance(x, Literal)]
@@ -24,8 +29,8 @@ def hoisted(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
         else:
             late.append(equation)
     made = [x for equation in early for x in equation.outvars]
-    values = jaxpr_as_fun(jaxpr.replace(invars=[], eqns=early, outvars=made, effects=set()))()
-    rest = jaxpr_as_fun(jaxpr.replace(invars=[*made, *jaxpr.invars], eqns=late))
+    values = part(invars=[], eqns=early, outvars=made, effects=set())()
+    rest = part(invars=[*made, *jaxpr.invars], eqns=late)
     structure: Any = jax.tree.structure(shapes)
     return lambda *args: structure.unflatten(rest(*values, *jax.tree.leaves(args)))
 
