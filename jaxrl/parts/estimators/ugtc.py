@@ -61,7 +61,7 @@ class UGTC(Estimator):
         mean_sigma = weighted_mean(sigma, steps.valid)
         momentum = jnp.where(state.started, self.uncertainty_momentum, 0)
         uncertainty = momentum * state.uncertainty + (1 - momentum) * mean_sigma
-        gate = jax.nn.sigmoid(-self.gate_sharpness * (sigma / (uncertainty + 1e-8) - 1))
+        gate = self.gate(sigma / (uncertainty + 1e-8), steps)
 
         target = jnp.stack([fast + fast_value, *[slow + slow_value] * self.slow_heads], axis=-1)
         if state.rollouts is not None:
@@ -76,6 +76,10 @@ class UGTC(Estimator):
         }
         estimate = Estimate(gate * slow + (1 - gate) * fast, target, metrics)
         return state._replace(uncertainty=uncertainty, started=jnp.array(True)), estimate
+
+    def gate(self, relative_sigma: jax.Array, steps: Transitions) -> jax.Array:
+        """The long trace's share of each step's advantage, from σ / u."""
+        return jax.nn.sigmoid(-self.gate_sharpness * (relative_sigma - 1))
 
     def summary(self) -> dict[str, float]:
         """The settings under the reference's names."""
