@@ -1,6 +1,7 @@
 // The 3 x 3 convolution of one image. Vectors run along output channels.
 #pragma once
 
+#include "lookahead.h"
 #include "winograd.h"
 
 // An image inside a border of zeros, so that no loop needs an edge case.
@@ -111,6 +112,7 @@ __attribute__((noinline)) void multiply_strip(const Plane<H, W, In>& input,
   constexpr int kVectors = kRegisters == 32 && Out % (2 * kLanes) == 0 ? 2 : 1;
   constexpr int kPixels = kRegisters / 2 / kVectors, kRest = W % kPixels;
   alignas(64) Number rows[kPoints][kLength];
+  Lookahead& ahead = lookahead;
   ROLLED for (int i = 0; i < kLength; i += kLanes * kPack)
     store_transformed(rows[0] + i, kLength * sizeof(Number), [&](int part) {
       Column<kPoints> column;
@@ -122,8 +124,10 @@ __attribute__((noinline)) void multiply_strip(const Plane<H, W, In>& input,
     auto* row = reinterpret_cast<const Word*>(rows[point]);
     auto& taps = filter.kernel[point];
     ROLLED for (int c = 0; c < Out; c += kVectors * kLanes) {
-      ROLLED for (int x = 0; x < W - kRest; x += kPixels)
+      ROLLED for (int x = 0; x < W - kRest; x += kPixels) {
+        ahead.advance();
         multiply_tile<kPixels, kVectors>(row + x * kWords, taps, c, products[point] + x);
+      }
       if constexpr (constexpr int x = W - kRest; kRest > 0)
         multiply_tile<kRest, kVectors>(row + x * kWords, taps, c, products[point] + x);
     }

@@ -1,4 +1,6 @@
 // XLA's entry points: the trunk over a batch, spread over XLA's own threads.
+#include <sys/mman.h>
+
 #include <memory>
 
 #include "threads.h"
@@ -22,11 +24,16 @@ const Trunk::Filters& pack(const float* weights, bool transposed) {
 void forward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int64_t image_bytes,
                  const uint8_t* images, float* outputs, Trunk::Tape* tapes) {
   const auto& filters = pack(weights, false);
-  parallel_for(pool, count, [&](int64_t i) {
+  // A thread takes several images in a row where it needs to know the next one's tape.
+  const int64_t in_a_row = tapes ? 8 : 1;
+  parallel_for(pool, ceil_div(count, in_a_row), [&](int64_t share) {
     Workspace& own = workspace();
-    Trunk::Tape& tape = tapes ? tapes[i] : own.tape;
-    read_image(images + i * image_bytes, tape.input.output);
-    Trunk::run(filters, tape, own.scratch, outputs + i * Trunk::kOutputs);
+    for (int64_t i = share * in_a_row, end = std::min(i + in_a_row, count); i < end; ++i) {
+      Trunk::Tape& tape = tapes ? tapes[i] : own.tape;
+      lookahead.start(i + 1 < end ? &tapes[i + 1] : nullptr);
+      read_image(images + i * image_bytes, tape.input.output);
+      Trunk::run(filters, tape, own.scratch, outputs + i * Trunk::kOutputs);
+    }
   });
 }
 
@@ -40,9 +47,11 @@ void backward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int
     Workspace& own = workspace();
     float* partial = partials + share * Trunk::kWeights;
     std::fill_n(partial, Trunk::kWeights, 0.0f);
-    for (int64_t i = count * share / shares; i < count * (share + 1) / shares; ++i)
+    for (int64_t i = count * share / shares, end = count * (share + 1) / shares; i < end; ++i) {
+      lookahead.start(i + 1 < end ? &tapes[i + 1] : nullptr);
       Trunk::backward(filters, tapes[i], own.scratch, cotangents + i * Trunk::kOutputs, partial,
                       own.buffer);
+    }
     Trunk::finish(own.scratch, partial);
   });
   constexpr int kSlice = 4096;
@@ -55,6 +64,15 @@ void backward_one(ffi::ThreadPool pool, const float* weights, int64_t count, int
       for (int64_t i = 0; i < size; ++i) sum[i] += partial[i];
     }
   });
+}
+
+// XLA maps its memory anew for each call, and small pages would then take a twentieth of the time.
+void ask_for_huge_pages(void* start, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 2 << 20;
+  const uintptr_t first = ceil_div(uintptr_t(start), kPage) * kPage, end = uintptr_t(start) + bytes;
+  if (first + kPage <= end) madvise((void*)first, (end - first) / kPage * kPage, MADV_HUGEPAGE);
+#endif
 }
 
 template <typename Buffer>
@@ -71,6 +89,7 @@ ffi::Error forward(ffi::ThreadPool pool, ffi::Buffer<ffi::F32> weights, ffi::Buf
   const int64_t runs = weights.element_count() / Trunk::kWeights, count = from_end(images, 4);
   const int64_t image_bytes = from_end(images, 3) * from_end(images, 2) * from_end(images, 1);
   auto* kept = tapes->element_count() ? reinterpret_cast<Trunk::Tape*>(tapes->typed_data()) : nullptr;
+  ask_for_huge_pages(kept, tapes->size_bytes());
   for (int64_t run = 0; run < runs; ++run)
     forward_one(pool, weights.typed_data() + run * Trunk::kWeights, count, image_bytes,
                 images.typed_data() + run * count * image_bytes,

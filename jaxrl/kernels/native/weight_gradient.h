@@ -39,9 +39,11 @@ template <int Inputs, int H, int W, int In, int Out>
 INLINE void add_weight_tile(const GradientBuffer<H, W, In, Out>& bands, int in, int out,
                             Layer<In, Out>& gradient) {
   Column<kPoints> products[3][Inputs];
+  Lookahead& ahead = lookahead;
   ROLLED for (int point = 0; point < kPoints; ++point) {
     Floats sums[3][Inputs] = {};
     ROLLED for (int band = 0; band < Plane<H, W, In>::kBands; ++band) {
+      ahead.advance();
       const Word* pixel = bands.input.at(point, band, 0) + in;
       const Word* right = bands.cotangent.at(point, band, 1) + out;
       ROLLED for (int x = 0; x < W; ++x, pixel += Plane<H, W, In>::kDepth, right += Out)
