@@ -47,6 +47,7 @@ def test_a_chunk_is_one_transfer_and_its_length_changes_nothing(tmp_path, monkey
     assert events[events.index(1) :][: len(expected)] == expected
 
     monkeypatch.setattr(schedule, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(schedule, "SLOW_CHUNK_SECONDS", 0)
     jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path / "short", **QUIET)
     assert_same_run(tmp_path / "long", tmp_path / "short")
 
@@ -57,9 +58,10 @@ def test_a_chunk_ends_at_whatever_comes_first():
     assert [plan.length_after(update) for update in (0, 25, 31, 990)] == [25, 6, 19, 2]
     assert plan.may_queue_behind(0, 25)
     assert not plan.may_queue_behind(25, 31)
-    for seconds, length in {0.1: 10, 5: 1}.items():  # So that a signal is soon answered.
+    for seconds, length in {0.1: 10, 0.25: 8, 1: 4, 5: 1}.items():  # A signal is soon answered.
         plan.seconds_per_update = seconds
         assert plan.length_after(0) == length
+        assert plan.may_queue_behind(0, length) == (length == 10)
 
 
 def test_metrics_cross_as_one_array_and_keep_their_types():

@@ -7,6 +7,9 @@ from jaxrl.runners.settings import RunSettings
 
 # A signal waits for two chunks: the one under way, and the one queued behind it.
 CHUNK_SECONDS = 1.0
+# A CPU maps a program's memory anew for each chunk, which can take a tenth of a second. So slow
+# updates go in longer chunks, with none queued behind.
+SLOW_UPDATES, SLOW_CHUNK_SECONDS = 8, 4.0
 
 
 @dataclasses.dataclass
@@ -19,14 +22,16 @@ class Schedule:
 
     def length_after(self, update: int) -> int:
         """Up to the next log, evaluation, video or save, if that is soon enough."""
-        in_time = CHUNK_SECONDS / max(self.seconds_per_update, 1e-9)
+        rate = 1 / max(self.seconds_per_update, 1e-9)
+        in_time = max(CHUNK_SECONDS * rate, min(SLOW_UPDATES, SLOW_CHUNK_SECONDS * rate))
         next_log = self._next_multiple(update, self.run.log_interval or 1)
         end = min(next_log, self.next_pause(update))
         return max(1, int(min(end - update, self.longest, in_time)))
 
     def may_queue_behind(self, start: int, end: int) -> bool:
         """Queueing gives up the state at `end`, and would keep a signal waiting on slow updates."""
-        return end < self.next_pause(start) and self.seconds_per_update < CHUNK_SECONDS
+        is_quick = SLOW_UPDATES * self.seconds_per_update < CHUNK_SECONDS
+        return end < self.next_pause(start) and is_quick
 
     def next_pause(self, update: int) -> int:
         """The next after which the host needs the state."""
