@@ -109,7 +109,8 @@ class CheckpointWriter:
 
 def prove_usable(folder: Path) -> None:
     """Saves a small checkpoint inside `folder` and reads it back, before any training is spent."""
-    with tempfile.TemporaryDirectory(prefix=".trial-", dir=folder) as trial:
+    # After one write fails, Orbax's others may still be making files while these are removed.
+    with tempfile.TemporaryDirectory("", ".trial-", folder, ignore_cleanup_errors=True) as trial:
         try:
             with contextlib.closing(CheckpointWriter(Path(trial), keep=1)) as writer:
                 writer.save(1, {"trial": np.arange(3)}, {})
