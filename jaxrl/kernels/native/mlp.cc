@@ -90,8 +90,9 @@ INLINE void multiply_tile(const Product& p, int64_t row, int64_t column) {
 template <int Vectors>
 int64_t multiply_strips(const Product p, int64_t column) {  // A copy, which no store can alias.
   for (; column + Vectors * kLanes <= p.columns; column += Vectors * kLanes) {
+    constexpr int kRows = Vectors == 1 ? 12 : 6;  // Enough sums to hide the multiplier's latency.
     int64_t row = 0;
-    for (; row + 6 <= p.rows; row += 6) multiply_tile<6, Vectors>(p, row, column);
+    for (; row + kRows <= p.rows; row += kRows) multiply_tile<kRows, Vectors>(p, row, column);
     for (; row + 4 <= p.rows; row += 4) multiply_tile<4, Vectors>(p, row, column);
     for (; row < p.rows; ++row) multiply_tile<1, Vectors>(p, row, column);
   }
@@ -114,7 +115,8 @@ struct Entries {
       for (; first + 32 <= width; first += 32)
         for (uint32_t set = flags(values + first); set; set &= set - 1) places[count++] = first + __builtin_ctz(set);
       for (; first < width; ++first) places[count] = first, count += values[first] != 0;
-      if ((ends[row] = count) > rows * width / kSparse) return false;
+      // Dense inputs show in the first rows, so each row has only a few rows' allowance in hand.
+      if ((ends[row] = count) > std::min(row + kSparse, rows) * width / kSparse) return false;
     }
     return true;
   }
