@@ -11,8 +11,8 @@ import jax
 from jax.experimental import topologies
 
 import envs
+from benchmarks.outputs import writable
 from benchmarks.packages import installed_apart
-from benchmarks.speed.options import writable
 from benchmarks.speed.synthetic_frames import SyntheticFrames
 from envs.registry import find
 from jaxrl.backend.program import Program

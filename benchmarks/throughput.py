@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 
+from benchmarks.outputs import writable
 from benchmarks.speed import (
     dqn_training,
     gymnax_ppo,
@@ -28,7 +29,7 @@ from benchmarks.speed import (
     vmapped_sweep,
 )
 from benchmarks.speed.hardware import hardware
-from benchmarks.speed.options import BenchmarkOptions, writable
+from benchmarks.speed.options import BenchmarkOptions
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.support.errors import UserError, suggestion

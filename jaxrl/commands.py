@@ -1,12 +1,10 @@
 """The commands that follow training, as functions. Their keywords are named like the flags."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl.imports.shadowed import import_ours
-from jaxrl.support.errors import UserError
 from jaxrl.support.files import PathLike, local_path
 from jaxrl.support.references import reference_to
 
@@ -20,7 +18,7 @@ def evaluate(run: PathLike, env: Any = None, **settings: Any) -> dict[str, Any]:
     """
     name, given = (env, None) if isinstance(env, str | type) else (None, env)
     words = _as_words({"env": name, **settings})
-    return import_ours("train.evaluate").evaluate(_path(run, "The run"), words, given)
+    return import_ours("train.evaluate").evaluate(local_path(run), words, given)
 
 
 def report(
@@ -33,20 +31,14 @@ def report(
 
     `style` is a YAML file with any of order, names, colours and smoothing.
     """
-    words = _as_words({"out": out, "metric": metric, "style": style and _path(style, "style")})
-    return import_ours("train.report").report([_path(run, "Each run") for run in runs], words)
+    words = _as_words({"out": out, "metric": metric, "style": style and local_path(style)})
+    return import_ours("train.report").report([local_path(run) for run in runs], words)
 
 
 def study(file: PathLike, out: PathLike | None = None) -> Path:
     """Trains what a study still lacks, as `jaxrl study` does, and returns its report's folder."""
     words = _as_words({"out": out})
-    return import_ours("train.study").run_study([_path(file, "A study")], words) / "report"
-
-
-def _path(value: Any, what: str) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise UserError(f"{what} must be a path, and not a {type(value).__name__}.")
-    return local_path(value)
+    return import_ours("train.study").run_study([local_path(file)], words) / "report"
 
 
 def _as_words(settings: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from envs import registry
-from jaxrl.backend.cache import enable_compilation_cache
 from jaxrl.config.named_code import import_named, names_code
 from jaxrl.core.environment import Environment
 from jaxrl.run.logging.video import film, import_av
@@ -90,12 +89,11 @@ def evaluate(path: Path, words: dict[str, list[str]], given_env: Any = None) -> 
     stored, policies, home = _open(path, latest=early.get("latest", False), **classes)
     is_run = RunFolder(home).identity_file.exists()
     defaults = _protocol(stored, flags.single(words, "protocol"))
+    beside.open_device(words)
     if given_env is None:
         options, env = _with_named_env(defaults, words, stored, path, home if is_run else None)
     else:
         options = flags.parse(words, {"options": defaults}, PROG, __doc__)["options"]
-        beside.open_device(words)
-        enable_compilation_cache()
         env = registry.as_environment(given_env)
         if not isinstance(env, Environment):
             raise UserError(f"env is a {type(env).__name__}, and not an environment or its name.")
@@ -149,7 +147,6 @@ def _with_named_env(
         flags.show_help({"options": defaults}, PROG, __doc__)
     if (name := flags.single(words, "env") or stored.get("env")) is None:
         raise UserError(f"{path} does not name its game. Give it with --env.")
-    beside.open_device(words)
     if run_dir and "env" not in words:
         task_files.require_remakable(RunFolder(run_dir))
     import_named({"env": name, "wrapper": stored.get("wrapper")}, path, chosen=words)
@@ -166,7 +163,6 @@ def _with_named_env(
     }
     options, env_options = flags.parse(words, groups, PROG, __doc__).values()
     refuse_unused(env_options, groups["environment"])
-    enable_compilation_cache()
     env = entry.make({}, values_of(env_options))
     if run_dir and not words.keys() & {"env", *values_of(env_options)}:
         task_files.require_unchanged(RunFolder(run_dir), env)

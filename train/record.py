@@ -10,7 +10,6 @@ from typing import Annotated, Literal
 import jax
 
 from envs import registry
-from jaxrl.backend.cache import enable_compilation_cache
 from jaxrl.config.named_code import import_named, names_code
 from jaxrl.core.environment import Environment
 from jaxrl.parts.demonstrations.file import Demonstrations, Episode, write
@@ -86,7 +85,6 @@ def main(argv: list[str]) -> Demonstrations:
     refuse_unused(env_options, groups["environment"])
     if (path := local_path(paths[0])).exists():
         raise UserError(f"{path} is already there. Remove it, or choose another name.")
-    enable_compilation_cache()
     env = entry.make({}, values_of(env_options))
     check_declarations(env)
     if runs:

@@ -9,8 +9,8 @@ import jax
 
 from benchmarks.accelerator import jobs, report
 from benchmarks.accelerator.waves import run_waves
+from benchmarks.outputs import writable
 from benchmarks.speed.hardware import hardware
-from benchmarks.speed.options import writable
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.support.errors import RunFailed, UserError

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from benchmarks.agreement.side_by_side import compare
-from benchmarks.speed.options import writable
+from benchmarks.outputs import writable
 from envs.procgen.engine import arithmetic
 from envs.procgen.options import GAMES, ProcgenOptions
 from jaxrl.run.logging.machine import provenance

@@ -13,7 +13,7 @@ import numpy as np
 
 import envs
 from benchmarks.failures import last_line
-from benchmarks.speed.options import writable
+from benchmarks.outputs import writable
 from benchmarks.speed.timing import PEERS
 from jaxrl.run.storage.folder import write_json
 from jaxrl.support.errors import RunFailed, UserError

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import envs
 from benchmarks.agreement.original import Original
 from benchmarks.agreement.players import ACTIONS
-from benchmarks.speed.options import writable
+from benchmarks.outputs import writable
 from envs.procgen.engine.painter import paint
 from envs.procgen.jax_env import FRAME_SIDE
 from envs.procgen.options import GAMES

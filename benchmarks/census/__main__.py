@@ -10,7 +10,7 @@ import jax
 from benchmarks.census import jobs, report
 from benchmarks.census.compiler import find_plugin
 from benchmarks.learning.runs import named_like
-from benchmarks.speed.options import made, writable
+from benchmarks.outputs import made, writable
 from jaxrl.run.logging.machine import provenance
 from jaxrl.run.storage.folder import write_json
 from jaxrl.support.errors import UserError

@@ -5,8 +5,8 @@ Each game's result is kept as it comes. Run again, it skips those and resumes th
 
 import itertools
 
+from benchmarks.outputs import made
 from benchmarks.procgen import picture, report, results
-from benchmarks.speed.options import made
 from envs.procgen import GAMES
 from jaxrl.support.errors import UserError, suggestion
 from jaxrl.support.files import local_path

@@ -1,33 +1,14 @@
 """The options of the throughput benchmarks, and the contenders that they select."""
 
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 from benchmarks.speed.peer_envs import PeerUnavailable, peer_python
 from benchmarks.speed.timing import PEERS
-from jaxrl.support.errors import UserError
 from jaxrl.support.progress import say
 from jaxrl.support.settings import Count, settings
 
 OURS = [sys.executable, "-m", "benchmarks.speed.our_contender"]
-
-
-def writable(name: str | None) -> Path | None:
-    """A results file, checked before the long work and not after it."""
-    path = Path(name).expanduser() if name else None
-    if path and (path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
-        raise UserError(f"Cannot write {path}. Name a file in a folder that exists.")
-    return path
-
-
-def made(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write in {folder}: {error.strerror}.") from None
-    return folder
 
 
 @settings

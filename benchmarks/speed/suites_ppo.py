@@ -23,7 +23,7 @@ def benchmark(options: BenchmarkOptions) -> dict[str, Any]:
         envs.make(name)  # A missing extra is named before anything runs.
         job = JOB | {"env": name, "total_steps": ROUND_STEPS}
         contenders = [Contender(*each, job) for each in commands.items()]
-        results = race(contenders, options.rounds) | skipped
+        results = race(contenders, options.short_rounds) | skipped
         against = ratios(results, [("jaxrl", "Rejax")])
         races[name] = {"settings": job, "contenders": results, "ratios": against}
     return {"races": races}

@@ -102,6 +102,8 @@ class Environment:
     options: Any = NoOptions()
     preset: Mapping[str, Any] = {}
     """Training settings that suit this environment, which the caller's own override."""
+    preset_folders: tuple[str, ...] = ()
+    """Of jaxrl's `configs/`, after the general ones. Images have the general ones alone."""
     rules: str = ""
     """What its observations, actions and rewards mean, for `train.describe`."""
     frame_stack: int = 1

@@ -19,6 +19,8 @@ URL = re.compile(r"[a-z][a-z0-9+.-]*://|(gs|gcs|s3a?|az|abfss?|hdfs|https?|file)
 
 def local_path(path: PathLike) -> Path:
     """A URL would otherwise become a local folder with a name like `gs:`."""
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(f"A file or a folder must be a path, and not a {type(path).__name__}.")
     if URL.match(text := os.fspath(path)) and not os.path.exists(text):
         raise UserError(
             f"{text} is a URL, and jaxrl needs a path. Mount the bucket and name a folder in it. "

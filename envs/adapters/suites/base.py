@@ -20,8 +20,6 @@ UNBOUNDED = -np.inf, np.inf
 
 
 class SuiteEnv(JaxEnv):
-    preset_folders: tuple[str, ...]
-    """Of `configs/`, after the general ones. Images have the general ones alone."""
     translation: Translation
 
     def declare(
