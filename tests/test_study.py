@@ -275,5 +275,7 @@ def test_the_studies_that_ship_are_whole(monkeypatch):
         "ugtc-minatar": 100,
         "ugtc-minatar-conv": 10,
         "ugtc-procgen": 64,
+        "ugtc-procgen-fast": 24,
+        "ugtc-procgen-fast-tuning": 12,
         "ugtc-procgen-tiny": 32,
     }

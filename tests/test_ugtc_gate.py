@@ -1,5 +1,7 @@
 """Whether UGTC's σ is high where values are really uncertain."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,9 @@ import pytest
 import jaxrl
 from jaxrl.parts.estimators import UGTC
 from jaxrl.parts.estimators.base import Transitions
+from jaxrl.support.references import resolve
 
+ROOT = Path(__file__).parents[1]
 NOISE = np.repeat(np.float32([0.03, 0.3, 3]), 8)
 
 
@@ -61,3 +65,15 @@ def test_resampling_keeps_the_mean_target_and_the_advantage_and_is_new_each_time
     np.testing.assert_array_equal(first.target[..., 0], expected.target[..., 0])
     np.testing.assert_allclose(first.target[..., 1:].mean(-1), expected.target[..., 1], atol=1e-5)
     assert not np.allclose(first.target, resampled(state, steps)[1].target)
+
+
+def test_the_studys_control_gives_every_step_the_mean_of_the_gates():
+    values = jax.random.normal(jax.random.key(0), (2, 6, 5, 4))
+    ones = jnp.ones((6, 5))
+    steps = Transitions(ones, 0.9 * ones, ones < 0, *values, ones)
+    control = resolve(f"{ROOT}/studies/mean_gate.py:MeanGate")(uncertainty_momentum=0)
+    gated, constant = (x(x.init(), steps)[1] for x in (UGTC(uncertainty_momentum=0), control))
+    assert gated.metrics["gate_std"] > 0.1
+    assert constant.metrics["gate_std"] < 1e-6
+    np.testing.assert_allclose(constant.metrics["mean_gate"], gated.metrics["mean_gate"], 1e-5)
+    np.testing.assert_array_equal(constant.target, gated.target)
