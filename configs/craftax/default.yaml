@@ -4,10 +4,13 @@ num_steps: 64
 epochs: 1
 num_minibatches: 8
 optimiser: soap
-learning_rate: 2.0e-3
+learning_rate: 4.0e-3
 adam_eps: 1.0e-8
 anneal_lr: true
-gae_lambda: 0.8
+gamma: 0.95  # The first achievements are all near. A long run needs a longer horizon.
+gae_lambda: 0.7
+forecast_coef: 1.0
+layer_norm: true
 encoder_sizes: [128]
 sparse_inputs: true
 head_sizes: [128]
