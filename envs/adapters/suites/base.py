@@ -53,8 +53,9 @@ def read_array(keys: Keys, like: Any, low: Any = -np.inf, high: Any = np.inf) ->
     least, most = float(np.min(low)), float(np.max(high))
     if dtype.kind == "f" or not 2 < most - least + 1 <= MOST_IDS:
         return part, Box(shape, "float32", least, most)
-    part, last = dataclasses.replace(part, dtype="int32", start=int(least)), int(most - least)
-    return part, Box(shape, "int32", 0, last) if shape else Discrete(last + 1)
+    last = int(most - least)
+    space = Box(shape, "int16", 0, last) if shape else Discrete(last + 1)
+    return dataclasses.replace(part, dtype=np.dtype(space.dtype).name, start=int(least)), space
 
 
 def read_image(keys: Keys, like: Any) -> tuple[Part, Space]:
