@@ -163,6 +163,7 @@ def test_a_run_trained_without_64_bit_types_acts_and_exports_the_same_with_them(
         assert results() == expected
 
 
+@pytest.mark.slow
 def test_the_native_trunk_has_a_gradient_with_64_bit_types_on():
     spec = Spec(Box((8, 8, 3), "uint8"), Discrete(2))
     policy = untrained(spec, channels=[16], block_units=[0])

@@ -23,6 +23,7 @@ def learnt_values(env, positions, algo="ppo", **settings):
 
 
 @pytest.mark.parametrize(("kind", "algo"), [("jax", "ppo"), ("jax", "ugtc"), ("host", "ugtc")])
+@pytest.mark.slow
 def test_a_true_end_is_worth_nothing(kind, algo):
     # Three steps do not divide the rollout's eight, so episodes also cross its boundary.
     values = learnt_values(KINDS[kind](Corridor(3, "terminated")), [0, 1, 2], algo)
@@ -42,6 +43,7 @@ def test_a_time_limit_is_not_an_end(kind, ending, bootstrap, value):
 
 
 @both_kinds
+@pytest.mark.slow
 def test_a_time_limit_bootstraps_from_the_final_observation(kind):
     trainer, state, _ = fit(kind(Corridor(2, "truncated")), 150, gamma=0.5, learning_rate=0.05)
     values = trainer.agent.forward(state.agent.policy, np.arange(3)).value
@@ -58,6 +60,7 @@ def test_the_environment_can_set_the_discount(kind):
 
 
 @both_kinds
+@pytest.mark.slow
 def test_masks_and_dict_observations(kind):
     trainer, state, history = fit(kind(MaskedBandit()), 40, learning_rate=0.05, obs_norm=True)
     assert min(metrics["return_sum"] for metrics in history) > 0, "a forbidden arm was pulled"
@@ -69,6 +72,7 @@ def test_masks_and_dict_observations(kind):
 
 
 @both_kinds
+@pytest.mark.slow
 def test_gaussian_policy_learns_within_bounds(kind):
     trainer, state, history = fit(
         kind(Target()), 150, num_envs=32, learning_rate=0.02, entropy_coef=0
@@ -87,6 +91,7 @@ def test_ratio_is_one_before_any_step_even_with_normalisers():
     assert max(metrics["approx_kl"] for metrics in history) < 1e-7
 
 
+@pytest.mark.slow
 def test_kl_stop_leaves_the_weights_of_the_last_epoch_run():
     _, stopped, history = fit(MaskedBandit(), 1, epochs=6, target_kl=1e-9)
     assert history[0]["epochs_run"] == 2  # The first epoch's one minibatch has a KL of 0.

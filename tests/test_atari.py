@@ -23,6 +23,7 @@ class Brightness(nn.Module):
         return obs[:, 9, 9]
 
 
+@pytest.mark.slow
 def test_breakout_is_that_of_the_usual_wrappers():
     """The checksums are of ale-py 0.12.1 in Stable-Baselines3's wrappers, given these actions."""
     ours = play("Breakout", 600)
@@ -72,6 +73,7 @@ def test_the_replay_keeps_each_frame_once_and_gives_back_the_stacks():
     np.testing.assert_array_equal(jax.jit(ring.read)(replay, np.arange(80)).obs, np.vstack(seen))
 
 
+@pytest.mark.slow
 def test_options_reach_each_library():
     assert envs.make("DeepSea-bsuite", size=5).spec.observation.shape == (5, 5)
     assert envs.make("CartPole-v1", max_steps_in_episode=7).steps_between_time_limits == 7

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import slow
 from probes import configure, trainer_for
 
 import envs
@@ -130,9 +129,9 @@ def test_only_what_is_constant_and_small_leaves_the_loop(as_for_a_gpu):
     ("algo", "name", "settings"),
     [
         ("ppo", "CartPole-v1", {"recurrent": True}),
-        slow("ugtc", "CartPole-v1", {"layer_norm": True}),
-        slow("dqn", "CartPole-v1", {"num_seeds": 2}),
-        slow(
+        ("ugtc", "CartPole-v1", {"layer_norm": True}),
+        ("dqn", "CartPole-v1", {"num_seeds": 2}),
+        (
             "plr",
             "maze",
             {
@@ -144,9 +143,10 @@ def test_only_what_is_constant_and_small_leaves_the_loop(as_for_a_gpu):
                 "epochs": 1,
             },
         ),
-        slow("ppo", "pyre", {}),
+        ("ppo", "pyre", {}),
     ],
 )
+@pytest.mark.slow
 def test_a_rollout_that_is_traced_for_a_gpu_is_the_same(as_for_a_gpu, algo, name, settings):
     env = envs.make(
         name, **({"engine": "jax", "distribution_mode": "easy"} if algo == "plr" else {})

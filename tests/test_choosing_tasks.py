@@ -48,6 +48,7 @@ def after_one_update(env, agent, key=0, **settings):
 
 
 @pytest.mark.parametrize("env", [Locks(), Pregenerated(), envs.mix([Locks(), Pregenerated()])])
+@pytest.mark.slow
 def test_chosen_tasks_are_dealt_in_turn_and_played(env):
     task, obs = jax.jit(lambda: after_one_update(env, InTurn))()
     first, second = [0, 1, 2, 3], [4, 5, 6, 7]
@@ -55,6 +56,7 @@ def test_chosen_tasks_are_dealt_in_turn_and_played(env):
     np.testing.assert_array_equal(obs // 3, task)
 
 
+@pytest.mark.slow
 def test_without_a_choice_each_seed_under_vmap_draws_all_tasks_and_names_them():
     def tasks(seed):
         return after_one_update(Locks(), Noting, seed, num_envs=64)
@@ -70,6 +72,7 @@ def test_a_curriculums_tasks_come_through_the_same_column():
     np.testing.assert_array_equal(obs, task)
 
 
+@pytest.mark.slow
 def test_a_task_outside_the_training_set_is_refused(tmp_path):
     class Astray(jaxrl.PPO):
         def choose_tasks(self, state, key, count):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, assert_same_state, logged, slow
+from helpers import TINY, assert_same_run, assert_same_state, logged
 from probes import Corridor, OnHost, Target, configure, fit, trainer_for
 
 import envs
@@ -86,6 +86,7 @@ def test_each_time_limit_gets_the_value_of_its_own_final_observation(length):
     assert values[truncated, 0].tolist() == (-final[truncated]).tolist()
 
 
+@pytest.mark.slow
 def test_a_promise_about_time_limits_changes_nothing_unless_it_is_broken():
     def trained(promise):
         (env := Corridor(3, "truncated")).steps_between_time_limits = promise
@@ -119,10 +120,11 @@ def test_a_subclass_with_rules_of_its_own_does_not_inherit_the_promise():
 @pytest.mark.parametrize(
     ("env", "phases"),
     [
-        slow(Target(), {"train", "log"}),
+        (Target(), {"train", "log"}),
         (OnHost(Target()), {"rollout", "act", "environment", "update"}),
     ],
 )
+@pytest.mark.slow
 def test_a_profile_names_its_phases_and_changes_nothing(env, phases, tmp_path, capsys):
     for name in ("plain", "traced"):
         jaxrl.train(env, run_dir=tmp_path / name, profile=name == "traced", **QUIET)
@@ -144,6 +146,7 @@ def test_a_programs_operations_are_named_by_phase():
     assert all(f"{phase}/" in text for phase in ("rollout", "act", "environment", "update"))
 
 
+@pytest.mark.slow
 def test_seeds_at_once_are_those_that_ran_in_turn(tmp_path):
     for count in (1, 2):
         run, seeds = tmp_path / str(count), {"num_seeds": 3, "seeds_at_once": count}

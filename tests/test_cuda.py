@@ -77,6 +77,7 @@ def test_features_and_gradients_of_several_runs():
 
 @pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("layer", ["block_0_conv_0", "block_0_conv_1"])
+@pytest.mark.slow
 def test_a_weight_that_has_diverged_shows(layer):
     network = ImpalaTrunk((16,), kernels=Kernels("xla", True, cuda_trunk=True), units=(1,))
     frames = np.ones((1, *DESIGN.shape[:3]), np.uint8)
@@ -116,5 +117,6 @@ def assert_exact_on_small_integers(design):
 
 
 @pytest.mark.usefixtures("cuda")
+@pytest.mark.slow
 def test_each_layer_is_exact_where_nothing_is_rounded():
     assert_exact_on_small_integers(DESIGN)

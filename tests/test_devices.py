@@ -46,6 +46,7 @@ def test_half_pools_collect_what_one_does_and_auto_keeps_the_faster(monkeypatch)
     jax.tree.map(np.testing.assert_array_equal, chosen, halves)
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_the_timed_choice_of_pools(tmp_path, monkeypatch):
     timed = []
     monkeypatch.setattr(hosted, "_pool_counts", lambda *_: [1, 2])

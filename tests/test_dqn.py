@@ -199,6 +199,7 @@ def test_recent_keeps_the_last_episodes_in_order():
         ("host", probes.Corridor(2, "truncated", blind=True), 4),
     ],
 )
+@pytest.mark.slow
 def test_values_use_each_records_discount_and_bootstrap_at_time_limits(kind, env, expected):
     settings = SMALL | {"gamma": 0.75, "learning_rate": 0.1}
     trainer, state, _ = probes.fit(probes.KINDS[kind](env), 50, "dqn", **settings)
@@ -244,6 +245,7 @@ def test_an_update_never_copies_the_replay(seeds):
 
 @pytest.mark.usefixtures("compiled_on_use")
 @pytest.mark.parametrize("kind", probes.KINDS.values(), ids=probes.KINDS)
+@pytest.mark.slow
 def test_no_column_of_a_single_ring_is_copied(kind):
     config = probes.configure("dqn", **SMALL | {"replay_size": 99_991, "num_envs": 1, "n_step": 1})
     programs = trainer_for(config, kind(probes.Counter()), Kernels()).programs
@@ -265,6 +267,7 @@ def same_learning(run, other):
     assert_same_run(run, other)
 
 
+@pytest.mark.slow
 def test_a_resume_is_exact_with_its_replay_and_says_so_without(run, tmp_path, capsys):
     env, copy = envs.make("CartPole-v1"), rewound(run, tmp_path / "copy", 64)
     jaxrl.train(env, "dqn", resume=copy)

@@ -144,6 +144,7 @@ class Shallow(nn.Module):
         return nn.Dense(self.width)(obs)
 
 
+@pytest.mark.slow
 def test_a_users_code_is_judged_by_what_it_reads():
     env, chosen = Discounted(), {"bonus": 1.0, "forgotten": 2, "clip": 0.1, "gamma": 0.5}
     plan = make_request(env, Unclipped, chosen | {"width": 8, "depth": 3}, network=Shallow).plan
@@ -161,6 +162,7 @@ def check(tmp_path):
     return checked_request
 
 
+@pytest.mark.slow
 def test_a_file_may_serve_another_method_and_a_runs_own_is_always_taken(check, capsys):
     request = check("lstm_size: 8")
     assert "Not used by ppo: lstm_size" in capsys.readouterr().err

@@ -86,6 +86,7 @@ def test_intervals_are_over_episodes_then_over_seeds(run):
     )
 
 
+@pytest.mark.slow
 def test_video_of_a_state_that_is_drawn(run):
     evaluate.main([str(run), "--video", "--episodes", "2"])
     frames = frames_of(run / "videos" / "seed2-768-train-greedy-0.mp4")

@@ -12,7 +12,7 @@ import types
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, logged, slow, words_of
+from helpers import TINY, assert_same_run, final_state, logged, words_of
 from probes import KINDS, Corridor
 from processes import command, launch, wait_until
 
@@ -49,6 +49,7 @@ def run(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_signals_save_and_a_folder_in_use_is_refused(tmp_path):
     train(run_dir=tmp_path / "whole", **LONG)
     run, words = tmp_path / "run", [*words_of(LONG), "--run-dir", tmp_path / "run"]
@@ -152,7 +153,8 @@ exit $status
 """
 
 
-@pytest.mark.parametrize("free_kib", [slow(0), 80])
+@pytest.mark.parametrize("free_kib", [0, 80])
+@pytest.mark.slow
 def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_path, free_kib):
     (tmp_path / "disk").mkdir()
     private = ["unshare", "--map-root-user", "--mount"]
@@ -204,8 +206,9 @@ class Poisoned(Corridor):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(KINDS["jax"], id="jax"), slow(KINDS["host"], id="host")]
+    "kind", [pytest.param(KINDS["jax"], id="jax"), pytest.param(KINDS["host"], id="host")]
 )
+@pytest.mark.slow
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state(kind, tmp_path):
     env = Poisoned(50, "terminated")
     with pytest.raises(jaxrl.RunFailed, match=r"Update 3 of seed 1 .* after update 2 is saved"):

@@ -130,6 +130,7 @@ def test_playing_gives_the_logits_of_training(transformer):
     jax.tree.map(np.testing.assert_array_equal, memory, network.initial_memory(1))
 
 
+@pytest.mark.slow
 def test_the_transformer_delivers_the_return_that_it_is_asked_for(tmp_path):
     data, run = tmp_path / "mixed.zip", tmp_path / "run"
     record.main(

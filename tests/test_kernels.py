@@ -76,6 +76,7 @@ def test_portable_conv(height, width, taps, stride, padding):
 
 @settings(max_examples=8)
 @given(st.integers(1, 9), st.integers(1, 9))
+@pytest.mark.slow
 def test_pools_with_ties(height, width):
     x, bias = random(0, 2, height, width, 3).round(), random(1, 3)
     expected = value_and_gradient(lambda x, bias: plain_pool(x) + bias, x, bias)
@@ -128,6 +129,7 @@ class TestNative:
     def test_float32(self):
         assert_same(run_trunk(Kernels("native")), run_trunk(Kernels()), 1e-5)
 
+    @pytest.mark.slow
     def test_other_blocks(self):
         design = {"units": (0, 1, 0), "normalised": True, "patch": 2, "contrast_filters": True}
         paths = Kernels("native"), Kernels()
@@ -141,6 +143,7 @@ class TestNative:
 
     @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's instruction sets")
     @pytest.mark.parametrize(("flags", "bfloat16"), [("-mno-avx512f", False), ("-mno-avx", True)])
+    @pytest.mark.slow
     def test_narrower_vectors(self, compiler, monkeypatch, flags, bfloat16):
         widest = run_trunk(Kernels("native", bfloat16))
         operands = random(0, 19, 700), random(1, 700, 48)
@@ -244,6 +247,7 @@ def test_accelerators_convolve_in_bfloat16_and_keep_float32_weights(platform):
 
 
 @pytest.mark.usefixtures("compiler")
+@pytest.mark.slow
 def test_the_layers_that_skip_zeros_equal_xlas():
     """No size is a multiple of a word, a band or a share, and windows stop short of the edges."""
     random = np.random.default_rng(0)
@@ -280,6 +284,7 @@ def test_a_dense_layer_on_bools_under_vmap():
     assert_same(ours, theirs, 1e-5)
 
 
+@pytest.mark.slow
 def test_padding_after_is_tensorflows_pool(monkeypatch, compiler):
     frames = np.random.default_rng(0).integers(0, 256, (2, 12, 10, 3), np.uint8)
     weights = ImpalaTrunk((16, 16), "torch", Kernels()).init(jax.random.key(0), frames)

@@ -5,7 +5,6 @@ import re
 import jax
 import numpy as np
 import pytest
-from helpers import slow_except
 from jaxprs import equations, read_by_the_host
 from probes import Counter, OnHost, configure, trainer_for
 
@@ -49,7 +48,8 @@ def test_every_agent_has_a_job():
     assert JOBS.keys() >= ALGORITHMS.keys()
 
 
-@pytest.mark.parametrize("algo", slow_except({"ppo", "ugtc", "dqn", "bc"}, JOBS))
+@pytest.mark.parametrize("algo", JOBS)
+@pytest.mark.slow
 def test_every_program_lowers_for_cuda_and_tpu_with_nothing_of_the_cpu(algo, tmp_path):
     name, settings = JOBS[algo]
     options = {"engine": "jax"} if algo == "plr" else {}

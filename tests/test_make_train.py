@@ -18,6 +18,7 @@ from jaxrl.support.settings import option_types
 ONLINE = [name for name in ALGORITHMS if name not in ("bc", "dt")]
 
 
+@pytest.mark.slow
 def test_it_gives_the_commands_numbers_under_their_names(tmp_path):
     env, settings = envs.make("CartPole-v1"), TINY | {"log_interval": 0, "eval_episodes": 0}
     jaxrl.train(env, "ugtc", run_dir=tmp_path, seed=5, **settings)
@@ -108,6 +109,7 @@ def test_what_cannot_be_traced_is_named(name, value, message):
 
 
 @pytest.mark.parametrize("name", ["Pendulum-v1", "pyre"])
+@pytest.mark.slow
 def test_an_environment_may_be_made_inside_jit_too(name, request):
     gc.freeze()  # The check for leaks collects the whole heap after each trace.
     request.addfinalizer(gc.unfreeze)

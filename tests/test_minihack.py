@@ -142,6 +142,7 @@ def test_a_dead_worker_is_an_error_and_none_is_left():
     assert not any(psutil.pid_exists(worker.process.pid) for worker in pool.workers)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_exactly_with_other_workers_and_reports_its_best_checkpoint(tmp_path):
     options = {"maps": [ROOM], "final_episodes": 2, "view_size": 5}
     settings = {"num_envs": 4, "num_steps": 16, "total_steps": 256, "encoder_sizes": [8]}

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound, slow
+from helpers import TINY, assert_same_run, logged, rewound
 from probes import Counter, Lottery, OnHost, Patch, PatchLevels
 
 import jaxrl
@@ -67,7 +67,8 @@ def test_each_member_has_its_own_reward_scale():
         np.testing.assert_allclose(scaled[:, member::2], alone, rtol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["jax", slow("host")])
+@pytest.mark.parametrize("kind", ["jax", "host"])
+@pytest.mark.slow
 def test_a_run_learns_beside_a_far_richer_member_logs_each_and_resumes_exactly(kind, tmp_path):
     whole = tmp_path / "whole"
     jaxrl.train(pair(kind), run_dir=whole, learning_rate=0.05, **TINY)

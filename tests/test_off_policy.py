@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import assert_same_run, rewound, slow
+from helpers import assert_same_run, rewound
 
 import envs
 import jaxrl
@@ -111,7 +111,8 @@ def test_the_squashed_density_is_finite_where_tanh_saturates():
 
 
 @pytest.mark.usefixtures("optimised")
-@pytest.mark.parametrize("algo", [slow("sac"), "td3"])
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+@pytest.mark.slow
 def test_seeds_under_vmap_find_the_best_action(algo):
     settings = {"total_steps": 1500, "learning_rate": 3e-3, "encoder_sizes": [8]}
     training = jaxrl.make_train(Aim(), algo, **SMALL, **settings)
@@ -124,6 +125,7 @@ def test_seeds_under_vmap_find_the_best_action(algo):
         np.testing.assert_allclose(actions.ravel(), [16, 20, 24], atol=1.0)
 
 
+@pytest.mark.slow
 def test_a_host_run_resumes_exactly_and_loads(tmp_path):
     settings = SMALL | {"total_steps": 300, "num_steps": 50, "checkpoint_interval": 150}
     env, run = envs.make("gymnasium/Pendulum-v1"), tmp_path / "run"

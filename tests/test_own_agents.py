@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound, slow, words_of
+from helpers import TINY, assert_same_run, logged, rewound, words_of
 from own_agents import Table, Tabular, Watchful
 from probes import KINDS, Counter, Cue, MaskedBandit, OnHost, playable
 
@@ -24,8 +24,9 @@ ANY_AGENT = {
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(KINDS["jax"], id="jax"), slow(KINDS["host"], id="host")]
+    "kind", [pytest.param(KINDS["jax"], id="jax"), pytest.param(KINDS["host"], id="host")]
 )
+@pytest.mark.slow
 def test_a_loss_sees_next_observations_and_a_key_and_has_layers(kind, tmp_path, monkeypatch):
     monkeypatch.setattr(Kernels, "vector_batch", 12)  # Three pieces, of which one is padded.
     settings = TINY | {"learning_rate": 0.2, "max_grad_norm": 100, "eval_episodes": 0}
@@ -38,6 +39,7 @@ def test_a_loss_sees_next_observations_and_a_key_and_has_layers(kind, tmp_path, 
     assert jaxrl.load(tmp_path).act(3) == 1
 
 
+@pytest.mark.slow
 def test_an_agent_with_its_own_network_and_replay_gets_the_whole_command_line(tmp_path):
     words = [*words_of(ANY_AGENT), "--env", "probes:Counter", "--num-seeds", "2"]
     for name, rate in {"slow": "0.01", "whole": "0.9"}.items():

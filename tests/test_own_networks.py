@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, final_state, rewound, slow
+from helpers import TINY, assert_same_run, final_state, rewound
 from probes import Counter, MaskedBandit, OnHost
 
 import envs
@@ -48,9 +48,10 @@ def network_of(torso, spec, kernels):
     ("algo", "env", "settings"),
     [
         ("ppo", MaskedBandit(), {"num_minibatches": 2}),
-        slow("dqn", OnHost(MaskedBandit()), {"learning_starts": 0, "batch_size": 16}),
+        ("dqn", OnHost(MaskedBandit()), {"learning_starts": 0, "batch_size": 16}),
     ],
 )
+@pytest.mark.slow
 def test_batch_norm_and_dropout_train_resume_and_load(algo, env, settings, tmp_path):
     """The observation is 50 and some noise, so only BatchNorm's statistics make it usable."""
     settings = {k: v for k, v in TINY.items() if k != "num_minibatches"} | settings
@@ -113,6 +114,7 @@ class Pictures(nn.Module):
 
 @pytest.mark.usefixtures("compiler")
 @pytest.mark.parametrize("shift", [0.0, -0.5])
+@pytest.mark.slow
 def test_the_trunk_and_flaxs_layers_run_on_our_kernels_and_give_xlas_gradient(shift):
     spec = Spec(Box((64, 64, 3), "uint8"), Discrete(2))
     plain = network_of(Pictures(shift), spec, Kernels())

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import TINY, assert_same_state, slow
+from helpers import TINY, assert_same_state
 from probes import Corridor, MaskedBandit
 
 import envs
@@ -42,6 +42,7 @@ class Doors(gymnasium.Env):
         return {"room/id": self.barred + 1, "rest": (self.buffer,)}
 
 
+@pytest.mark.slow
 def test_a_gymnasium_factory_with_dict_observations_and_masks(tmp_path):
     env = envs.make(f"{__file__}:Doors")
     assert env.spec == Spec(
@@ -56,7 +57,8 @@ def test_a_gymnasium_factory_with_dict_observations_and_masks(tmp_path):
     assert set(evaluate.main([str(tmp_path)])["policies"][0]["returns"]) == {6, 7}
 
 
-@pytest.mark.parametrize("name", [slow("gymnasium/Pendulum-v1"), "FrozenLake-v1"])
+@pytest.mark.parametrize("name", ["gymnasium/Pendulum-v1", "FrozenLake-v1"])
+@pytest.mark.slow
 def test_other_libraries_ids_train_and_resume_exactly(name, tmp_path):
     env, settings = envs.make(name), TINY | {"anneal_lr": False}
     jaxrl.train(env, run_dir=tmp_path / "whole", **settings | {"total_steps": 1024})

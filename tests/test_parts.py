@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import TINY, assert_same_run, rewound, slow, slow_except
+from helpers import TINY, assert_same_run, rewound, slow_except
 from probes import Counter, Cue, Lottery, OnHost, PatchLevels, Target
 
 import jaxrl
@@ -150,7 +150,8 @@ class Warm(nn.GRUCell):
         return jnp.full((*input_shape[:-1], self.features), 0.25)
 
 
-@pytest.mark.parametrize(("algo", "cell"), [("a2c", Warm), slow("pqn", nn.LSTMCell)])
+@pytest.mark.parametrize(("algo", "cell"), [("a2c", Warm), ("pqn", nn.LSTMCell)])
+@pytest.mark.slow
 def test_a_flax_cell_learns_what_needs_a_memory(algo, cell):
     small = {"num_envs": 16, "num_steps": 6, "head_sizes": (), "learning_rate": 0.03}
     training = jaxrl.make_train(Cue(), algo, memory=cell(8), total_steps=9600, **small)
@@ -181,7 +182,8 @@ class Contrary(jaxrl.PPO):
         return jnp.full(len(obs), state.extra), memory
 
 
-@pytest.mark.parametrize("env", [Counter(), slow(OnHost(Counter()))], ids=["jax", "host"])
+@pytest.mark.parametrize("env", [Counter(), OnHost(Counter())], ids=["jax", "host"])
+@pytest.mark.slow
 def test_evaluation_and_load_play_the_agent(env, tmp_path):
     summary = jaxrl.train(env, Contrary, run_dir=(run := tmp_path / "run"), num_seeds=2, **TINY)
     assert summary["final_eval"] == 0  # Its network has learnt to earn 6.

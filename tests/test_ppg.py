@@ -105,6 +105,7 @@ def test_cloning_holds_the_policy_while_its_features_learn_values():
     assert 0 < held < free / 10
 
 
+@pytest.mark.slow
 def test_with_ugtc_and_soap_it_learns_continuous_actions():
     phases = {"phase_updates": 8, "auxiliary_epochs": 1, "auxiliary_minibatches": 1}
     settings = {"learning_rate": 0.05, "optimiser": "soap", "head_sizes": (), "num_envs": 32}

@@ -49,6 +49,7 @@ def test_an_earlier_study_keeps_the_presets_that_were_mended():
     assert (sac["sac_form"], sac["density_units"]) == ("stable-baselines3", "half-widths")
 
 
+@pytest.mark.slow
 def test_sac_has_cleanrls_deviation_temperature_and_density():
     class Narrow(Target):
         spec = jaxrl.Spec(jaxrl.Box((1,)), jaxrl.Box((1,), low=-0.4, high=0.4))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_run, logged, rewound
+from helpers import TINY, assert_same_run, logged, rewound, slow, slow_except
 from jaxprs import read_by_the_host
 from probes import Lottery, configure, trainer_for
 
@@ -40,9 +40,10 @@ class Played:
 
 
 played = functools.cache(Played)
+QUICK_GAMES = "bigfish", "coinrun", "jumper", "maze"  # Other tests compile these anyway.
 
 
-@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("game", slow_except(QUICK_GAMES, GAMES))
 def test_the_originals_episodes_to_the_last_pixel(golden, game):
     data, ours = golden("procgen.npz"), played(game, "hard")
     cases = np.flatnonzero(data["game"] == game)
@@ -61,7 +62,12 @@ def test_the_originals_episodes_to_the_last_pixel(golden, game):
 
 
 @pytest.mark.parametrize(
-    ("game", "mode"), [*((game, "hard") for game in GAMES), ("coinrun", "easy"), ("maze", "memory")]
+    ("game", "mode"),
+    [
+        *((game, "hard") if game in QUICK_GAMES else slow(game, "hard") for game in GAMES),
+        ("coinrun", "easy"),
+        ("maze", "memory"),
+    ],
 )
 def test_envpool_has_the_same_outcomes_and_nearly_the_same_frames(game, mode):
     ours, count, rng = played(game, mode), 8, np.random.default_rng(0)
@@ -203,6 +209,7 @@ class Numbered(Lottery):
         return jnp.int32(1), jax.random.uniform(key, (1,))
 
 
+@pytest.mark.slow
 def test_a_run_with_episodes_made_ahead_resumes_exactly(tmp_path):
     jaxrl.train(Numbered(), run_dir=tmp_path / "run", **TINY)
     jaxrl.train(Numbered(), resume=rewound(tmp_path / "run", tmp_path / "again", 384))

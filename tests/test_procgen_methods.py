@@ -68,6 +68,7 @@ def test_plr_seeks_the_level_that_is_still_being_learnt():
     assert history[-1]["top_level_score"] < 0.25 * history[3]["top_level_score"]
 
 
+@pytest.mark.slow
 def test_plr_keeps_each_members_levels_apart():
     class Unpaid(Locks):
         def step(self, key, state, action):
@@ -106,6 +107,7 @@ def test_dracs_loss_by_hand():
         np.testing.assert_allclose(gradient, 0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_drac_ignores_a_shift_that_misleads_ppo(tmp_path):
     settings = {"num_envs": 32, "num_steps": 4, "total_steps": 25_600, "num_minibatches": 1}
     settings |= {"head_sizes": [], "learning_rate": 0.01, "eval_levels": "both", **ON_PATCHES}

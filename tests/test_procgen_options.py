@@ -40,6 +40,7 @@ def recorded(data, game, kind):
     ("game", "kind"),
     [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in CASES],
 )
+@pytest.mark.slow
 def test_the_jax_engine_plays_and_draws_as_the_original(data, game, kind):
     options, level, actions, rewards, frame = recorded(data, game, kind)
     env = JaxProcgen(game, ProcgenOptions(**options))

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import slow
 
 from envs.procgen.engine import painter
 from envs.procgen.engine.camera import Camera
@@ -14,7 +13,8 @@ from jaxrl.backend.program import Program
 
 
 @pytest.mark.usefixtures("compiler", "cuda")
-@pytest.mark.parametrize(("side", "sprites"), [(12, 33), slow(16, 450)])
+@pytest.mark.parametrize(("side", "sprites"), [(12, 33), (16, 450)])
+@pytest.mark.slow
 def test_all_painters_give_the_same_bits_for_any_scene(side, sprites):
     """Of 450 sprites, more lie over some patches than the plain painter takes at first."""
     texels, scenes = jax.device_put(random_scenes(60, side, sprites))

@@ -136,6 +136,7 @@ def cue_in_their_spaces():
     return Echo(observation, spaces.MultiDiscrete([2, 3], start=[10, -1]), lambda: shown)
 
 
+@pytest.mark.slow
 def test_a_policy_speaks_the_users_spaces_and_resumes(tmp_path, capsys):
     env = envs.make("test_reading:cue_in_their_spaces")
     jaxrl.train(env, run_dir=tmp_path / "a", **TINY)
@@ -191,6 +192,7 @@ class NothingLegal(MaskedBandit):
 
 
 @pytest.mark.parametrize("env", [NothingLegal(), OnHost(NothingLegal())])
+@pytest.mark.slow
 def test_an_empty_mask_is_named_and_leaves_no_folder(env, tmp_path):
     with pytest.raises(jaxrl.UserError, match="mask left no action legal"):
         jaxrl.train(env, run_dir=tmp_path / "runs" / "a", **TINY)

@@ -48,7 +48,8 @@ def test_the_update_replays_what_acting_saw(tmp_path, kind, algo):
     assert {float(row["clip_fraction"]) for row in logged(tmp_path)} == {0}
 
 
-@pytest.mark.parametrize(("kind", "overlap"), [slow("jax", False), ("host", True)])
+@pytest.mark.parametrize(("kind", "overlap"), [("jax", False), ("host", True)])
+@pytest.mark.slow
 def test_memory_solves_what_feed_forward_cannot_and_resumes_exactly(tmp_path, kind, overlap):
     env = KINDS[kind](Cue())
     settings = SMALL | {"total_steps": 3840, "checkpoint_interval": 1280, "eval_interval": 0}

@@ -161,6 +161,7 @@ def test_smoothing_is_a_centred_mean():
     np.testing.assert_allclose(aggregates.aligned([curve])[1], [curve[:, 1]])
 
 
+@pytest.mark.slow
 def test_procgen_scores_are_normalised_and_the_report_repeats(tmp_path):
     runs = [
         written_run(tmp_path / "a", [1, 40], env="bigfish", distribution_mode="easy"),

@@ -185,6 +185,7 @@ class Drifting(OnHost):
         return super().open(num_envs, self.opened)
 
 
+@pytest.mark.slow
 def test_a_replay_that_cannot_be_exact_says_so_and_fresh_episodes_go_on(tmp_path, capsys):
     env = Drifting(Target())
     jaxrl.train(env, run_dir=tmp_path, **TINY | {"reward_norm": True})

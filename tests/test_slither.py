@@ -50,6 +50,7 @@ def test_the_networks_have_the_references_parameters(preset, counts):
 
 
 @pytest.mark.usefixtures("compiled_on_use")
+@pytest.mark.slow
 def test_the_references_trainer_traces_and_its_replay_is_under_6_gb():
     env = envs.make("slither", preset="reference", tuner=True)
     replay = trainer_for(configured(env), env, Kernels()).state_shapes.replay

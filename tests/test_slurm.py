@@ -4,7 +4,6 @@ import os
 import subprocess
 
 import pytest
-from helpers import slow
 
 from train.studies import slurm
 
@@ -40,7 +39,8 @@ def start(job, index):
     return subprocess.Popen(["sh", "-c", job["--wrap"]], env=variables, stdout=subprocess.PIPE)
 
 
-@pytest.mark.parametrize(("tuning", "reported"), [slow(0, 1001), slow(999, 3), (1003, 2)])
+@pytest.mark.parametrize(("tuning", "reported"), [(0, 1001), (999, 3), (1003, 2)])
+@pytest.mark.slow
 def test_each_cell_runs_once_in_its_stage_under_a_stock_array_size(submit, tuning, reported):
     *arrays, _ = submit(Grid(tuning, reported))
     stages = filter(None, [range(tuning), range(tuning, tuning + reported)])

@@ -80,6 +80,7 @@ def test_settings_are_chosen_over_all_games_on_other_seeds(tmp_path, run_study, 
         run_study(settings=GRID["settings"] | {"total_steps": 200})
 
 
+@pytest.mark.slow
 def test_more_seeds_and_a_method_with_its_own_tune_train_only_what_is_new(
     tmp_path, run_study, trained
 ):
@@ -115,6 +116,7 @@ def test_tasks_have_options_and_the_figures_a_style(tmp_path, run_study, trained
     assert [line.split()[0] for line in lines[9:11]] == ["Pole", "Heavy"]
 
 
+@pytest.mark.slow
 def test_cells_that_train_together_are_those_that_train_alone(tmp_path, run_study, capsys):
     """One of the three diverges and leaves, and the other two go on."""
     rates = {"Slow": 1e-3, "Broken": 3e38, "Quick": 1e-2}

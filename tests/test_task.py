@@ -59,6 +59,7 @@ def pay(tmp_path, monkeypatch):
     return path
 
 
+@pytest.mark.slow
 def test_only_an_environment_with_test_levels_has_a_score_on_them(tmp_path):
     with pytest.raises(jaxrl.UserError, match="no test levels"):
         jaxrl.train(Tithed(), run_dir=tmp_path, eval_levels="both")
@@ -142,6 +143,7 @@ def test_a_run_drives_its_own_copy_of_a_track_that_was_edited_or_removed(tmp_pat
         assert read_settings(run / "config.yaml")["track"] == str(track)
 
 
+@pytest.mark.slow
 def test_a_study_never_reports_one_tasks_scores_as_anothers(pay):
     def run(out, env="test_task:Paying", **more):
         values = {"tasks": {"Task": {"env": env}}, "methods": {"PPO": {"algo": "ppo"}}}
@@ -186,6 +188,7 @@ def test_a_wrapper_has_test_levels_if_what_it_wraps_does():
     assert [Wrapper(env).has_test_levels for env in (*inner, Target())] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_an_object_is_never_swapped_for_another_task(pay):
     (env := Paying()).pay = 5.0
     jaxrl.train(env, run_dir="set", **BRIEF)

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import wandb
-from helpers import TINY, logged, rewound, slow
+from helpers import TINY, logged, rewound
 from tensorboardX import SummaryWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.record_writer import RecordWriter
@@ -120,7 +120,8 @@ def test_each_seed_is_its_own_run(tmp_path):
     }
 
 
-@pytest.mark.parametrize("fault", ["missing", slow("refused"), "log"])
+@pytest.mark.parametrize("fault", ["missing", "refused", "log"])
+@pytest.mark.slow
 def test_a_failure_never_stops_training(tmp_path, monkeypatch, capsys, fault):
     if fault == "missing":
         monkeypatch.setitem(sys.modules, "wandb", None)
@@ -160,6 +161,7 @@ def test_events_are_framed_as_tensorboardx_frames_them(tmp_path):
     assert ours.read_bytes() == (tmp_path / "theirs").read_bytes() != b""
 
 
+@pytest.mark.slow
 def test_a_resume_hides_all_past_the_checkpoint_though_it_logs_at_other_steps(tmp_path):
     train(run_dir=tmp_path / "whole", tensorboard=True, **TINY | {"log_interval": 64})
     train(resume=(cut := rewound(tmp_path / "whole", tmp_path / "cut", 384)), log_interval=256)

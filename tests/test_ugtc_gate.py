@@ -41,6 +41,7 @@ def sigma_and_error(**settings):
     return slow.std(-1, ddof=1).mean(-1), np.sqrt((slow.mean(-1) ** 2).mean(-1))
 
 
+@pytest.mark.slow
 def test_with_resampled_targets_sigma_is_about_the_true_error():
     sigma, error = sigma_and_error(resampled_targets=True)
     assert error[2] > 5 * error[0]
