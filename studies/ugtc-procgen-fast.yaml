@@ -1,5 +1,5 @@
 # Does a gate that discriminates help on Procgen? See docs/results/ugtc.md.
-# Of the games on which no trace was tuned, these are the eight in which fast gains most with seed 1.
+# Of the games outside its tuning study, these are the eight in which fast gains most with seed 1.
 envs: [bigfish, bossfight, caveflyer, coinrun, jumper, leaper, maze, ninja]
 preset: fast
 seed: 2
