@@ -64,6 +64,13 @@ def test_a_chunk_ends_at_whatever_comes_first():
         assert plan.may_queue_behind(0, length) == (length == 10)
 
 
+def test_an_accelerator_is_kept_busy_through_updates_of_under_a_second(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    plan = Schedule(RunSettings(num_envs=10, num_steps=10, log_interval=2500), 256, 0.25)
+    assert plan.length_after(0) == 4
+    assert plan.may_queue_behind(0, 4)
+
+
 def test_metrics_cross_as_one_array_and_keep_their_types():
     metrics = {"big": jnp.int32(2**31 - 1), "flag": jnp.array([True, False])}
     metrics |= {"nested": {"half": jnp.bfloat16(1.5), "nan": jnp.float32(np.nan)}}
