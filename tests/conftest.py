@@ -19,6 +19,9 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
+# They expect a CPU's paths and bits, and each process would claim most of a GPU's memory.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
