@@ -12,7 +12,7 @@ from jaxrl.support.errors import UserError
 # Each part's weight in sharing out the time.
 PARTS = {"checks": 4, "network": 2, "main": 3, "seeds": 2, "gymnax": 2, "pytorch": 3}
 PRECISIONS = ("bfloat16", "float32")
-SEEDS = (1, 4, 16)
+SEEDS = (4, 16)
 TASKS = ("CartPole-v1", "Breakout-MinAtar")
 SIZES = (1024, 8192, 65_536)
 LEAST_ROUND_STEPS = 2**21
@@ -45,6 +45,7 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
         # Asked for by name, our trunk fails a job where it would otherwise give way to XLA's.
         ways["bfloat16, our trunk"] = ours = {"kernels": "native"}
         checks |= {f"{name}, our trunk": checks[name] | ours for name in ("parity", "resume")}
+    seeded = _gymnax(TASKS[1], 64, small) if no_art or small else in_jax | {"kernels": "auto"}
     return {
         "checks": checks,
         "network": {
@@ -61,7 +62,7 @@ def plan(small: bool, platform: str, peer_python: str) -> dict[str, dict[str, Jo
             for engine, job in {"JAX engine": in_jax | no_art, frames: hosted}.items()
         }
         | ({} if small else {"bigfish, PPO with wide": _wide() | no_art}),
-        "seeds": _seeds(_gymnax(TASKS[1], 64, small) if no_art or small else in_jax, small),
+        "seeds": _seeds(seeded, small),
         "gymnax": {
             f"{task}, {size:,} environments": _gymnax(task, size, small)
             for size in ((16,) if small else SIZES)
@@ -99,7 +100,7 @@ def _defaults(task: str) -> Job:
 
 def _seeds(job: Job, small: bool) -> dict[str, Job]:
     return {
-        f"{job['env']}, {count} seed{'s' * (count > 1)}": job
+        f"{job['env']}, {count} seeds": job
         | {"num_seeds": count, "total_steps": count * job["total_steps"]}
         for count in ((2,) if small else SEEDS)
     }
