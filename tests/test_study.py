@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import yaml
-from helpers import TINY, assert_same_run, final_state, rewound
+from helpers import TINY, assert_same_run, final_state, rewound, slow
 from test_report import written_run
 
 import envs
@@ -260,7 +260,9 @@ def test_damaged_results_are_named_and_left_alone(tmp_path, run_study, text):
     assert (tmp_path / "out" / "results.json").read_text() == text
 
 
-@pytest.mark.parametrize("name", ["ugtc-minatar", "ugtc-minatar-conv", "ugtc-credit"])
+@pytest.mark.parametrize(
+    "name", ["ugtc-minatar", "ugtc-minatar-conv", "ugtc-credit", slow("ugtc-procgen-fast")]
+)
 def test_the_committed_results_are_those_of_the_study_that_ships(name, capsys):
     results = ROOT / "benchmarks" / "results" / name
     study.main([str(ROOT / "studies" / f"{name}.yaml"), "--out", str(results), "--status"])
