@@ -74,16 +74,6 @@ def test_portable_conv(height, width, taps, stride, padding):
     assert_same(ours, theirs, 1e-5)
 
 
-@pytest.mark.parametrize(("fold", "channels"), [(1, 3), (2, 16), (4, 3), (8, 5)])
-def test_folding_pixels_into_channels_changes_no_convolution(fold, channels):
-    inputs = random(0, 2, 5, 8, channels), random(1, 3, 3, channels, 6)
-    assert_same(
-        value_and_gradient(lambda x, kernel: xla.folded_conv(x, kernel, fold), *inputs),
-        value_and_gradient(lambda x, kernel: xla.conv(x, kernel, 1, 1), *inputs),
-        1e-5,
-    )
-
-
 @settings(max_examples=8)
 @given(st.integers(1, 9), st.integers(1, 9))
 @pytest.mark.slow

@@ -19,8 +19,6 @@ CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-# Timing every fusion in two forms is most of a GPU's compiling, and gains nothing here.
-GPU_OPTIONS: dict[str, Any] = {"xla_gpu_experimental_enable_fusion_autotuner": False}
 # No atomic sums, and no choice of kernels by timing them.
 REPEATABLE_GPU_OPTIONS = {
     "xla_gpu_deterministic_ops": True,
@@ -80,8 +78,8 @@ class Program:
         options: Any = None
         if platform == "cpu":
             options = {"xla_backend_optimization_level": 0} if runs_once else CPU_OPTIONS
-        elif platform == "gpu":
-            options = REPEATABLE_GPU_OPTIONS if _repeatable.get() else GPU_OPTIONS
+        elif platform == "gpu" and _repeatable.get():
+            options = REPEATABLE_GPU_OPTIONS
         self._compiled = _compilers.submit(lowered.compile, options)
 
     def wait(self) -> jax.stages.Compiled:

@@ -1,8 +1,6 @@
 """Layers in plain JAX for GPUs and TPUs, written to move as few bytes as they can."""
 
 import functools
-import itertools
-import math
 from typing import Any
 
 import jax
@@ -10,40 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxrl.backend.platforms import by_platform, launches_kernels
+from jaxrl.backend.platforms import by_platform
 
 NHWC = ("NHWC", "HWIO", "NHWC")
-# cuDNN fills its tensor cores only with this many outputs, and with inputs in eights.
-FULL_CHANNELS, CHANNEL_MULTIPLE = 64, 8
 
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     """An NHWC image convolved with an HWIO kernel."""
-    keeps_size = (*kernel.shape[:2], stride, padding) == (3, 3, 1, 1)
-    if keeps_size and x.dtype == jnp.bfloat16 and launches_kernels():
-        return folded_conv(x, kernel, _fold(x.shape[2], *kernel.shape[2:]))
-    return _plain_conv(x, kernel, stride, padding)
-
-
-def _fold(width: int, inputs: int, outputs: int) -> int:
-    return math.gcd(width, max(1, FULL_CHANNELS // outputs))
-
-
-def folded_conv(x: jax.Array, kernel: jax.Array, fold: int) -> jax.Array:
-    """3 x 3 and padded by 1, with each `fold` pixels of a row read as one of more channels.
-
-    That is `fold` times the arithmetic, most of it on zeros, and no more memory.
-    """
-    missing = -x.shape[3] % (CHANNEL_MULTIPLE // math.gcd(fold, CHANNEL_MULTIPLE))
-    x, kernel = pad(x, 3, 0, missing, 0), pad(kernel, 2, 0, missing, 0)
-    batch, height, width, channels = x.shape
-    shifted = [pad(kernel, 1, fold - 1 + i, 2 * fold - 2 - i, 0) for i in range(fold)]
-    wide = jnp.concatenate(shifted, axis=-1).reshape(3, 3, fold * channels, -1)
-    folded = x.reshape(batch, height, width // fold, fold * channels)
-    return _plain_conv(folded, wide, 1, 1).reshape(batch, height, width, kernel.shape[-1])
-
-
-def _plain_conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     # Accelerators round float32 operands to fewer bits unless they are told not to.
     precision = lax.Precision.HIGHEST if x.dtype == jnp.float32 else lax.Precision.DEFAULT
     return lax.conv_general_dilated(
@@ -119,39 +90,22 @@ def _max_pool_jvp(signs: bool, primals: Any, tangents: Any) -> Any:
     XLA's own gradient searches the whole input again, and scatters.
     """
     (x, bias), (of_x, of_bias) = primals, tangents
-    (best, *others), winner = _taps(x), jnp.uint8(0)
+    (best, *others), winner = _taps(x, -jnp.inf), jnp.uint8(0)
     for index, tap in enumerate(others, 1):
         best, winner = jnp.maximum(best, tap), jnp.where(tap > best, jnp.uint8(index), winner)
     kept = lax.optimization_barrier(2 * winner + (signs and add_bias(best, bias) > 0))
-    pooled, tangent = jax.jvp(add_bias, (best, bias), (_at_winners(of_x, kept >> 1), of_bias))
+    won = (jnp.where(kept >> 1 == index, tap, 0) for index, tap in enumerate(_taps(of_x, 0)))
+    pooled, tangent = jax.jvp(add_bias, (best, bias), (functools.reduce(jnp.add, won), of_bias))
     if not signs:
         return (pooled, None), (tangent, None)
     return (pooled, kept & 1 == 1), (tangent, np.zeros(kept.shape, jax.dtypes.float0))
 
 
-def _at_winners(x: jax.Array, winner: jax.Array) -> jax.Array:
-    """Each 2 x 2 square of `x` lies in four windows, so the transpose is one pass, of no stride."""
-    batch, height, width, channels = winner.shape
-    x = pad(pad(x, 1, 0, x.shape[1] % 2, 0), 2, 0, x.shape[2] % 2, 0)
-    squares = x.reshape(batch, height, 2, width, 2, channels)
-    row, column = (lax.broadcasted_iota(jnp.int8, squares.shape, axis) for axis in (2, 4))
-
-    def share(down: int, across: int) -> jax.Array:
-        """What the squares give to the windows that are so far after their own."""
-        i, j = row + 1 - 2 * down, column + 1 - 2 * across
-        theirs = pad(pad(winner.astype(jnp.int8), 1, -down, down, -1), 2, -across, across, -1)
-        won = (theirs[:, :, None, :, None] == 3 * i + j) & (i >= 0) & (j >= 0)
-        total = lax.reduce_sum(jnp.where(won, squares, 0), (2, 4))
-        return pad(pad(total, 1, down, -down, 0), 2, across, -across, 0)
-
-    return functools.reduce(jnp.add, itertools.starmap(share, np.ndindex(2, 2)))
-
-
-def taps_along(x: jax.Array, axis: int) -> list[jax.Array]:
+def taps_along(x: jax.Array, axis: int, outside: float = -jnp.inf) -> list[jax.Array]:
     """The values before, at and after each window's centre."""
-    x = pad(x, axis, 0, x.shape[axis] % 2, -jnp.inf)
+    x = pad(x, axis, 0, x.shape[axis] % 2, outside)
     centre, after = (lax.slice_in_dim(x, start, None, 2, axis) for start in (0, 1))
-    return [pad(after, axis, 1, -1, -jnp.inf), centre, after]
+    return [pad(after, axis, 1, -1, outside), centre, after]
 
 
 def pad(x: jax.Array, axis: int, before: int, after: int, value: Any) -> jax.Array:
@@ -159,6 +113,6 @@ def pad(x: jax.Array, axis: int, before: int, after: int, value: Any) -> jax.Arr
     return lax.pad(x, jnp.asarray(value, x.dtype), widths) if before or after else x
 
 
-def _taps(x: jax.Array) -> list[jax.Array]:
+def _taps(x: jax.Array, outside: float) -> list[jax.Array]:
     """For each of the nine places in a window, what all the windows hold there."""
-    return [tap for row in taps_along(x, 1) for tap in taps_along(row, 2)]
+    return [tap for row in taps_along(x, 1, outside) for tap in taps_along(row, 2, outside)]
