@@ -21,7 +21,6 @@ os.environ.setdefault(
 )
 # They expect a CPU's paths and bits, and each process would claim most of a GPU's memory.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
