@@ -35,10 +35,8 @@ COMMANDS = {
 def main() -> None:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help"):
-        lines = [f"  {command:<10}{purpose}" for command, purpose in COMMANDS.items()]
-        print(
-            "usage: jaxrl NAME ...", "", *lines, "", "jaxrl NAME --help lists its flags.", sep="\n"
-        )
+        listed = "".join(f"  {command:<10}{purpose}\n" for command, purpose in COMMANDS.items())
+        sys.stdout.write(f"usage: jaxrl NAME ...\n\n{listed}\njaxrl NAME --help lists its flags.\n")
         return
     if name not in COMMANDS:
         hint = suggestion(name, COMMANDS) or " `jaxrl --help` lists them."

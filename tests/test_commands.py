@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import sys
 
@@ -23,6 +24,7 @@ from jaxrl.run.logging.tables import read_rows
 from jaxrl.support.progress import Progress
 from jaxrl.support.settings import refuse_unknown
 from train import trainer
+from train.command import run
 
 
 def test_procgen_defaults_are_the_references(resolved):
@@ -219,6 +221,27 @@ def test_a_folder_with_anything_in_it_is_left_alone(tmp_path):
     with pytest.raises(jaxrl.UserError, match="not empty"):
         jaxrl.train(envs.make("CartPole-v1"), run_dir=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_a_command_ends_quietly_when_its_reader_has_left(monkeypatch, length):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        with pytest.raises(SystemExit, match="141"):
+            run(lambda _: print("x" * length))
+
+
+def test_another_broken_pipe_is_still_a_fault(monkeypatch):
+    def main(_):
+        raise BrokenPipeError
+
+    reading, writing = os.pipe()
+    with open(reading), open(writing, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        with pytest.raises(BrokenPipeError):
+            run(main)
 
 
 def test_the_bar_moves_during_an_update_but_not_past_its_end(monkeypatch):

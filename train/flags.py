@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
@@ -157,14 +156,10 @@ def show_help(
         boxes.append(box("command" if title == "options" else title, about, rest))
     if leading:
         boxes.insert(0, box("main", "The settings that matter most.", [fields[x] for x in leading]))
-    try:
-        tyro.cli(
-            dataclasses.make_dataclass("Command", boxes),
-            args=["--help"],
-            prog=prog,
-            description=description,
-            config=(tyro.conf.OmitArgPrefixes,),
-        )
-    except BrokenPipeError:  # As in `--help | head`. Python would flush the pipe again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit()
+    tyro.cli(
+        dataclasses.make_dataclass("Command", boxes),
+        args=["--help"],
+        prog=prog,
+        description=description,
+        config=(tyro.conf.OmitArgPrefixes,),
+    )
