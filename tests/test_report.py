@@ -144,6 +144,15 @@ def test_options_make_tasks_and_networks_are_shown(tmp_path):
     assert r"CartPole-v1 & -- & $4.00$ \\" in (tmp_path / "out" / "table.tex").read_text()
 
 
+def test_tasks_that_were_run_alike_share_a_row(tmp_path):
+    tasks = {"a": [], "b": ["gravity=3"]}
+    runs = [written_run(tmp_path / x, [1, 2], env_options=tasks[x]) for x in tasks]
+    runs.append(written_run(tmp_path / "c", [3], env_options=["gravity=5"]))
+    text = (jaxrl.report(*runs, out=tmp_path / "out") / "report.md").read_text()
+    assert "| CartPole-v1; CartPole-v1 (gravity=3) | ppo | 2 | " in text
+    assert "| CartPole-v1 (gravity=5) | ppo | 1 | " in text.partition("## Protocol")[2]
+
+
 def test_a_report_from_python(tmp_path):
     runs = written_run(tmp_path / "a", [2, 4]), written_run(tmp_path / "b", [7], "a2c")
     (style := tmp_path / "style.yaml").write_text("names: {a2c: Ours}")

@@ -125,7 +125,8 @@ def test_other_budgets_are_named(tmp_path):
     written(tmp_path, {"bigfish": [(9, 7)]}, total_steps=2_000_000)
     text = reported(tmp_path)
     assert column(text, "UCB-DrAC† [3] gap")["bigfish"] == "1.0"  # 3.2 less 2.2.
-    assert "For MixReg, PPG, IDAAC and DAAC there are points only at 3M, 5M, " in text
+    assert "Not shown, with points only at 3M, 5M, " in text
+    assert " steps: MixReg; PPG; IDAAC; DAAC." in text
     written(tmp_path, {"bigfish": [(9, 7)]}, "plr")
     assert "the budgets here differ" in reported(tmp_path)
 

@@ -27,8 +27,8 @@ def baselines(runs: list[Run], splits: Collection[Split]) -> tuple[list[Result],
     others = [x for x in results if x.method not in {each.method for each in found}]
     points = _listed(map(_short, sorted({s for x in others for s in x.steps if x.at(s).returns})))
     if found:
-        names = _listed(dict.fromkeys(x.method for x in others))
-        return found, f"For {names} there are points only at {points} steps." if others else ""
+        names = "; ".join(dict.fromkeys(x.method for x in others))  # Some have commas.
+        return found, f"Not shown, with points only at {points} steps: {names}." if others else ""
     if budgets[0] < (1 - SAME_BUDGET) * budgets[-1]:
         reason = f"the budgets here differ, from {budgets[0]:,} to {budgets[-1]:,} steps"
     else:

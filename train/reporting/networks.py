@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from train.markdown import escaped, table
+from train.markdown import escaped, merged_by_task, table
 from train.reporting.comparison import by_method, tasks_of
 from train.reporting.runs import Run
 
 
 def markdown(runs: list[Run]) -> Iterator[str]:
-    rows = [row for task in tasks_of(runs) for row in _rows(task, by_method(runs, task))]
+    rows = merged_by_task(x for task in tasks_of(runs) for x in _rows(task, by_method(runs, task)))
     if rows:
         yield from ("", "## Networks", "")
         yield "The methods' networks differ. Weights count the policy and any value heads."
-        yield from ("", *table(("Task", "Method", "Weights", "Settings that differ"), rows))
+        yield from ("", *table(("Tasks", "Method", "Weights", "Settings that differ"), rows))
 
 
 def _rows(task: str, groups: dict[str, list[Run]]) -> Iterator[tuple[str, ...]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.support.statistics import RESAMPLES, Interval
-from train.markdown import escaped, table
+from train.markdown import escaped, merged_by_task, table
 from train.reporting import networks
 from train.reporting.comparison import Comparison, methods_of
 from train.reporting.generalisation import FROM_THE_LOG, Gap, ReturnsTable, method_notes
@@ -68,11 +68,11 @@ def markdown(
         if logged := methods_of([x for x in runs if x.tests_generalisation and x.train_is_logged]):
             lines += ["", escaped(f"For {', '.join(logged)}: {FROM_THE_LOG}")]
     protocols = Counter((run.task, run.method, run.protocol) for run in runs)
-    rows = [
+    rows = merged_by_task(
         (escaped(task), escaped(method), count, escaped(text))
         for (task, method, text), count in protocols.items()
-    ]
-    lines += ["", "## Protocol", "", *table(("Task", "Method", "Runs", "Each run"), rows)]
+    )
+    lines += ["", "## Protocol", "", *table(("Tasks", "Method", "Runs of each", "Each run"), rows)]
     lines += networks.markdown(runs)
     return "\n".join(
         [
