@@ -108,7 +108,8 @@ def draw(games: list[Game], label: str, path: Path) -> None:
                     color="grey",
                     va="bottom",
                 )
-        by_steps.margins(y=0.12)
+        for axes in (by_steps, by_time):
+            axes.margins(y=0.12)
         by_steps.set(xscale="log", ylabel=f"{title} normalised training return")
     rows[0, 0].legend(frameon=False)
     rows[1, 0].set_xlabel("Steps")
