@@ -9,6 +9,7 @@ from PIL import Image
 from benchmarks.procgen import __main__ as benchmark
 from benchmarks.procgen import report, results
 from jaxrl import UserError
+from jaxrl.run.signals import Stopped
 
 
 def test_a_point_of_the_curve_weighs_rows_by_their_episodes(monkeypatch):
@@ -41,6 +42,15 @@ def test_a_mistake_is_refused_before_anything_is_written(words, message, tmp_pat
     with pytest.raises(UserError, match=message):
         benchmark.main([*words.split(), "--out", str(tmp_path), "--runs", str(tmp_path)])
     assert not list(tmp_path.iterdir())
+
+
+def test_a_stop_points_to_no_flag_that_the_benchmark_lacks(tmp_path, monkeypatch):
+    def stop(*_, **__):
+        raise Stopped("Carry on with --resume.", 15)
+
+    monkeypatch.setattr("jaxrl.train", stop)
+    with pytest.raises(Stopped, match=r"maze-1\. The same command carries on\.$"):
+        benchmark.main(["--games", "maze", "--out", str(tmp_path), "--runs", str(tmp_path)])
 
 
 @pytest.mark.slow

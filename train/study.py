@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxrl.run.signals import Stopped
+from jaxrl.run.signals import resumed_by_the_same_command
 from jaxrl.run.storage.folder import RunFolder, write_text
 from jaxrl.run.together import sweep_of, train_together
 from jaxrl.run.training import Request, run_training
@@ -152,13 +152,8 @@ class Study:
                 if together == "never" or not others
                 else sweep_of(requests, together == "auto")
             )
-            try:
+            with resumed_by_the_same_command(requests[0].run_dir):
                 failures = self._train(requests)
-            except Stopped as stop:
-                stop.args = (
-                    f"Saved and stopped in {requests[0].run_dir}. The same command carries on.",
-                )
-                raise
             for request, error in zip(requests, failures, strict=True):
                 if error:
                     say(f"{error} {request.run_dir} is recorded as failed, and the study goes on.")

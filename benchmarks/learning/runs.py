@@ -11,6 +11,7 @@ from typing import Any
 
 import jaxrl
 from jaxrl.core.environment import Environment
+from jaxrl.run.signals import resumed_by_the_same_command
 from jaxrl.run.storage.folder import RunFolder
 from jaxrl.support.errors import UserError
 from jaxrl.support.statistics import mean_interval
@@ -32,7 +33,8 @@ def finished_run(path: Path, env: Environment, algo: str, **options: Any) -> dic
     if folder.summary.exists():
         return json.loads(folder.summary.read_text())
     resume = path if folder.identity_file.exists() else None
-    return jaxrl.train(env, algo, run_dir=path, resume=resume, **options)
+    with resumed_by_the_same_command(path):
+        return jaxrl.train(env, algo, run_dir=path, resume=resume, **options)
 
 
 def over_seeds(values: Iterable[float]) -> dict[str, Any]:

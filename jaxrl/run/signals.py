@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 
@@ -13,6 +14,16 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_status = 128 + signal_number
+
+
+@contextlib.contextmanager
+def resumed_by_the_same_command(run_dir: str | os.PathLike[str] | None) -> Iterator[None]:
+    """For a command that has no --resume, to which a run's own advice would point."""
+    try:
+        yield
+    except Stopped as stop:
+        stop.args = (f"Saved and stopped in {run_dir}. The same command carries on.",)
+        raise
 
 
 class StopRequest:
