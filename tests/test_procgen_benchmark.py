@@ -53,6 +53,17 @@ def test_a_stop_points_to_no_flag_that_the_benchmark_lacks(tmp_path, monkeypatch
         benchmark.main(["--games", "maze", "--out", str(tmp_path), "--runs", str(tmp_path)])
 
 
+def test_a_failure_points_to_no_flag_that_the_benchmark_lacks(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        error = RuntimeError("Out of memory.")
+        error.add_note("The run is saved at step 64. Carry on with --resume maze-1")
+        raise error
+
+    monkeypatch.setattr("jaxrl.train", fail)
+    with pytest.raises(RuntimeError, match=r"step 64\. The same command carries on\.$"):
+        benchmark.main(["--games", "maze", "--out", str(tmp_path), "--runs", str(tmp_path)])
+
+
 @pytest.mark.slow
 def test_a_result_outlives_its_run_but_not_its_preset(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(results, "EPISODES", 2)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 from collections.abc import Iterator
@@ -23,6 +24,13 @@ def resumed_by_the_same_command(run_dir: str | os.PathLike[str] | None) -> Itera
         yield
     except Stopped as stop:
         stop.args = (f"Saved and stopped in {run_dir}. The same command carries on.",)
+        raise
+    except Exception as error:
+        notes = getattr(error, "__notes__", [])
+        notes[:] = [
+            re.sub("Carry on with --resume .*", "The same command carries on.", note)
+            for note in notes
+        ]
         raise
 
 

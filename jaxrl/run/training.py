@@ -257,7 +257,7 @@ def run_training(request: Request) -> dict[str, Any]:
             raise
         raise RunFailed(
             f"Cannot write in {folder.path}: {error.strerror}. Earlier checkpoints are unharmed, "
-            "and --resume carries on from the last."
+            "and the run can resume from the last."
         ) from error
     if summary["final_eval"] is not None:
         scored = run.num_seeds - len(summary.get("failed_seeds", ()))

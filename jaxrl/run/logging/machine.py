@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from jaxrl.backend.cores import cpu_count
+from jaxrl.support.errors import counted
 
 PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "gymnax", "envpool")
 
@@ -50,5 +51,5 @@ def provenance() -> dict[str, Any]:
         "commit": commit(),
         "devices": [device.device_kind for device in jax.devices()],
         "processes": jax.process_count(),
-        "processor": f"{processor_name()}, {cpu_count()} cores",
+        "processor": f"{processor_name()}, {counted(cpu_count(), 'core')}",
     }
