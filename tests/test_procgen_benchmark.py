@@ -22,16 +22,37 @@ def test_a_point_of_the_curve_weighs_rows_by_their_episodes(monkeypatch):
     assert results._curve(rows) == {"steps": [400, 600], "seconds": [8, 12], "returns": [2, 2]}
 
 
-def test_scores_are_normalised_game_by_game():
-    def result(game, score):
-        curve = {"steps": [500_000, 1_000_000], "returns": [0, score], "elapsed_sec": 90}
-        settings = {"distribution_mode": "easy", "num_levels": 0}
-        return {"game": game, "settings": settings, "final_eval": 5, "on_envpool": 10, **curve}
+def result(game, score=5, processor="Quick", seconds=60):
+    return {
+        "game": game,
+        "settings": {"distribution_mode": "easy", "num_levels": 0},
+        **{"processor": processor, "precision": "float32", "compile_sec": 30, "elapsed_sec": 90},
+        **{"steps": [500_000, 1_000_000], "seconds": [seconds / 2, seconds], "returns": [0, score]},
+        **{"final_eval": 5, "on_envpool": 10},
+    }
 
+
+def test_scores_are_normalised_game_by_game():
     games = report.by_game([result("maze", 6), result("coinrun", 10), result("maze", 8)])
-    _, _, maze, _, mean, _ = (line.split(" | ") for line in report.markdown(games))
+    _, _, maze, _, mean, *_ = (line.split(" | ") for line in report.markdown(games))
     assert maze[1] == "6.0, 8.0"
     assert [mean[1], *mean[3:5]] == ["0.700", "0.000", "1.000"]
+
+
+def test_the_times_of_two_machines_are_kept_apart():
+    games = report.by_game(
+        [
+            result("maze"),
+            result("miner", processor="Slow", seconds=570),
+            result("ninja", seconds=120),
+        ]
+    )
+    minutes = {name: report.minutes_at(x, 1e6) for name, x in report.by_processor(games).items()}
+    assert minutes == {"Quick, float32": 2, "Slow, float32": 10}
+    assert report.markdown(games)[-2:] == [
+        "Timed on Quick, float32: maze, ninja.",
+        "Timed on Slow, float32: miner.",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -69,12 +90,12 @@ def test_a_result_outlives_its_run_but_not_its_preset(tmp_path, monkeypatch, cap
     monkeypatch.setattr(results, "EPISODES", 2)
     words = f"--games maze --total-steps 4096 --out {tmp_path} --runs {tmp_path / 'runs'}".split()
     benchmark.main(words)
-    (out,), table = tmp_path.glob("fast-*"), capsys.readouterr().out.splitlines()[-7:]
+    (out,), table = tmp_path.glob("fast-*"), capsys.readouterr().out.splitlines()[-9:]
     assert Image.open(out / "agents.webp").n_frames > 1
 
     shutil.rmtree(tmp_path / "runs")
     benchmark.main(words)
-    assert capsys.readouterr().out.splitlines()[-7:] == table
+    assert capsys.readouterr().out.splitlines()[-9:] == table
     assert not list((tmp_path / "runs").rglob("run.json"))
 
     kept = json.loads((path := out / "maze-1.json").read_text())

@@ -13,6 +13,7 @@ from envs.procgen import published
 from envs.procgen.scores import SCORE_RANGES
 from jaxrl.core.environment import Published
 from jaxrl.support import statistics
+from jaxrl.support.errors import counted
 from train.markdown import table
 
 HEADER = "Game", "Training return", "Published PPO's", "Evaluation", "On EnvPool", "Minutes"
@@ -47,11 +48,6 @@ class Game:
         known = self.published.steps
         return np.array([np.interp(steps, known, run) for run in self.published.returns]).T
 
-    def seconds_at(self, steps: np.ndarray) -> np.ndarray:
-        """With the compiling, and as a mean over the seeds."""
-        each = [x["compile_sec"] + np.interp(steps, x["steps"], x["seconds"]) for x in self.seeds]
-        return np.mean(each, axis=0)
-
     def columns(self) -> list[np.ndarray]:
         """The table's returns."""
         since = (1 - TAIL) * self.budget
@@ -63,6 +59,21 @@ class Game:
 def by_game(results: list[Result]) -> list[Game]:
     names = dict.fromkeys(result["game"] for result in results)
     return [Game([result for result in results if result["game"] == name]) for name in names]
+
+
+def by_processor(games: list[Game]) -> dict[str, list[Result]]:
+    """Results can be gathered from several machines, whose times must be kept apart."""
+    runs: dict[str, list[Result]] = {}
+    for game in games:
+        for run in game.seeds:
+            runs.setdefault(f"{run['processor']}, {run['precision']}", []).append(run)
+    return runs
+
+
+def minutes_at(runs: list[Result], steps: np.ndarray) -> np.ndarray:
+    """With the compiling, and as a mean over the runs."""
+    each = [run["compile_sec"] + np.interp(steps, run["steps"], run["seconds"]) for run in runs]
+    return np.mean(each, axis=0) / 60
 
 
 def markdown(games: list[Game]) -> list[str]:
@@ -78,13 +89,16 @@ def markdown(games: list[Game]) -> list[str]:
     scores = list(zip(*(map(game.normalised, game.columns()) for game in games), strict=True))
     for title, aggregate in AGGREGATES.items():
         rows.append([f"**{title}**, normalised", *(cell(aggregate(x), 3) for x in scores)])
-    return table(HEADER, rows)
+    timed = [
+        f"Timed on {processor}: {', '.join(dict.fromkeys(run['game'] for run in runs))}."
+        for processor, runs in by_processor(games).items()
+    ]
+    return [*table(HEADER, rows), "", *timed]
 
 
 def draw(games: list[Game], label: str, path: Path) -> None:
-    figure = Figure(figsize=(8, 5.6), layout="constrained")
+    figure = Figure(figsize=(8, 6), layout="constrained")
     steps = np.linspace(max(x["steps"][0] for g in games for x in g.seeds), games[0].budget, 60)
-    minutes = np.mean([game.seconds_at(steps) for game in games], axis=0) / 60
 
     def curve(aggregate: Callable[..., Any], returns: Callable[..., Any], at: np.ndarray) -> Any:
         return aggregate([game.normalised(returns(game, at)) for game in games])
@@ -93,7 +107,9 @@ def draw(games: list[Game], label: str, path: Path) -> None:
     for (by_steps, by_time), (title, aggregate) in zip(rows, AGGREGATES.items(), strict=True):
         ours = curve(aggregate, Game.ours_at, steps)
         by_steps.plot(steps, ours, label=label)
-        by_time.plot(minutes, ours)
+        for processor, runs in by_processor(games).items():
+            pace = f"At the pace of {counted(len(runs), 'run')} on {processor}"
+            by_time.plot(minutes_at(runs, steps), ours, label=pace)
         if theirs := games[0].published:
             known = theirs.steps
             scores = curve(aggregate, Game.published_at, known)
@@ -114,7 +130,9 @@ def draw(games: list[Game], label: str, path: Path) -> None:
     rows[0, 0].legend(frameon=False)
     rows[1, 0].set_xlabel("Steps")
     rows[1, 0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    rows[1, 1].set(xlabel=f"Minutes a game, on {games[0].seeds[0]['processor']}", xlim=(0, None))
+    rows[1, 1].set(xlabel="Minutes a game", xlim=(0, None))
+    paces = rows[1, 1].get_legend_handles_labels()
+    figure.legend(*paces, loc="outside lower right", frameon=False, fontsize="small")
     figure.suptitle(
         ", ".join(game.name for game in games) if len(games) < 7 else f"{len(games)} games"
     )
