@@ -2,7 +2,7 @@
 # null leaves an entry out.
 racer/default: {based_on: curriculum}
 minihack/default: {view_size: 13}
-procgen/easy: {ppg: null}
+procgen/easy: {engine: null, ppg: null}
 continuous/mujoco: {ppo: null, sac: {density_units: null}}
 atari/atari: {ppo: null, dqn: {td_loss: null, max_grad_norm: null}}
 procgen/fast:

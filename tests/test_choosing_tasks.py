@@ -103,6 +103,7 @@ def test_an_environment_that_cannot_take_the_choice_is_refused(env, reason, tmp_
 
 def test_procgen_takes_the_jax_engine_for_a_chooser_unless_another_is_asked_for(resolved, tmp_path):
     assert resolved("--env", "maze", algo="plr")["engine"] == "jax"
+    assert resolved("--preset", "fast", "--num-levels", "9", algo="plr")["engine"] == "jax"
     assert resolved("--env", "maze", algo="drac")["engine"] == "envpool"
     training = jaxrl.make_train(envs.make("maze", start_level=7, num_levels=3), "plr")
     assert training.agent.tasks == range(7, 10)

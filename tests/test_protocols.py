@@ -14,7 +14,7 @@ import envs
 import jaxrl
 from envs.procgen import GAMES, published
 from jaxrl.config.formats import LATER_SETTINGS
-from jaxrl.config.yaml_file import format_settings
+from jaxrl.config.yaml_file import format_settings, read_settings
 from jaxrl.run.logging.curves import draw_band
 from jaxrl.run.storage.folder import RunFolder
 from train import evaluate
@@ -84,8 +84,8 @@ def first_release(tmp_path, resolved):
     """A study's run on `easy`, with no setting that came after the first release."""
     values = resolved("--preset", "easy", algo="ppo")
     (folder := RunFolder(tmp_path / "runs" / "coinrun" / "PPO")).path.mkdir(parents=True)
-    stored = {name: x for name, x in values.items() if name not in LATER_SETTINGS}
-    folder.initialise("ppo", format_settings(stored))
+    stored = {name: x for name, x in values.items() if name not in {*LATER_SETTINGS, "engine"}}
+    folder.initialise("ppo", format_settings(stored), reading=1)
     return folder
 
 
@@ -93,8 +93,14 @@ def first_release(tmp_path, resolved):
 def test_a_stored_run_keeps_the_easy_that_it_had(resolved, first_release, flag):
     path = first_release.path if flag == "--resume" else first_release.config
     values = resolved(flag, path, "--preset", "easy", algo="ppo")
-    names = "reward_norm_gamma", "reward_norm_every", "adam_form", "pool_padding"
-    assert [values[name] for name in names] == [None, "rollout", "pytorch", "both"]
+    names = "reward_norm_gamma", "reward_norm_every", "adam_form", "pool_padding", "engine"
+    assert [values[name] for name in names] == [None, "rollout", "pytorch", "both", "envpool"]
+
+
+def test_in_python_too_it_keeps_its_engine(first_release, monkeypatch):
+    monkeypatch.setattr("jaxrl.run.training.run_training", lambda request: request.env)
+    env = envs.make(read_settings(first_release.config)["env"], preset="easy")
+    assert jaxrl.train(env, "ppo", resume=first_release.path).options.engine == "envpool"
 
 
 def test_so_does_a_study_that_has_begun(first_release, tmp_path):
@@ -106,6 +112,13 @@ def test_so_does_a_study_that_has_begun(first_release, tmp_path):
     )
     assert new.request.config.update.reward_norm_gamma == 0.99
     assert begun.request.config.update.reward_norm_gamma is None
+    assert [cell.request.env.options.engine for cell in (new, begun)] == ["jax", "envpool"]
+
+
+@pytest.mark.parametrize("preset", ["easy", "generalisation", "strong", "wide"])
+def test_a_preset_to_compare_with_papers_has_the_originals_frames(resolved, preset):
+    assert resolved("--preset", preset, algo="ppo")["engine"] == "jax"
+    assert isinstance(envs.make("maze", preset=preset), jaxrl.JaxEnv)
 
 
 def test_published_returns_belong_to_their_task_alone():

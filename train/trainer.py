@@ -201,7 +201,7 @@ def _resolve(
         reading = 1
     elif reading is None or (reading > 1 and not resume):
         reading = READING
-    preset = options_for_choosing(defaults, entry.options) | entry.preset(selection.preset, reading)
+    preset = entry.preset(selection.preset, reading) | options_for_choosing(defaults, entry.options)
     sources = Sources(
         preset=preset,
         recorded=values_of(entry.options) | recorded if recorded.get("env") == entry.name else {},

@@ -1,5 +1,6 @@
 # The most score for a CPU's time, on easy's task: a small network, and one pass of SOAP over short rollouts.
 based_on: easy
+engine: envpool  # It starts sooner, and these agents score alike on either's frames.
 total_steps: 1_000_000
 num_envs: 32
 num_steps: 64

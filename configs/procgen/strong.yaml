@@ -1,5 +1,6 @@
 # The most score in 5M steps: fast, with two frames, a wider trunk and two passes over larger rollouts.
 based_on: fast
+engine: jax
 total_steps: 5_000_000
 frame_stack: 2
 num_envs: 64

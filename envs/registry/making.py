@@ -52,6 +52,7 @@ def make(
         refuse_unused(override(entry.options, values | options), override(entry.options, values))
     usual = entry.preset(None) if preset else values
     named = {name: x for name, x in values.items() if x != usual.get(name)}
+    named.pop("engine", None)  # Presets have changed theirs, and a stored run keeps its own.
 
     def remake(stored: Mapping[str, Any], replaced: Mapping[str, Any]) -> Environment:
         kept = override(entry.options, {**stored, **named, **entry.fixed, **options, **replaced})
