@@ -97,7 +97,13 @@ def test_a_stored_run_keeps_the_easy_that_it_had(resolved, first_release, flag):
     assert [values[name] for name in names] == [None, "rollout", "pytorch", "both", "envpool"]
 
 
-def test_in_python_too_it_keeps_its_engine(first_release, monkeypatch):
+def test_a_run_keeps_the_engine_that_it_was_given(resolved, tmp_path):
+    values = resolved("--preset", "easy", "--engine", "envpool", algo="ppo")
+    RunFolder(tmp_path).initialise("ppo", format_settings(values))
+    assert resolved("--resume", tmp_path, "--preset", "easy", algo="ppo")["engine"] == "envpool"
+
+
+def test_a_run_from_before_there_were_engines_stays_on_envpool(first_release, monkeypatch):
     monkeypatch.setattr("jaxrl.run.training.run_training", lambda request: request.env)
     env = envs.make(read_settings(first_release.config)["env"], preset="easy")
     assert jaxrl.train(env, "ppo", resume=first_release.path).options.engine == "envpool"

@@ -202,11 +202,12 @@ def _resolve(
     elif reading is None or (reading > 1 and not resume):
         reading = READING
     preset = entry.preset(selection.preset, reading) | options_for_choosing(defaults, entry.options)
+    but_engine = {name: x for name, x in preset.items() if name != "engine"}  # A run keeps its own.
     sources = Sources(
         preset=preset,
         recorded=values_of(entry.options) | recorded if recorded.get("env") == entry.name else {},
         stored=stored,
-        named_preset=preset if stored and selection.preset else {},
+        named_preset=but_engine if stored and selection.preset else {},
         file=from_file,
         given=given,
     )

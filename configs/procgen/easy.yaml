@@ -1,5 +1,5 @@
 # PPO as Cobbe et al. (2020) ran it, in easy mode on all levels.
-engine: jax  # It draws the original's frames, and EnvPool's move scores.
+engine: jax  # It draws the original's frames. Scores on EnvPool's differ a little.
 distribution_mode: easy
 num_levels: 0
 test_num_levels: 0

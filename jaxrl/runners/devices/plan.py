@@ -63,7 +63,8 @@ def _checked_halves(run: RunSettings, env: Environment, layout: Layout) -> Layou
     if run.split_pool != "on":
         return layout
     if not (isinstance(env, HostEnv) and env.steps_in_threads):
-        raise UserError(f"split_pool is for EnvPool's environments, and {env.name} is not one.")
+        hint = " Set engine to envpool." if hasattr(env.options, "engine") else ""
+        raise UserError(f"split_pool is for EnvPool, which does not play this {env.name}.{hint}")
     if len(layout.own_envs(run.num_envs)) % (2 * len(layout.acting.devices)):
         raise UserError("split_pool needs an even number of environments on each device.")
     return layout
