@@ -1,5 +1,6 @@
 # For an accelerator: enough environments to keep one busy, with the trunk and the optimiser of fast.
 based_on: easy
+engine: jax
 total_steps: 3_000_000
 num_envs: 1024
 num_steps: 16
