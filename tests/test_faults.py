@@ -164,7 +164,10 @@ def test_a_full_disk_is_one_error_and_harms_no_checkpoint(run, finished, tmp_pat
     words = [*private, "bash", "-c", FULL_DISK, sys.executable, str(free_kib)]
     result = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1, result.stderr
-    assert "No space left on device" in result.stderr.splitlines()[-1]
+    _, message = result.stderr.split("error: ")
+    cause, *hints = message.splitlines()
+    assert "No space left on device" in cause
+    assert [hint.endswith("--resume disk/run") for hint in hints] == [True] * bool(free_kib)
     assert ("Resuming" in result.stderr) == bool(free_kib)  # With none, it stops at the start.
     assert "Traceback" not in result.stderr
     # How many more fit depends on the file system. Each that is there must be whole.

@@ -255,10 +255,11 @@ def run_training(request: Request) -> dict[str, Any]:
     except OSError as error:
         if error.errno not in STORAGE_ERRORS:
             raise
-        raise RunFailed(
-            f"Cannot write in {folder.path}: {error.strerror}. Earlier checkpoints are unharmed, "
-            "and the run can resume from the last."
-        ) from error
+        failure = RunFailed(
+            f"Cannot write in {folder.path}: {error.strerror}. Earlier checkpoints are unharmed."
+        )
+        failure.__notes__ = getattr(error, "__notes__", [])  # They say how to resume.
+        raise failure from error
     if summary["final_eval"] is not None:
         scored = run.num_seeds - len(summary.get("failed_seeds", ()))
         episodes = counted(

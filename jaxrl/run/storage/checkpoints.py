@@ -103,7 +103,7 @@ class CheckpointWriter:
         except Exception as error:  # Orbax and TensorStore report a full disk in many types.
             raise RunFailed(
                 f"Cannot write a checkpoint in {self._folder}: {_cause(error)}. "
-                "Earlier checkpoints are unharmed, and the run can resume from the last."
+                "Earlier checkpoints are unharmed."
             ) from error
 
 
