@@ -22,9 +22,10 @@ def test_a_point_of_the_curve_weighs_rows_by_their_episodes(monkeypatch):
     assert results._curve(rows) == {"steps": [400, 600], "seconds": [8, 12], "returns": [2, 2]}
 
 
-def result(game, score=5, processor="Quick", seconds=60):
+def result(game, score=5, processor="Quick", device="cpu", seconds=60):
     return {
         "game": game,
+        "devices": [device],
         "settings": {"distribution_mode": "easy", "num_levels": 0},
         **{"processor": processor, "precision": "float32", "compile_sec": 30, "elapsed_sec": 90},
         **{"steps": [500_000, 1_000_000], "seconds": [seconds / 2, seconds], "returns": [0, score]},
@@ -39,19 +40,21 @@ def test_scores_are_normalised_game_by_game():
     assert [mean[1], *mean[3:5]] == ["0.700", "0.000", "1.000"]
 
 
-def test_the_times_of_two_machines_are_kept_apart():
+def test_the_times_of_different_machines_are_kept_apart():
     games = report.by_game(
         [
             result("maze"),
             result("miner", processor="Slow", seconds=570),
             result("ninja", seconds=120),
+            result("heist", device="A GPU", seconds=30),
         ]
     )
     minutes = {name: report.minutes_at(x, 1e6) for name, x in report.by_processor(games).items()}
-    assert minutes == {"Quick, float32": 2, "Slow, float32": 10}
-    assert report.markdown(games)[-2:] == [
+    assert minutes == {"Quick, float32": 2, "Slow, float32": 10, "A GPU, float32": 1}
+    assert report.markdown(games)[-3:] == [
         "Timed on Quick, float32: maze, ninja.",
         "Timed on Slow, float32: miner.",
+        "Timed on A GPU, float32: heist.",
     ]
 
 

@@ -17,7 +17,8 @@ from jaxrl.support.errors import UserError
 from jaxrl.support.statistics import mean_interval
 from train import evaluate
 
-KEPT = ("commit", "processor", "versions", "kernels", "precision", "steps_per_sec", "final_eval")
+MACHINE = ("commit", "processor", "devices", "versions")
+KEPT = (*MACHINE, "kernels", "precision", "steps_per_sec", "final_eval")
 
 
 def named_like(pattern: str, known: Collection[str]) -> list[str]:

@@ -66,7 +66,8 @@ def by_processor(games: list[Game]) -> dict[str, list[Result]]:
     runs: dict[str, list[Result]] = {}
     for game in games:
         for run in game.seeds:
-            runs.setdefault(f"{run['processor']}, {run['precision']}", []).append(run)
+            name = run["processor"] if run["devices"][0] == "cpu" else run["devices"][0]
+            runs.setdefault(f"{name}, {run['precision']}", []).append(run)
     return runs
 
 
