@@ -245,6 +245,7 @@ def test_an_update_never_copies_the_replay(seeds):
 
 @pytest.mark.usefixtures("compiled_on_use")
 @pytest.mark.parametrize("kind", probes.KINDS.values(), ids=probes.KINDS)
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="its XLA copies a column of integers")
 @pytest.mark.slow
 def test_no_column_of_a_single_ring_is_copied(kind):
     config = probes.configure("dqn", **SMALL | {"replay_size": 99_991, "num_envs": 1, "n_step": 1})

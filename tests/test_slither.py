@@ -138,7 +138,7 @@ def game():
 
 def test_the_senses_put_things_where_they_are(game):
     """The agent faces down the screen, so its right is the screen's left."""
-    arena = staged((0, 4500, math.pi / 2), (-500, 4600, 0), [(-100, 4800), (500, 4490)])
+    arena = staged((0, 4500, math.pi / 2), (-500, 4600, 0), [(-100, 4800), (490, 4490)])
     sectors, frame = game[1](arena)
     assert np.flatnonzero(sectors[:24]).tolist() == [1, 17]
     assert sectors[1] == pytest.approx(0.5 * (1 - math.hypot(100, 300) / 2000), abs=1e-4)
