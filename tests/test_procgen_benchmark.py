@@ -88,8 +88,43 @@ def test_a_failure_points_to_no_flag_that_the_benchmark_lacks(tmp_path, monkeypa
         benchmark.main(["--games", "maze", "--out", str(tmp_path), "--runs", str(tmp_path)])
 
 
+def store(out, game, seed=1):
+    job = results.Job.of("fast", None, game, seed)
+    (out / job.title).mkdir(exist_ok=True)
+    kept = result(game) | {"command": job.command, "settings": job.settings}
+    (path := job.file_in(out / job.title)).write_text(json.dumps(kept))
+    return path
+
+
+@pytest.mark.parametrize("games", ["", "maze", "miner,maze"])
+def test_the_report_has_every_game_that_has_all_its_seeds(games, tmp_path, capsys):
+    for game, seed in [("maze", 1), ("maze", 2), ("miner", 1), ("miner", 2), ("heist", 1)]:
+        store(tmp_path, game, seed)
+    benchmark.main(f"--games {games} --seeds 1 2 --out {tmp_path} --runs {tmp_path}".split())
+    rows = capsys.readouterr().out.splitlines()[2:5]
+    assert [row.split()[1] for row in rows] == ["maze", "miner", "**Mean**,"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("}", "", "is damaged"),
+        ('"settings"', '"other"', "is damaged"),
+        ("--seeds 1", "--seeds 2", "was made with command '.* --seeds 2', not"),
+        ("--total-steps 1000000", "--total-steps 4096", "was made with command"),
+        ('"gamma": 0.99', '"gamma": 0.5', "was made with gamma 0.5, not 0.99"),
+    ],
+)
+def test_a_wrong_result_is_refused_before_any_training(old, new, message, tmp_path):
+    path = store(tmp_path, "starpilot")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UserError, match=rf"starpilot-1\.json {message}"):
+        benchmark.main(["--out", str(tmp_path), "--runs", str(tmp_path / "runs")])
+    assert not (tmp_path / "runs").exists()
+
+
 @pytest.mark.slow
-def test_a_result_outlives_its_run_but_not_its_preset(tmp_path, monkeypatch, capsys):
+def test_a_result_outlives_its_run(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(results, "EPISODES", 2)
     words = f"--games maze --total-steps 4096 --out {tmp_path} --runs {tmp_path / 'runs'}".split()
     benchmark.main(words)
@@ -100,8 +135,3 @@ def test_a_result_outlives_its_run_but_not_its_preset(tmp_path, monkeypatch, cap
     benchmark.main(words)
     assert capsys.readouterr().out.splitlines()[-9:] == table
     assert not list((tmp_path / "runs").rglob("run.json"))
-
-    kept = json.loads((path := out / "maze-1.json").read_text())
-    path.write_text(json.dumps(kept | {"settings": kept["settings"] | {"gamma": 0.5}}))
-    with pytest.raises(UserError, match="fast has changed since"):
-        benchmark.main(words)

@@ -46,7 +46,7 @@ class Game:
     def published_at(self, steps: Any) -> np.ndarray:
         assert self.published
         known = self.published.steps
-        return np.array([np.interp(steps, known, run) for run in self.published.returns]).T
+        return np.array([np.interp(steps, known, run, np.nan) for run in self.published.returns]).T
 
     def columns(self) -> list[np.ndarray]:
         """The table's returns."""
@@ -104,36 +104,33 @@ def draw(games: list[Game], label: str, path: Path) -> None:
     def curve(aggregate: Callable[..., Any], returns: Callable[..., Any], at: np.ndarray) -> Any:
         return aggregate([game.normalised(returns(game, at)) for game in games])
 
+    end_dot = {"marker": ".", "markevery": [-1]}  # A very short run has no other point.
     rows = figure.subplots(2, 2, sharex="col", sharey="row")
     for (by_steps, by_time), (title, aggregate) in zip(rows, AGGREGATES.items(), strict=True):
         ours = curve(aggregate, Game.ours_at, steps)
-        by_steps.plot(steps, ours, label=label)
+        by_steps.plot(steps, ours, label=label, **end_dot)
         for processor, runs in by_processor(games).items():
-            pace = f"At the pace of {counted(len(runs), 'run')} on {processor}"
-            by_time.plot(minutes_at(runs, steps), ours, label=pace)
+            pace = f"The same scores, at the pace of {counted(len(runs), 'run')} on {processor}"
+            by_time.plot(minutes_at(runs, steps), ours, label=pace, **end_dot)
         if theirs := games[0].published:
             known = theirs.steps
             scores = curve(aggregate, Game.published_at, known)
             by_steps.plot(known, scores, color="grey", label=theirs.label)
-            for index in np.flatnonzero(np.isin(known, (1e6, 5e6, 25e6))):
-                by_time.axhline(scores[index], color="grey", linestyle=":", linewidth=1)
-                note = f"published, at {known[index] / 1e6:g}M steps"
-                by_time.annotate(
-                    note,
-                    (0.02, scores[index]),
-                    xycoords=by_time.get_yaxis_transform(),
-                    color="grey",
-                    va="bottom",
-                )
+            marked = np.isin(known, (1e6, 5e6, 25e6))
+            for score in scores[marked]:
+                by_time.axhline(score, color="grey", linestyle=":", linewidth=1)
+            marks = by_time.secondary_yaxis("right", ylabel="Published, after these steps")
+            marks.set_ticks(scores[marked], [f"{x / 1e6:g}M" for x in known[marked]])
         for axes in (by_steps, by_time):
             axes.margins(y=0.12)
-        by_steps.set(xscale="log", ylabel=f"{title} normalised training return")
-    rows[0, 0].legend(frameon=False)
+        by_steps.set(xscale="log", ylabel=title)
+    rows[0, 0].legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1))
     rows[1, 0].set_xlabel("Steps")
     rows[1, 0].xaxis.set_major_formatter(EngFormatter(sep=""))
     rows[1, 1].set(xlabel="Minutes a game", xlim=(0, None))
     paces = rows[1, 1].get_legend_handles_labels()
     figure.legend(*paces, loc="outside lower right", frameon=False, fontsize="small")
+    figure.supylabel("Normalised training return", fontsize="medium")
     figure.suptitle(
         ", ".join(game.name for game in games) if len(games) < 7 else f"{len(games)} games"
     )

@@ -46,6 +46,11 @@ class Job(NamedTuple):
         return f"{self.game}-{self.seed}"
 
     @property
+    def command(self) -> str:
+        flags = f"--total-steps {self.total_steps} --games {self.game} --seeds {self.seed}"
+        return f"{PROG} --preset {self.preset} {flags}"
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Those of the preset that PPO reads, as a file would give them back."""
         read = {*default_config("ppo").values(), *option_types(ProcgenOptions)} - self._own.keys()
@@ -59,24 +64,35 @@ class Job(NamedTuple):
     def environment(self) -> Environment:
         return envs.make(self.game, preset=self.preset, engine="jax")
 
-    def result(self, runs: Path, out: Path) -> Result:
-        """It is trained now, unless `out` has it."""
-        if not (path := out / f"{self.name}.json").exists():
-            lines = (f"{json.dumps(k)}: {as_json(x)}" for k, x in self._trained(runs).items())
-            write_text(path, f"{{\n{',\n'.join(lines)}\n}}\n")
-        result = json.loads(path.read_bytes())
-        if result["settings"] != self.settings:
-            raise UserError(f"{self.preset} has changed since {path} was made. Move that away.")
+    def file_in(self, out: Path) -> Path:
+        return out / f"{self.name}.json"
+
+    def read(self, out: Path) -> Result:
+        try:
+            result = json.loads((path := self.file_in(out)).read_bytes())
+            found = {"command": result["command"], **result["settings"]}
+        except (ValueError, KeyError, TypeError):
+            raise UserError(f"{path} is damaged. Move it away, and it is made again.") from None
+        wanted = {"command": self.command, **self.settings}
+        for name in wanted | found:
+            if found.get(name) != wanted.get(name):
+                raise UserError(
+                    f"{path} was made with {name} {found.get(name)!r}, not {wanted.get(name)!r}. "
+                    "Choose another --out and --runs."
+                )
         return result
+
+    def train(self, runs: Path, out: Path) -> None:
+        lines = (f"{json.dumps(k)}: {as_json(x)}" for k, x in self._trained(runs).items())
+        write_text(self.file_in(out), f"{{\n{',\n'.join(lines)}\n}}\n")
 
     def _trained(self, runs: Path) -> Result:
         env, folder = self.environment(), RunFolder(runs / self.name)
         if folder.identity_file.exists():
             check_unchanged(folder, make_request(env, "ppo", self._own).config, env)
         summary = finished_run(folder.path, env, "ppo", **self._own)
-        flags = f"--total-steps {self.total_steps} --games {self.game} --seeds {self.seed}"
         return {
-            "command": f"{PROG} --preset {self.preset} {flags}",
+            "command": self.command,
             "game": self.game,
             "settings": self.settings,
             **{key: summary[key] for key in (*KEPT, "elapsed_sec", "compile_sec")},
